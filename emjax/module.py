@@ -1,0 +1,39 @@
+"""Frozen dataclasses that are also pytrees: the base of structures, models, batches and learners."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+PyTree = Any
+
+
+def static(**options: Any) -> Any:
+    """A hashable field that is part of the compiled program: changing it compiles again."""
+    return dataclasses.field(metadata={"kind": "static"}, **options)
+
+
+def host(*, default: None = None) -> Any:
+    """A field that only Python code reads, such as a vocabulary.
+
+    It is None inside `jit`, so it neither enters the cache key nor is kept alive by a compiled program.
+    """
+    return dataclasses.field(default=default, metadata={"kind": "host"}, repr=False)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static, host, dataclasses.field))
+class Module:
+    """Subclasses become frozen dataclasses whose fields are pytree children unless `static` or `host`."""
+
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        super().__init_subclass__()
+        dataclasses.dataclass(cls, frozen=True, eq=False, kw_only=kw_only)
+
+        def named(kind: str | None) -> list[str]:
+            return [field.name for field in dataclasses.fields(cls) if field.metadata.get("kind") == kind]
+
+        jax.tree_util.register_dataclass(cls, named(None), named("static"), named("host"))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)

@@ -1,0 +1,133 @@
+"""What every structure offers. Learners use nothing else."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from emjax.errors import InputError
+from emjax.module import Module
+from emjax.structures import logspace
+
+Scores = Any
+"""A named tuple of arrays whose first field, `unary` [T, K], scores each choice at each position.
+
+Its other fields default to None, which stands for zeros.
+"""
+
+
+class Structure(Module):
+    """A distribution over the labellings of one example, P(y) = exp(score(y)) / Z.
+
+    A labelling is an integer array [T], with 0 at padded positions. Scores are in log space, and -inf forbids.
+    Use `jax.vmap` for several examples.
+    """
+
+    @property
+    def scores(self) -> Scores:
+        """The score of every part."""
+        raise NotImplementedError
+
+    def with_scores(self, scores: Scores) -> Self:
+        """The same kind of structure over other scores."""
+        return self.replace(**scores._asdict())
+
+    def infer(self) -> tuple[Array, Scores]:
+        """The log partition and the marginals, for the price of one."""
+        raise NotImplementedError
+
+    def indicators(self, labels: Array) -> Scores:
+        """How often a labelling uses each part: the marginals of the distribution that is sure of it."""
+        raise NotImplementedError
+
+    def argmax(self) -> Array:
+        """The labelling with the highest score."""
+        raise NotImplementedError
+
+    def sample(self, key: Array) -> Array:
+        """One labelling, drawn exactly."""
+        raise NotImplementedError
+
+    def top_k(self, k: int) -> tuple[Array, Array]:
+        """The best `k` labellings [k, T] and their scores [k], best first; -inf marks those that do not exist."""
+        raise NotImplementedError
+
+    def match(self, targets: Array, membership: Array) -> Array:
+        """Unary scores whose addition makes the label marginals equal `targets` [T, labels].
+
+        A row of zeros leaves its position free. `membership` [labels, K] is 1 where a state has a label.
+        """
+        raise InputError(f"{type(self).__name__} cannot be trained on labels with probabilities")
+
+    def log_partition(self) -> Array:
+        """log Z, or -inf if no labelling is allowed. Its gradient is the marginals."""
+        return _log_partition(self)
+
+    def marginals(self) -> Scores:
+        """The expected use of each part, shaped like the scores. All are 0 if no labelling is allowed."""
+        return self.infer()[1]
+
+    def add(self, scores: Scores | ArrayLike) -> Self:
+        """Multiply in a factor: a record like `scores`, or an array of unary scores."""
+        extra = self._as_record(scores)
+        parts = (b if a is None else a if b is None else a + b for a, b in zip(self.scores, extra, strict=True))
+        return self.with_scores(type(extra)(*parts))
+
+    def scale(self, factor: ArrayLike) -> Self:
+        """Raise the distribution to a power. What is forbidden stays so, even at 0."""
+        return self.with_scores(
+            jax.tree.map(lambda part: jnp.where(part == -jnp.inf, part, factor * logspace.or_zero(part)), self.scores)
+        )
+
+    def clamp(self, labels: Array) -> Self:
+        """Allow only the given labels; a negative one leaves its position free."""
+        labels = jnp.asarray(labels)[:, None]
+        choices = jnp.arange(self.scores.unary.shape[1])[None]
+        return self.add(logspace.forbid((labels < 0) | (labels == choices)))
+
+    def score(self, labels: Array) -> Array:
+        """The unnormalised log-probability of a labelling."""
+        return logspace.inner(self.indicators(labels), self.scores)
+
+    def log_prob(self, labels: Array) -> Array:
+        """log P(labels)."""
+        return self.score(labels) - logspace.or_zero(self.log_partition())
+
+    def expectation(self, scores: Scores | ArrayLike) -> Array:
+        """The expected value of a function that is a sum of part scores."""
+        scores = self._as_record(scores)
+        return logspace.inner(self._widened(scores).marginals(), scores)
+
+    def entropy(self) -> Array:
+        """H(P), in nats."""
+        log_partition, marginals = self.infer()
+        return jnp.maximum(log_partition - logspace.inner(marginals, self.scores), 0)
+
+    def kl(self, other: Self) -> Array:
+        """KL(self || other), in nats."""
+        widened = self._widened(other.scores)
+        log_partition, marginals = widened.infer()
+        own = logspace.inner(marginals, widened.scores) - logspace.or_zero(log_partition)
+        return own - logspace.inner(marginals, other.scores) + logspace.or_zero(other.log_partition())
+
+    def _as_record(self, scores: Scores | ArrayLike) -> Scores:
+        if hasattr(scores, "_fields"):
+            return scores
+        return type(self.scores)(jnp.asarray(scores))
+
+    def _widened(self, scores: Scores) -> Self:
+        """The same distribution, with a marginal for every part of `scores`."""
+        return self.add(jax.tree.map(jnp.zeros_like, scores))
+
+
+@jax.custom_jvp
+def _log_partition(structure: Structure) -> Array:
+    return structure.infer()[0]
+
+
+@_log_partition.defjvp
+def _log_partition_jvp(primals: tuple[Structure], tangents: tuple[Structure]) -> tuple[Array, Array]:
+    log_partition, marginals = primals[0].infer()
+    return log_partition, logspace.inner(marginals, jax.jvp(lambda s: s.scores, primals, tangents)[1])

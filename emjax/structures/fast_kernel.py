@@ -1,0 +1,103 @@
+"""Forward-backward as matrix products on rescaled messages, guarded against underflow.
+
+A rescaled message loses any state that falls far enough behind, and with forbidden moves that state may be the only
+way on. So each step leaks a little mass into every allowed state. The true partition function lies between the flushed
+and the leaky one, the backward pass measures that gap, and a lane where it is not negligible is redone in log space.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from emjax.structures import log_kernel, logspace
+from emjax.structures.lattice import UNLINKED, Lattice, Solution, propagate
+
+FORBIDDEN = -1.0  # marks -inf among exponentiated scores, where 0 may be mere underflow
+
+
+@jax.custom_jvp
+def solve(lattice: Lattice) -> Solution:
+    """What `log_kernel.solve` gives, to rounding, about ten times faster."""
+    return _repair(lattice, *_rescaled(lattice))
+
+
+@solve.defjvp
+def _solve_jvp(primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Solution, Solution]:
+    return jax.jvp(log_kernel.solve, primals, tangents)
+
+
+def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:
+    """A solution, and the lanes [L] in which it cannot be trusted. Those add nothing to its transition counts."""
+    limits = jnp.finfo(lattice.unary.dtype)
+    leak = 1e6 * limits.tiny
+    unary_shift, bank_shift = logspace.peak(lattice.unary, 1), logspace.peak(lattice.bank, (1, 2))
+    factors = jnp.where(lattice.unary == -jnp.inf, FORBIDDEN, jnp.exp(lattice.unary - unary_shift))
+    bank = jnp.exp(lattice.bank - bank_shift)
+
+    def step_forward(previous: Array, inputs: tuple) -> tuple:
+        factor, link = inputs
+        mass = jnp.where(factor == FORBIDDEN, 0, propagate(bank, link, previous) * factor + leak)
+        inverse_total = 1 / mass.sum(0, keepdims=True)
+        filtered = mass * inverse_total
+        return filtered, (filtered, inverse_total)
+
+    def step_backward(carry: tuple, inputs: tuple) -> tuple:
+        future, sensitivity = carry
+        factor, link, inverse_total = inputs
+        worth = jnp.where(factor == FORBIDDEN, 0, future * inverse_total)
+        return (propagate(bank.mT, link, worth * factor), sensitivity + worth), future
+
+    ones = jnp.ones_like(factors[0])
+    _, (filtered, inverse_totals) = jax.lax.scan(step_forward, ones, (factors, lattice.link))
+    (_, sensitivity), future = jax.lax.scan(
+        step_backward, (ones, jnp.zeros_like(ones)), (factors, lattice.link, inverse_totals), reverse=True
+    )
+
+    # Built from sums and a negated test, since a jitted min or max may drop a NaN.
+    gap = leak * sensitivity.sum(0)
+    trusted = gap < 8 * limits.eps
+    marginals = filtered * future
+    reachable = marginals > jnp.where(trusted, 2 * gap, jnp.inf)
+    weight = lattice.weight[:, None] / marginals.sum(1, keepdims=True)  # the sum is 1 but for drift over long lanes
+    leaving = jnp.where(reachable, filtered, 0)
+    arriving = jnp.where(reachable, future * inverse_totals * factors * weight, 0)
+    counts = bank * _count_pairs(lattice, leaving[:-1], arriving[1:])
+
+    link_shift = jnp.where(lattice.link == UNLINKED, 0, bank_shift[:, 0, 0][lattice.link])
+    log_normalisers = (unary_shift - jnp.log(inverse_totals))[:, 0] + link_shift
+    return Solution(log_normalisers, jnp.where(reachable, marginals * weight, 0), counts), ~trusted
+
+
+def _count_pairs(lattice: Lattice, leaving: Array, arriving: Array) -> Array:
+    """For each matrix, the sum of outer products over the steps that use it."""
+    link = lattice.link[1:]
+    if not lattice.small_bank:
+        pairs = jnp.einsum("til,tjl->tlij", leaving, jnp.where(link[:, None] == UNLINKED, 0, arriving))
+        return jnp.zeros_like(lattice.bank).at[link].add(pairs)
+
+    def summed(arriving: Array) -> Array:
+        _, states, lanes = arriving.shape
+        if states <= lanes:  # one product a step needs no transpose, and its results are no larger than its inputs
+            return jnp.einsum("til,tjl->tij", leaving, arriving, precision="highest").sum(0)
+        return jnp.einsum("til,tjl->ij", leaving, arriving, precision="highest")
+
+    return jnp.stack([summed(jnp.where(link[:, None] == index, arriving, 0)) for index in range(len(lattice.bank))])
+
+
+def _repair(lattice: Lattice, solution: Solution, pending: Array) -> Solution:
+    """Redo the pending lanes in log space. It is a loop because `cond` runs both branches under `vmap`."""
+
+    def redo(carry: tuple) -> tuple:
+        solution, pending = carry
+        index = pending.argmax()
+        lane = lattice.lane(index)
+        # Unless the work depends on the loop's state, XLA hoists it out of the loop and it always runs.
+        exact = log_kernel.solve(lane._replace(unary=jnp.where(pending[index], lane.unary, 0)))
+        repaired = Solution(
+            jax.lax.dynamic_update_index_in_dim(solution.log_normalisers, exact.log_normalisers, index, 1),
+            jax.lax.dynamic_update_index_in_dim(solution.unary, exact.unary, index, 2),
+            solution.bank + exact.bank,
+        )
+        return repaired, pending.at[index].set(False)
+
+    return jax.lax.while_loop(lambda carry: carry[1].any(), redo, (solution, pending))[0]

@@ -1,0 +1,17 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The tests compile far more than they compute.
+jax.config.update("jax_disable_most_optimizations", True)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
