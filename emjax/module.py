@@ -1,7 +1,7 @@
 """Frozen dataclasses that are also pytrees: the base of structures, models, batches and learners."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
@@ -24,6 +24,8 @@ def host(*, default: None = None) -> Any:
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static, host, dataclasses.field))
 class Module:
     """Subclasses become frozen dataclasses whose fields are pytree children unless `static` or `host`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, *, kw_only: bool = False) -> None:
         super().__init_subclass__()

@@ -13,6 +13,7 @@ from emjax.structures import log_kernel, logspace
 from emjax.structures.lattice import UNLINKED, Lattice, Solution, propagate
 
 FORBIDDEN = -1.0  # marks -inf among exponentiated scores, where 0 may be mere underflow
+LONGEST_PRODUCT = 1024  # steps; a matrix product adds in sequence, so its rounding error grows with its length
 
 
 @jax.custom_jvp
@@ -75,13 +76,18 @@ def _count_pairs(lattice: Lattice, leaving: Array, arriving: Array) -> Array:
         pairs = jnp.einsum("til,tjl->tlij", leaving, jnp.where(link[:, None] == UNLINKED, 0, arriving))
         return jnp.zeros_like(lattice.bank).at[link].add(pairs)
 
-    def summed(arriving: Array) -> Array:
-        _, states, lanes = arriving.shape
-        if states <= lanes:  # one product a step needs no transpose, and its results are no larger than its inputs
-            return jnp.einsum("til,tjl->tij", leaving, arriving, precision="highest").sum(0)
-        return jnp.einsum("til,tjl->ij", leaving, arriving, precision="highest")
+    steps, states, lanes = leaving.shape
+    # A product for each step needs no transpose, but its result must be no larger than its inputs.
+    run = 1 if states <= lanes else min(max(steps, 1), LONGEST_PRODUCT)
 
-    return jnp.stack([summed(jnp.where(link[:, None] == index, arriving, 0)) for index in range(len(lattice.bank))])
+    def in_runs(messages: Array) -> Array:
+        return jnp.pad(messages, ((0, -steps % run), (0, 0), (0, 0))).reshape(-1, run, states, lanes)
+
+    def count(matrix: int) -> Array:
+        used = jnp.where(link[:, None] == matrix, arriving, 0)
+        return jnp.einsum("rtil,rtjl->rij", in_runs(leaving), in_runs(used), precision="highest").sum(0)
+
+    return jnp.stack([count(matrix) for matrix in range(len(lattice.bank))])
 
 
 def _repair(lattice: Lattice, solution: Solution, pending: Array) -> Solution:

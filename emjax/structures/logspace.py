@@ -31,7 +31,7 @@ def log(values: ArrayLike) -> Array:
 
 def times(weights: ArrayLike, scores: Array) -> Array:
     """The product in which a zero weight cancels any score, -inf and NaN included."""
-    return weights * jnp.where(jnp.equal(weights, 0), 0, scores)
+    return jnp.multiply(weights, jnp.where(jnp.equal(weights, 0), 0, scores))
 
 
 def inner(weights: PyTree, scores: PyTree) -> Array:
