@@ -1,0 +1,115 @@
+"""Rules about how often labels occur, and in what runs. Each is a sum of small automata."""
+
+from typing import ClassVar
+
+from emjax.constraints.alphabet import OUTSIDE, Alphabet
+from emjax.constraints.rules import Rule, call, checked_names, checked_whole
+from emjax.constraints.terms import Local, Term, explore
+
+
+class CountRule(Rule):
+    label: str
+    at_least: int = 0
+    at_most: int | None = None
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        counted = alphabet.openers(self.label)
+        if self.at_most == 0:
+            return [Local("unary", counted)]
+
+        def step(seen: int, occurs: bool) -> tuple[int, bool]:
+            return _one_more(seen, self.at_least, self.at_most) if occurs else (seen, False)
+
+        return [explore([counted.tolist()], 0, step, lambda seen: max(self.at_least - seen, 0))]
+
+    def __repr__(self) -> str:
+        if (self.at_least, self.at_most) == (1, None):
+            return call("contains", self.label)
+        return call("count", self.label, at_least=self.at_least or None, at_most=self.at_most)
+
+
+class SingleRunRule(Rule):
+    labels: tuple[str, ...] = ()
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        def step(place: str, inside: bool) -> tuple[str, bool]:
+            if inside:
+                return "within", place == "after"
+            return "before" if place == "before" else "after", False
+
+        return [explore([alphabet.mask(name).tolist()], "before", step) for name in self.labels or alphabet.labels]
+
+    def __repr__(self) -> str:
+        return call("single_run", *self.labels)
+
+
+class RunLengthRule(Rule):
+    label: str
+    at_least: int = 1
+    at_most: int | None = None
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        restarts = alphabet.openers(self.label) & alphabet.is_span_type(self.label)
+
+        def shortfall(length: int) -> int:
+            return max(self.at_least - length, 0) if length else 0
+
+        def step(length: int, symbol: tuple[bool, bool]) -> tuple[int, int]:
+            inside, restart = symbol
+            if inside and not restart:
+                return _one_more(length, self.at_least, self.at_most)
+            return int(inside), shortfall(length)
+
+        return [explore([list(zip(alphabet.mask(self.label), restarts, strict=True))], 0, step, shortfall)]
+
+    def __repr__(self) -> str:
+        at_least = self.at_least if self.at_least > 1 else None
+        return call("run_length", self.label, at_least=at_least, at_most=self.at_most)
+
+
+class KindsRule(Rule):
+    names: tuple[str, ...]
+    all_or_nothing: ClassVar[bool] = True
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        names = [name for name in self.names if name != OUTSIDE]
+        allowed = alphabet.mask(*names, *{OUTSIDE}.intersection(alphabet.labels))
+        return [Local("unary", ~allowed), *(term for name in names for term in contains(name).terms(alphabet))]
+
+    def __repr__(self) -> str:
+        return call("kinds", *self.names)
+
+
+def count(label: str, at_least: int = 0, at_most: int | None = None) -> Rule:
+    """How many tokens take a label, or how many spans have a type. The violations are the distance to the range."""
+    return CountRule(checked_names((label,))[0], *_checked_range(at_least, at_most, least=0))
+
+
+def contains(label: str) -> Rule:
+    """The label, or a span of the type, occurs."""
+    return count(label, at_least=1)
+
+
+def single_run(*labels: str) -> Rule:
+    """Each label named, or every label if none is, forms at most one run. Each extra run is a violation."""
+    return SingleRunRule(checked_names(labels, required=False))
+
+
+def run_length(label: str, at_least: int = 1, at_most: int | None = None) -> Rule:
+    """How long each run of a label, or each span of a type, is. Each token too few or too many is a violation."""
+    return RunLengthRule(checked_names((label,))[0], *_checked_range(at_least, at_most, least=1))
+
+
+def kinds(*names: str) -> Rule:
+    """Exactly these labels or span types occur, `O` aside."""
+    return KindsRule(tuple(sorted(checked_names(names, required=False))))
+
+
+def _one_more(seen: int, at_least: int, at_most: int | None) -> tuple[int, bool]:
+    """Advance a counter that stops once its value no longer matters, and say whether that was one too many."""
+    return min(seen + 1, at_least if at_most is None else at_most), seen == at_most
+
+
+def _checked_range(at_least: int, at_most: int | None, least: int) -> tuple[int, int | None]:
+    at_least = checked_whole("at_least", at_least, least)
+    return at_least, None if at_most is None else checked_whole("at_most", at_most, at_least)

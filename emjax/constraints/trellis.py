@@ -1,0 +1,109 @@
+"""The product of a chain and an automaton, and inference on it in log space.
+
+The product is never written out as a chain over S * K states. A step applies the chain's K x K transitions in each
+automaton state, and then follows the one arc that each label has, so it costs S * K * K.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from emjax.structures import logspace
+from emjax.structures.lattice import UNLINKED
+
+
+class Trellis(NamedTuple):
+    """Arc (t, s, k) gives position t the label k, with the automaton in state s beforehand.
+
+    As in a `Lattice`, a padded step is unlinked and has one allowed arc. An unlinked step starts from state 0.
+    """
+
+    arcs: Array  # [T, S, K], the scores, with those of starting and ending folded in
+    next: Array  # [T, S, K], the state that each arc leads to
+    bank: Array  # [M, K, K]
+    link: Array  # [T]
+
+
+class Flow(NamedTuple):
+    """The result of forward-backward on a trellis."""
+
+    log_normalisers: Array  # [T]
+    arcs: Array  # [T, S, K], marginals
+    bank: Array  # [M, K, K], transition counts
+
+
+def forward(trellis: Trellis) -> tuple[Array, Array]:
+    """The filtered log-probability of each arc [T, S, K], and each step's log normaliser [T]."""
+    labels = jnp.arange(trellis.arcs.shape[2])[None]
+
+    @jax.checkpoint  # or a derivative would keep S * K * K numbers a step
+    def step(previous: Array, inputs: tuple) -> tuple:
+        arcs, targets, link = inputs
+        incoming = logspace.logsumexp(previous[:, :, None] + trellis.bank[link][None], 1)
+        filtered, log_normaliser = logspace.normalise(jnp.where(link == UNLINKED, 0, incoming) + arcs, (0, 1))
+        peak = jnp.full_like(arcs, -jnp.inf).at[targets, labels].max(jax.lax.stop_gradient(filtered))
+        peak = logspace.or_zero(peak)
+        mass = jnp.zeros_like(arcs).at[targets, labels].add(jnp.exp(filtered - peak[targets, labels]))
+        return logspace.log(mass) + peak, (filtered, log_normaliser)
+
+    return jax.lax.scan(step, jnp.zeros_like(trellis.arcs[0]), (trellis.arcs, trellis.next, trellis.link))[1]
+
+
+def solve(trellis: Trellis) -> Flow:
+    """The reference: right on any input, and differentiable to any order."""
+
+    def log_partition(arcs: Array, bank: Array) -> tuple[Array, Array]:
+        _, log_normalisers = forward(trellis._replace(arcs=arcs, bank=bank))
+        total = log_normalisers.sum()
+        return logspace.or_zero(total), log_normalisers
+
+    marginals, log_normalisers = jax.grad(log_partition, (0, 1), has_aux=True)(trellis.arcs, trellis.bank)
+    return Flow(log_normalisers, *marginals)
+
+
+def prospects(trellis: Trellis, combine: Callable[[Array, int], Array]) -> Array:
+    """Each arc's score plus that of the ways on from it [T, S, K], up to a constant for each step."""
+
+    def step(following: Array, inputs: tuple) -> tuple:
+        arcs, targets, link = inputs
+        worth = arcs + jnp.take_along_axis(following, targets, 0)
+        worth -= logspace.peak(worth, (0, 1))  # a growing total would round small differences away
+        return jnp.where(link == UNLINKED, 0, combine(worth[:, :, None] + trellis.bank[link].T[None], 1)), worth
+
+    inputs = (trellis.arcs, trellis.next, trellis.link)
+    return jax.lax.scan(step, jnp.zeros_like(trellis.arcs[0]), inputs, reverse=True)[1]
+
+
+def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
+    """The k best labellings [k, T], and which of them exist [k]."""
+    return _walk(trellis, prospects(trellis, jnp.max), k)
+
+
+def sample(trellis: Trellis, key: Array) -> tuple[Array, Array]:
+    """A random labelling [1, T], and whether there is one [1]."""
+    worth = prospects(trellis, logspace.logsumexp)
+    return _walk(trellis, worth + jax.random.gumbel(key, worth[:, :1].shape, worth.dtype), 1)
+
+
+def _walk(trellis: Trellis, worth: Array, k: int) -> tuple[Array, Array]:
+    """Extend the k prefixes that can end best. With exact prospects, none of the k best labellings is lost."""
+
+    def step(carry: tuple, inputs: tuple) -> tuple:
+        regret, state, label = carry
+        worth, targets, link = inputs
+        options = jnp.where(link == UNLINKED, worth[:1], worth[state] + trellis.bank[link, label])
+        regret, chosen = jax.lax.top_k((regret[:, None] + (options - logspace.peak(options, 1))).ravel(), k)
+        parent, label = jnp.divmod(chosen, options.shape[1])
+        return (regret, targets[state[parent], label], label), (parent, label)
+
+    def step_back(entries: Array, inputs: tuple) -> tuple:
+        parent, label = inputs
+        return parent[entries], label[entries]
+
+    entries = jnp.arange(k, dtype=jnp.int32)
+    start = (logspace.forbid(entries == 0).astype(worth.dtype), 0 * entries, 0 * entries)
+    (regret, _, _), history = jax.lax.scan(step, start, (worth, trellis.next, trellis.link))
+    return jax.lax.scan(step_back, entries, history, reverse=True)[1].T, regret > -jnp.inf
