@@ -1,0 +1,176 @@
+"""Inside-outside for projective trees, on split heads (Eisner and Satta 1999), in log space.
+
+A half is a word with all its descendants on one side. For the word at position p and the w words after it,
+
+    arc[w, p]  = arcs[w, p] + sum_k going[k, p] + facing[w - 1 - k, p + w]
+    half[w, p] = sum_k arc[k + 1, p] + sealed[w - 1 - k, p + k + 1]
+
+where the sums are logsumexp, or max for decoding. `going` and `sealed` are a half plus its score for going on or for
+stopping, and `facing` is the sealed half on a word's other side. A half's valence is whether its width is above 0, so
+valence needs no extra states.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from emjax.structures import logspace
+from emjax.structures.trees.chart import Index, Mirrored, Sums, Table, Term, mirror, unmirror_arcs, unmirror_valence
+from emjax.structures.trees.graph import Graph, GraphMarginals, differentiable, in_blocks
+
+Read = Callable[[Table, Index, Index], Array]
+
+
+class Normalisers(NamedTuple):
+    """What turns the terms of a recurrence into the probabilities of its splits: exp(term + shift) / total."""
+
+    shift: Table
+    total: Table
+
+    @classmethod
+    def like(cls, row: Array) -> "Normalisers":
+        zeros = jnp.zeros_like(row)
+        return cls(Table.starting_with(zeros - jnp.inf), Table.starting_with(zeros, 0))
+
+    def logsumexp(self, sums: Sums, term: Term, width: Array) -> tuple[Array, "Normalisers"]:
+        """Sum the terms of one width, and record how."""
+        shift = -jax.lax.stop_gradient(logspace.or_zero(sums.maximum(term, width)))
+        total = sums.sum(lambda k: jnp.exp(term(k) + shift), width)
+        recorded = Normalisers(self.shift.with_row(width, shift), self.total.with_row(width, total))
+        return logspace.log(total) - shift, recorded
+
+
+class Chart(NamedTuple):
+    """Inside scores. The methods give the terms of the two recurrences; `read` fetches a table's width, shifted."""
+
+    arc: Table
+    going: Table
+    sealed: Table
+    facing: Table
+    of_arcs: Normalisers | None  # None in a chart of maxima
+    of_halves: Normalisers | None
+
+    def arc_splits(self, width: Array, read: Read = Table.row) -> Term:
+        """Term k: the head's earlier dependents cover k words."""
+        return lambda k: read(self.going, k, 0) + read(self.facing, width - 1 - k, width)
+
+    def half_splits(self, width: Array, read: Read = Table.row) -> Term:
+        """Term k: the farthest dependent is k + 1 words away."""
+        return lambda k: read(self.arc, k + 1, 0) + read(self.sealed, width - 1 - k, k + 1)
+
+    def rooted(self, scores: Mirrored) -> Array:
+        """The score [T] of the trees in which each word is attached to the root."""
+        right, left = jnp.split(self.sealed.at(scores.reach, jnp.arange(len(scores.reach))), 2)
+        return scores.root + right + left[::-1]
+
+
+def inside(scores: Mirrored, sums: Sums, *, maximise: bool = False) -> Chart:
+    """Fill the chart, narrow spans first."""
+
+    def combine(term: Term, width: Array, normalisers: Normalisers | None) -> tuple[Array, Normalisers | None]:
+        return (sums.maximum(term, width), None) if normalisers is None else normalisers.logsumexp(sums, term, width)
+
+    def step(width: Array, chart: Chart) -> Chart:
+        between, of_arcs = combine(chart.arc_splits(width), width, chart.of_arcs)
+        chart = chart._replace(arc=chart.arc.with_row(width, scores.arcs[width] + between), of_arcs=of_arcs)
+        half, of_halves = combine(chart.half_splits(width), width, chart.of_halves)
+        sealed = half + scores.stop[1]
+        return chart._replace(
+            going=chart.going.with_row(width, half + scores.go[1]),
+            sealed=chart.sealed.with_row(width, sealed),
+            facing=chart.facing.with_row(width, sealed[::-1]),
+            of_halves=of_halves,
+        )
+
+    first_rows = jnp.full_like(sums.like, -jnp.inf), scores.go[0], scores.stop[0], scores.stop[0, ::-1]
+    arc, going, sealed, facing = map(Table.starting_with, first_rows)
+    normalisers = None if maximise else Normalisers.like(sums.like)
+    return jax.lax.fori_loop(1, sums.widths, step, Chart(arc, going, sealed, facing, normalisers, normalisers))
+
+
+class _Outside(NamedTuple):
+    """The marginals of wider spans, each divided by its total, and those of the parts met so far."""
+
+    of_arcs: Table
+    of_halves: Table
+    arcs: Array
+    stop: Array
+    go: Array
+
+
+def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outside:
+    """Pass the probability of each root down the chart, wide spans first.
+
+    A span's marginal is the sum over its parents of theirs times the probability of the split. That probability is
+    computed bit for bit as on the way up, so no mass is gained or lost however large the scores are.
+    """
+    of_arcs, of_halves = chart.of_arcs, chart.of_halves
+    assert of_arcs is not None and of_halves is not None
+
+    def step(index: Array, above: _Outside) -> _Outside:
+        width = sums.widths - 1 - index
+
+        def inherited(term: Array, parents: Normalisers, marginals: Table, wider: Array, offset: Index) -> Array:
+            shift, marginal = (table.row(width + wider, offset) for table in (parents.shift, marginals))
+            return jnp.exp(term + shift) * marginal
+
+        def starts_an_arc(k: Array) -> Array:
+            return inherited(going + chart.facing.row(k, width + k + 1), of_arcs, above.of_arcs, k + 1, 0)
+
+        def ends_an_arc(k: Array) -> Array:
+            start = -width - k - 1
+            return inherited(chart.going.row(k, start) + facing, of_arcs, above.of_arcs, k + 1, start)
+
+        def starts_a_half(k: Array) -> Array:
+            return inherited(arc + chart.sealed.row(k, width), of_halves, halves, k, 0)
+
+        def ends_a_half(k: Array) -> Array:
+            return inherited(chart.arc.row(k + 1, -k - 1) + sealed, of_halves, above.of_halves, k + 1, -k - 1)
+
+        def recorded(marginals: Table, row: Array, normalisers: Normalisers) -> Table:
+            total = normalisers.total.row(width)
+            return marginals.with_row(width, row / jnp.where(total == 0, 1, total))
+
+        arc, going, sealed, facing = (
+            table.row(width) for table in (chart.arc, chart.going, chart.sealed, chart.facing)
+        )
+        went = sums.sum(starts_an_arc, index)
+        stopped = sums.sum(ends_a_half, index) + sums.sum(ends_an_arc, index)[::-1]
+        stopped += jnp.where(scores.reach == width, roots, 0)
+        halves = recorded(above.of_halves, went + stopped, of_halves)
+        attached = sums.sum(starts_a_half, index + 1)
+        at_valence = jnp.arange(2)[:, None] == jnp.minimum(width, 1)
+        return _Outside(
+            recorded(above.of_arcs, attached, of_arcs),
+            halves,
+            jax.lax.dynamic_update_index_in_dim(above.arcs, attached, width, 0),
+            above.stop + jnp.where(at_valence, stopped[None], 0),
+            above.go + jnp.where(at_valence, went[None], 0),
+        )
+
+    empty, counts = Table.starting_with(jnp.zeros_like(roots), 0), jnp.zeros_like(scores.stop)
+    return jax.lax.fori_loop(0, sums.widths, step, _Outside(empty, empty, jnp.zeros_like(scores.arcs), counts, counts))
+
+
+@jax.jit
+def _inside_outside(graph: Graph, longest: Array | None = None) -> GraphMarginals:
+    scores = mirror(graph)
+    sums = Sums(scores.stop[0], longest)
+    chart = inside(scores, sums)
+    log_roots, log_partition = logspace.normalise(chart.rooted(scores))
+    roots = jnp.exp(log_roots)
+    outside = _outside(scores, chart, jnp.concatenate([roots, roots[::-1]]), sums)
+    return GraphMarginals(
+        jnp.where(graph.length == 0, 0, log_partition),
+        unmirror_arcs(outside.arcs),
+        roots,
+        None if graph.stop is None else unmirror_valence(outside.stop),
+        None if graph.go is None else unmirror_valence(outside.go),
+    )
+
+
+solve = differentiable(in_blocks(jax.vmap(_inside_outside, (0, None))), _inside_outside)
+"""The log partition and the marginals of a graph's projective trees."""

@@ -1,0 +1,119 @@
+"""Batches of sentences of realistic lengths, against closed forms and textbook algorithms in float64."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
+from tests.structures.trees import is_tree, random_tree
+
+WORDS = 160
+# (length, scale, share forbidden). Unsorted, so that the batch has to be sorted into blocks and back.
+SENTENCES = [(160, 0, 0), (40, 1, 0), (160, 1, 0.3), (0, 1, 0), (90, 10, 0.3), (60, 300, 0.3), (1, 1, 0), (75, 50, 0)]
+FLAT, MILD = 0, [0, 1, 2, 6]
+
+each_kind = pytest.mark.parametrize("kind", [ProjectiveTree, NonProjectiveTree])
+
+
+@functools.cache
+def sentences(kind):
+    random = np.random.default_rng(0)
+    return [random_tree(kind, random, WORDS, *sentence) for sentence in SENTENCES]
+
+
+@functools.cache
+def solved(kind, dtype):
+    """The log partitions, marginals and best trees. Two nested vmaps must work as one does."""
+    unary = np.stack([tree.unary for tree in sentences(kind)]).astype(dtype)
+    lengths = np.array([tree.length for tree in sentences(kind)])
+    with jax.enable_x64(dtype == "float64"):
+        log_partitions, marginals = jax.vmap(kind.infer)(kind(unary, lengths))
+        best = jax.vmap(jax.vmap(kind.argmax))(kind(unary.reshape(2, -1, WORDS, WORDS + 1), lengths.reshape(2, -1)))
+    assert log_partitions.dtype == marginals.unary.dtype == dtype
+    return np.asarray(log_partitions), np.asarray(marginals.unary), np.asarray(best).reshape(-1, WORDS)
+
+
+def real_part(tree):
+    return np.nan_to_num(tree.unary[: tree.length, : tree.length + 1].astype(float), nan=-np.inf, neginf=-np.inf)
+
+
+def textbook_eisner(unary, total):
+    """Complete and incomplete spans, indexed [head, other end]."""
+    size = len(unary)
+    complete, incomplete = np.zeros((2, size, size))
+    for width in range(1, size):
+        left, right = np.arange(size - width), np.arange(width, size)
+        first, last, split = left[:, None], right[:, None], left[:, None] + np.arange(width)
+        between = total(complete[first, split] + complete[last, split + 1], axis=1)
+        incomplete[left, right] = between + unary[right, left + 1]
+        incomplete[right, left] = between + unary[left, right + 1]
+        complete[left, right] = total(incomplete[first, split + 1] + complete[split + 1, last], axis=1)
+        complete[right, left] = total(incomplete[last, split] + complete[split, first], axis=1)
+    return total(unary[:, 0] + complete[:, 0] + complete[:, -1]) if size else 0
+
+
+def textbook_determinant(unary):
+    """Koo et al. (2007): the Laplacian with the root's weights in place of one line."""
+    weights = np.exp(unary)
+    laplacian = np.diag(weights[:, 1:].sum(1)) - weights[:, 1:]
+    laplacian[:, 0] = weights[:, 0]
+    return np.linalg.slogdet(laplacian)[1]
+
+
+def score(tree, heads):
+    return real_part(tree)[np.arange(tree.length), heads[: tree.length]].sum()
+
+
+def test_flat_scores_count_the_trees():
+    projective = math.comb(3 * WORDS - 2, WORDS - 1) // WORDS
+    assert_allclose(solved(ProjectiveTree, "float64")[0][FLAT], math.log(projective), rtol=1e-13)
+    assert_allclose(solved(NonProjectiveTree, "float64")[0][FLAT], (WORDS - 1) * math.log(WORDS), rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("kind", "textbook", "within_its_reach"),
+    [
+        (ProjectiveTree, functools.partial(textbook_eisner, total=logsumexp), [1, 3, 4, 5, 6, 7]),
+        (NonProjectiveTree, textbook_determinant, MILD),
+    ],
+)
+def test_log_partition_and_its_slope_match_the_textbook(kind, textbook, within_its_reach):
+    log_partitions, marginals, _ = solved(kind, "float64")
+    for index in within_its_reach:
+        unary = real_part(sentences(kind)[index])
+        direction = np.random.default_rng(index).normal(size=unary.shape)
+        above, below = textbook(unary + 1e-5 * direction), textbook(unary - 1e-5 * direction)
+        assert_allclose(log_partitions[index], (above + below) / 2, atol=1e-7)
+        slope = (marginals[index, : len(unary), : len(unary) + 1] * direction).sum()
+        assert_allclose(slope, (above - below) / 2e-5, atol=1e-5)
+
+
+@each_kind
+def test_float32_keeps_up_with_float64(kind):
+    (log_partitions, marginals, _), (exact_partitions, exact, _) = solved(kind, "float32"), solved(kind, "float64")
+    assert_allclose(log_partitions, exact_partitions, rtol=1e-6, atol=1e-6)
+    assert_allclose(marginals, exact, atol=5e-5)
+    assert_allclose(marginals.sum(2), [np.arange(WORDS) < length for length, *_ in SENTENCES], atol=2e-5)
+    assert_allclose(marginals[:, :, 0].sum(1), [length > 0 for length, *_ in SENTENCES], atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_best_projective_tree_matches_the_textbook(dtype):
+    for tree, heads in zip(sentences(ProjectiveTree), solved(ProjectiveTree, dtype)[2], strict=True):
+        assert is_tree(heads[: tree.length], projective=True)
+        assert_allclose(score(tree, heads), textbook_eisner(real_part(tree), np.max), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_best_spanning_tree_holds_all_the_mass_at_a_low_temperature(dtype):
+    batch = jax.tree.map(lambda *parts: np.stack(parts), *sentences(NonProjectiveTree))
+    with jax.enable_x64():
+        cold = np.asarray(jax.vmap(NonProjectiveTree.infer)(batch.replace(unary=1e8 * batch.unary.astype(float)))[0])
+    for tree, heads, limit in zip(sentences(NonProjectiveTree), solved(NonProjectiveTree, dtype)[2], cold, strict=True):
+        assert is_tree(heads[: tree.length], projective=False)
+        assert_allclose(score(tree, heads), limit / 1e8, atol=1e-5)
