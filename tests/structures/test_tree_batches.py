@@ -6,11 +6,12 @@ import math
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
-from tests.structures.trees import is_tree, random_tree
+from emjax.structures.trees.graph import Graph, in_blocks
+from tests.structures.trees import all_trees, is_tree, random_tree
 
 WORDS = 160
 # (length, scale, share forbidden). Unsorted, so that the batch has to be sorted into blocks and back.
@@ -117,3 +118,21 @@ def test_the_best_spanning_tree_holds_all_the_mass_at_a_low_temperature(dtype):
     for tree, heads, limit in zip(sentences(NonProjectiveTree), solved(NonProjectiveTree, dtype)[2], cold, strict=True):
         assert is_tree(heads[: tree.length], projective=False)
         assert_allclose(score(tree, heads), limit / 1e8, atol=1e-5)
+
+
+def test_the_best_spanning_tree_among_ties_and_forbidden_arcs():
+    random, candidates = np.random.default_rng(0), np.array(all_trees(5, projective=False))
+    unary = np.where(random.random((5000, 5, 6)) < 0.4, -np.inf, random.integers(4, size=(5000, 5, 6))).astype("f4")
+    best = unary[:, np.arange(5), candidates].sum(2).max(1)
+    unary, best = unary[best > -np.inf], best[best > -np.inf]
+    heads = np.asarray(jax.vmap(NonProjectiveTree.argmax)(NonProjectiveTree(unary)))
+    assert set(map(tuple, heads)) <= set(map(tuple, candidates))
+    assert_array_equal(np.take_along_axis(unary, heads[:, :, None], 2).sum((1, 2)), best)
+
+
+def test_blocks_of_uneven_size_hold_similar_lengths_and_keep_their_order():
+    lengths = np.random.default_rng(0).permutation(101)
+    graphs = Graph(np.zeros((101, 100, 100), "f4"), np.zeros((101, 100), "f4"), lengths)
+    seen, spare = jax.vmap(in_blocks(lambda block, longest: (block.length, longest - block.length)))(graphs)
+    assert_array_equal(seen, lengths)
+    assert 0 <= spare.min() < spare.max() < 10
