@@ -21,7 +21,12 @@ def host(*, default: None = None) -> Any:
     return dataclasses.field(default=default, metadata={"kind": "host"}, repr=False)
 
 
-@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static, host, dataclasses.field))
+def scratch(*, default: None = None) -> Any:
+    """A pytree child that only training reads, so that it is not saved."""
+    return dataclasses.field(default=default, metadata={"saved": False}, repr=False)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static, dataclasses.field))
 class Module:
     """Subclasses become frozen dataclasses whose fields are pytree children unless `static` or `host`."""
 

@@ -31,10 +31,10 @@ class ChainScores(NamedTuple):
 class Positions(NamedTuple):
     """What each position [T] of a chain is."""
 
-    weight: Array
-    real: Array
-    first: Array
-    last: Array
+    weight: Any
+    real: Any
+    first: Any
+    last: Any
 
 
 class Chain(Structure):

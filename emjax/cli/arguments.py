@@ -1,0 +1,51 @@
+"""The command's options."""
+
+from argparse import ArgumentParser
+
+MODELS = "hmm, feature-hmm, crf, neural-crf"
+LEARNERS = "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron"
+EMISSIONS = (
+    "categorical, bernoulli, multinomial, poisson, gaussian, gaussian-spherical, gaussian-full, gaussian-tied,"
+    " gaussian-mixture"
+)
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(prog="emjax", description="Learn sequence models from whatever supervision there is.")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    fit = command("fit", "Train a model and save it in a folder.")
+    fit.add_argument("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
+    fit.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; by default the supervision decides")
+    fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
+    fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
+    fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
+    fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
+    fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
+    fit.add_argument("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
+    fit.add_argument("--column", default="upos", metavar="NAME", help="what to learn from CoNLL-U: upos or xpos")
+    fit.add_argument("--iterations", type=int, metavar="N", help="the most to run")
+    fit.add_argument("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")
+    fit.add_argument("--restarts", type=int, metavar="N", help="keep the best of N starts")
+    fit.add_argument("--seed", type=int, metavar="N")
+    fit.add_argument("--dev", metavar="FILE", help="held-out examples that pick the best iteration")
+    fit.add_argument("--unlabelled-weight", type=float, metavar="X", help="the weight of an example with no label")
+
+    predict = command("predict", "Write a file to standard output with its labels filled in.")
+    evaluate = command("evaluate", "Score a model against the labels in a file.")
+    for user in (predict, evaluate):
+        user.add_argument("folder", metavar="DIR")
+        user.add_argument("file", metavar="FILE")
+        user.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
+    predict.add_argument("--keep-labels", action="store_true", help="complete around the labels in the file")
+
+    for reader in (fit, predict, evaluate):
+        reader.add_argument("--format", metavar="NAME", help="columns, conllu or jsonl; by default the extension's")
+        reader.add_argument("--rules", metavar="FILE.py", help="Python that defines what the model needs of yours")
+
+    command("demo", "Show on a synthetic corpus what each kind of supervision buys.")
+    return top

@@ -1,0 +1,142 @@
+"""A whole data set in blocks, and pure folds over it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data.block import Block, Example, Inputs
+from emjax.module import Module, PyTree, host
+
+SAMPLE_SIZE = 2048
+
+
+class Sample(NamedTuple):
+    """A fixed number of tokens, from which a model can choose its starting point."""
+
+    tokens: PyTree  # arrays [n, ...]
+    weight: Any  # [n]
+    labels: Any  # [n], -1 where not known
+
+
+class Total(NamedTuple):
+    """A sum of pytrees that keeps what rounding loses (Kahan 1965). A plain float32 count stops at 2**24."""
+
+    value: PyTree
+    lost: PyTree
+
+    def add(self, term: PyTree) -> "Total":
+        term = jax.tree.map(jnp.add, term, self.lost)
+        value = jax.tree.map(jnp.add, self.value, term)
+        lost = jax.tree.map(
+            lambda t, new, old: jnp.where(jnp.isfinite(new), t - (new - old), 0), term, value, self.value
+        )
+        return Total(value, lost)
+
+
+class Blocks(Protocol):
+    """What a learner needs of its data. `Batch` provides it purely; `fit` provides it on threads.
+
+    Each `function` is defined at the top level of a module and gets all it needs as arguments, so it compiles once.
+    """
+
+    @property
+    def batch(self) -> "Batch":
+        """The pure form, for code that must be traced as a whole."""
+
+    def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """The sum of `function(block, *args)` over the blocks."""
+
+    def sweep(
+        self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
+    ) -> PyTree:
+        """Pass `carry` through `function(carry, block, *args)`, for every block in each epoch, in shuffled orders."""
+
+
+class Batch(Module):
+    """Examples bucketed by length. `emjax.prepare` makes one from a data set, and `from_padded` from arrays."""
+
+    buckets: tuple[Block, ...]  # each with a leading axis of blocks
+    sample: Sample
+    orders: Any  # [n, blocks]: permutations for successive epochs
+    tokens: Any  # the sum of weight times length
+    placements: Any = host()
+
+    @classmethod
+    def from_padded(
+        cls, tokens: PyTree, lengths: Array, labels: Array | None = None, weights: Array | None = None
+    ) -> "Batch":
+        """A batch of one block. This is pure, so the arrays may be traced.
+
+        Args:
+            tokens: arrays [examples, T, ...] in the form that the model's `encode` gives. Padding may hold anything.
+            lengths: [examples].
+            labels: [examples, T] label ids, -1 where not known.
+            weights: [examples].
+        """
+        tokens, lengths = jax.tree.map(jnp.asarray, tokens), jnp.asarray(lengths)
+        count, steps = jax.tree.leaves(tokens)[0].shape[:2]
+        weights = jnp.ones(count) if weights is None else jnp.asarray(weights, float)
+        real = jnp.arange(steps) < lengths[:, None]
+        source = jnp.where(real, jnp.arange(real.size).reshape(real.shape), real.argmax())
+        tokens = jax.tree.map(lambda part: part.reshape(-1, *part.shape[2:])[source], tokens)
+        known = jnp.full(real.shape, -1) if labels is None else jnp.where(real, labels, -1)
+        spread = jnp.searchsorted(real.cumsum(), (jnp.arange(SAMPLE_SIZE) + 0.5) / SAMPLE_SIZE * real.sum())
+        row, step = divmod(spread, steps)
+        sample = Sample(jax.tree.map(lambda part: part[row, step], tokens), weights[row], known[row, step])
+        examples = Example(Inputs(tokens, lengths), weights, jnp.arange(count), None if labels is None else known)
+        bucket = jax.tree.map(lambda part: part[None], Block(examples))
+        return cls((bucket,), sample, np.zeros((1, 1), np.int32), weights @ lengths)
+
+    @property
+    def batch(self) -> "Batch":
+        return self
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of blocks in each bucket."""
+        return [len(bucket.examples.weight) for bucket in self.buckets]
+
+    @property
+    def supervised(self) -> bool:
+        """Whether there is any evidence about any label."""
+        return any(bucket.factors or bucket.examples.labels is not None for bucket in self.buckets)
+
+    def block(self, bucket: int, index: Any) -> Block:
+        return jax.tree.map(lambda blocks: blocks[index], self.buckets[bucket])
+
+    def order(self, iteration: Any, epochs: int) -> Any:
+        """The numbers of the blocks, in the order in which an iteration visits them."""
+        return self.orders[(iteration * epochs + np.arange(epochs)) % len(self.orders)].ravel()
+
+    def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, self.block(0, 0), *args))
+        total = Total(zeros, zeros)
+        for bucket in self.buckets:
+            total, _ = jax.lax.scan(lambda total, block: (total.add(function(block, *args)), None), total, bucket)
+        return total.value
+
+    def sweep(
+        self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
+    ) -> PyTree:
+        traced, starts = jax.tree.map(jnp.asarray, self), np.cumsum([0, *self.sizes])
+
+        def branch(bucket: int) -> Callable[..., PyTree]:
+            return lambda carry, number: function(carry, traced.block(bucket, number - starts[bucket]), *args)
+
+        def step(carry: PyTree, number: Array) -> tuple:
+            branches = [branch(bucket) for bucket in range(len(self.buckets))]
+            return jax.lax.switch((number >= starts[1:]).sum(), branches, carry, number), None
+
+        return jax.lax.scan(step, carry, traced.order(iteration, epochs))[0]
+
+    def per_token(self, results: list[np.ndarray], token_count: int) -> np.ndarray:
+        """Put results [blocks, rows, T, ...], one for each bucket, back in the order of the data set's tokens."""
+        flat = np.zeros((token_count, *results[0].shape[3:]), results[0].dtype)
+        for placement, result in zip(self.placements, results, strict=True):
+            real = placement.token >= 0
+            flat[placement.token[real]] = result[real]
+        return flat

@@ -1,0 +1,122 @@
+"""From a data set to a batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from emjax.data import layout
+from emjax.data.batch import SAMPLE_SIZE, Batch, Sample
+from emjax.data.block import Block, Example, Factor, Inputs
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.data.layout import Placement
+from emjax.errors import InputError
+from emjax.module import PyTree
+from emjax.structures.chain import Positions
+
+EPOCH_ORDERS = 16
+SAMPLED_PER_LABEL = 32
+
+
+class Attached(NamedTuple):
+    """A factor, with its data: arrays that have an entry for each token of the data set."""
+
+    factor: Factor
+    per_token: PyTree
+
+
+class Shape(NamedTuple):
+    """How to lay a batch out."""
+
+    packed: bool = False
+    block_tokens: int | None = None  # about how many tokens a block holds; None lets speed decide
+    states: int = 1
+
+
+def make_batch(
+    data: Dataset,
+    tokens: PyTree,
+    evidence: Evidence,
+    factors: Sequence[Attached] = (),
+    shape: Shape = Shape(),
+    seed: int = 0,
+) -> Batch:
+    """Lay out a model's encoded `tokens` with their supervision. Examples of no weight or length are left out."""
+    random = np.random.default_rng(seed)
+    order = random.permutation(np.flatnonzero((data.weights > 0) & (data.lengths > 0)))
+    if not len(order):
+        raise InputError("there are no tokens to work on: every example is empty or has weight 0")
+    if shape.packed:
+        placements = list(layout.packed(data.offsets, order, shape.block_tokens, shape.states))
+    else:
+        placements = list(layout.bucketed(data.offsets, order, shape.block_tokens))
+    tokens = jax.tree.map(_in_device_precision, tokens)
+    buckets = tuple(_bucket(data, placement, tokens, evidence, factors) for placement in placements)
+    blocks = sum(len(placement.token) for placement in placements)
+    orders = random.permuted(np.tile(np.arange(blocks, dtype=np.int32), (EPOCH_ORDERS, 1)), axis=1)
+    total = _in_device_precision(data.weights @ data.lengths)
+    return Batch(buckets, _sample(data, tokens, evidence, random), orders, total, placements)
+
+
+def single_example(
+    data: Dataset, number: int, tokens: PyTree, evidence: Evidence, factors: Sequence[Attached] = ()
+) -> Block:
+    """One example without padding, as a block that has no axis of rows."""
+    placement = Placement(np.arange(data.offsets[number], data.offsets[number + 1])[None, None], np.array([[number]]))
+    bucket = _bucket(data, placement, tokens, evidence, factors)
+    return Block(jax.tree.map(lambda part: part[0, 0], bucket.examples), tuple(attached.factor for attached in factors))
+
+
+def _in_device_precision(values: np.ndarray) -> np.ndarray:
+    values = np.asarray(values)
+    return values.astype(jax.dtypes.canonicalize_dtype(float if values.dtype.kind == "f" else values.dtype), copy=False)
+
+
+def _bucket(
+    data: Dataset, placement: Placement, tokens: PyTree, evidence: Evidence, factors: Sequence[Attached]
+) -> Block:
+    real, number = placement.token >= 0, placement.example
+    source = np.where(real, placement.token, placement.token.max(initial=0))
+
+    def gathered(columns: PyTree) -> PyTree:
+        return jax.tree.map(lambda column: column.take(source, axis=0), columns)
+
+    weight = _in_device_precision(np.where(number >= 0, data.weights[number], 0))
+    if placement.lanes is None:
+        examples = Example(Inputs(gathered(tokens), real.sum(-1, np.int32)), weight, number.astype(np.int32))
+    else:
+        first, last = real & (source == data.offsets[number]), real & (source == data.offsets[number + 1] - 1)
+        inputs = Inputs(gathered(tokens), np.full(real.shape[:2], real.shape[2], np.int32))
+        ones = np.ones(real.shape[:2], weight.dtype)
+        examples = Example(inputs, ones, positions=Positions(weight, real, first, last), lanes=placement.lanes)
+
+    # A kind of supervision that no token has costs nothing.
+    row, known = evidence.row[source], evidence.known
+    used = np.bincount(row[real], minlength=len(known)) > 0
+    if evidence.informative[used].any():
+        examples = examples.replace(labels=known[row], fully_labelled=bool((known[used] >= 0).all()))
+    if (used & (known < 0) & ~evidence.allowed.all(1)).any():
+        examples = examples.replace(label_sets=np.packbits(evidence.allowed, axis=1)[row])
+    if evidence.targets[used].any():
+        examples = examples.replace(targets=_in_device_precision(evidence.targets)[row])
+
+    shared = tuple(attached.factor for attached in factors)
+    shared = jax.tree.map(lambda array: np.broadcast_to(array, (len(real), *np.shape(array))), shared)
+    return Block(examples.replace(factor_data=tuple(gathered(attached.per_token) for attached in factors)), shared)
+
+
+def _sample(data: Dataset, tokens: PyTree, evidence: Evidence, random: np.random.Generator) -> Sample:
+    """Tokens at random, and some of every label however rare."""
+    known, weights = evidence.known[evidence.row], np.repeat(data.weights, data.lengths)
+    candidates = np.flatnonzero(weights)
+    chosen = np.resize(random.choice(candidates, min(SAMPLE_SIZE, len(candidates)), replace=False), SAMPLE_SIZE)
+    labelled = candidates[known[candidates] >= 0]
+    labelled = labelled[np.argsort(known[labelled].astype(np.int16), kind="stable")]
+    groups = np.split(labelled, np.flatnonzero(np.diff(known[labelled])) + 1) if len(labelled) else []
+    each = min(SAMPLED_PER_LABEL, SAMPLE_SIZE // max(len(groups), 1))
+    for index, group in enumerate(groups):
+        chosen[index * each : (index + 1) * each] = np.resize(random.permutation(group), each)
+    chosen_tokens = jax.tree.map(lambda column: column[chosen], tokens)
+    return Sample(chosen_tokens, np.ones(SAMPLE_SIZE, _in_device_precision(weights[:1]).dtype), known[chosen])

@@ -1,0 +1,86 @@
+"""Examples as the device sees them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.module import Module, PyTree, static
+from emjax.structures import Chain, Structure
+from emjax.structures.chain import Positions
+from emjax.structures.packed import PackedChains
+
+
+class Inputs(NamedTuple):
+    """What a model sees of an example."""
+
+    tokens: PyTree  # what `Model.encode` made: arrays [T, ...]; padding holds copies of a real token
+    length: Any
+    key: Any = None  # set while a model is trained by gradient, for dropout
+
+
+class Factor(Module):
+    """Evidence other than labels, such as rules. Its own arrays are shared by all examples."""
+
+    def apply(self, structure: Structure, data: PyTree) -> Structure:
+        """Multiply the factor in, given one example's share of its data."""
+        raise NotImplementedError
+
+
+class Example(Module):
+    """One example and its supervision. In a `Block`, every array has a leading axis of rows."""
+
+    inputs: Inputs
+    weight: Any
+    index: Any = None  # its number in the data set, or -1 for an empty row
+    labels: Any = None  # [T], -1 where not known
+    label_sets: Any = None  # [T, bytes]: a bit for each allowed label
+    targets: Any = None  # [T, labels]: the probabilities of soft labels, else zeros
+    factor_data: tuple[PyTree, ...] = ()
+    positions: Positions | None = None  # set if this row is many examples, packed
+    lanes: int | None = static(default=None)
+    fully_labelled: bool = static(default=False)
+
+    @property
+    def real(self) -> Array:
+        """Which positions [T] are not padding."""
+        if self.positions is not None:
+            return self.positions.real
+        return jnp.arange(len(jax.tree.leaves(self.inputs.tokens)[0])) < self.inputs.length
+
+    @property
+    def weighted_length(self) -> Array:
+        return self.weight * self.inputs.length if self.positions is None else self.positions.weight.sum()
+
+    def allowed(self, labels: int) -> Array | None:
+        """Which of this many labels each position may take, or None if all may take any."""
+        if self.label_sets is not None:
+            return jnp.unpackbits(self.label_sets, axis=-1, count=labels).astype(bool)
+        if self.labels is not None:
+            return (self.labels[..., None] < 0) | (self.labels[..., None] == np.arange(labels))
+        return None
+
+    def lay_out(self, structure: Structure) -> Structure:
+        """A model's structure for these inputs, cut into separate chains if the row is packed."""
+        if self.positions is None or self.lanes is None:
+            return structure
+        assert isinstance(structure, Chain)
+        return PackedChains(*structure.scores, kernel=structure.kernel, positions=self.positions, lanes=self.lanes)
+
+
+class Block(Module):
+    """Rows of one length, which are processed together."""
+
+    examples: Example
+    factors: tuple[Factor, ...] = ()
+
+    def map(self, function: Callable[..., PyTree], *per_row: PyTree) -> PyTree:
+        """Apply `function(example, *per_row)` to every row."""
+        if len(self.examples.weight) > 1:
+            return jax.vmap(function)(self.examples, *per_row)
+        # An axis of size 1 would hide plain matrix products and real branches from XLA.
+        result = function(*jax.tree.map(lambda rows: rows[0], (self.examples, *per_row)))
+        return jax.tree.map(lambda row: jnp.asarray(row)[None], result)

@@ -1,0 +1,70 @@
+"""A long sequence with few distinct values."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Column:
+    """Item `i` is `values[ids[i]]`. Work on words or labels is done once per distinct value, then gathered."""
+
+    values: list[Any]
+    ids: np.ndarray
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> "Column":
+        """Number hashable items in order of first appearance."""
+        index: dict[Any, int] = defaultdict(count().__next__)
+        ids = np.fromiter(map(index.__getitem__, items), np.int32)
+        return cls(list(index), ids)
+
+    @classmethod
+    def full(cls, length: int, value: Any = None) -> "Column":
+        return cls([value], np.zeros(length, np.int32))
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["Column"]) -> "Column":
+        merged = cls.of(value for column in columns for value in column.values)
+        starts = np.cumsum([0] + [len(column.values) for column in columns])
+        parts = [merged.ids[start:][column.ids] for start, column in zip(starts, columns, strict=False)]
+        return cls(merged.values, np.concatenate(parts))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, positions: np.ndarray | slice) -> "Column":
+        """The chosen items, without the values that no longer occur."""
+        ids = self.ids[positions]
+        used = np.bincount(ids, minlength=len(self.values)) > 0
+        return Column([self.values[i] for i in np.flatnonzero(used)], (used.cumsum(dtype=np.int32) - 1)[ids])
+
+    def map(self, function: Callable[[Any], Any]) -> "Column":
+        mapped = Column.of(map(function, self.values))
+        return Column(mapped.values, mapped.ids[self.ids])
+
+    def array(self, function: Callable[[Any], Any], dtype: Any = None) -> np.ndarray:
+        """`function` of every item, as an array."""
+        return np.array([function(value) for value in self.values], dtype)[self.ids]
+
+    def zip(self, other: "Column") -> "Column":
+        """The items of two columns, in pairs."""
+        width = len(other.values)
+        keys, ids = np.unique(self.ids.astype(np.int64) * width + other.ids, return_inverse=True)
+        pairs = [(self.values[key // width], other.values[key % width]) for key in keys.tolist()]
+        return Column(pairs, ids.astype(np.int32))
+
+    def counts(self) -> np.ndarray:
+        """How often each value occurs."""
+        return np.bincount(self.ids, minlength=len(self.values))
+
+    def first(self, value: int) -> int:
+        """Where `values[value]` first occurs."""
+        return int((self.ids == value).argmax())
+
+    def tolist(self) -> list[Any]:
+        return list(map(self.values.__getitem__, self.ids.tolist()))

@@ -1,0 +1,329 @@
+"""Examples with any mix of supervision."""
+
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from emjax.data import labels as annotations
+from emjax.data import observations
+from emjax.data.column import Column
+from emjax.data.labels import Annotation, Evidence, Label, Probabilities
+from emjax.data.observations import Kind, Observations
+from emjax.errors import InputError, unknown_name
+
+Dictionary = Mapping[str, Collection[Label]]
+
+
+class Dataset:
+    """Sequences of tokens or numbers, and whatever is known of their labels.
+
+    Args:
+        examples: a list of sequences. A token is a string, a number, a vector, or a list or dict of features; None,
+            or a masked entry of an array, is a missing observation. One array is one sequence, or several with
+            `lengths`; an array [examples, steps, dimensions] is several.
+        labels: shaped like `examples`, with None for an example that has none. A token's label is a name or an id;
+            None, "_" or -1 if unknown; a set of possible labels; or a dict of probabilities.
+        lengths: the lengths of the sequences that one array holds end to end.
+        weights: how many times each example counts.
+        dictionary: the labels that each listed word may take. Other words are free.
+        kinds: for each example, exactly the labels or span types that occur in it, `O` aside; or None.
+        example_labels: for each example a label from a correlated task, or None. The `indirect` argument of `fit` says
+            what it implies.
+        rules: for each example a rule of its own, or None.
+
+    >>> data = Dataset([["the", "dog", "runs"], ["a", "run"]], labels=[["D", None, {"N", "V"}], None])
+    >>> data
+    Dataset(2 examples, 5 tokens of which 2 have labels, labels: D N V)
+    >>> data.labels(), data[1:].tokens()
+    ([['D', None, ['N', 'V']], [None, None]], [['a', 'run']])
+    """
+
+    offsets: np.ndarray  # example i is tokens offsets[i] to offsets[i + 1]
+    observations: Observations
+    annotations: Column
+    weights: np.ndarray
+    dictionary: dict[str, frozenset[Label]] | None
+    token_columns: dict[str, Column]  # further facts about each token, such as the tags that a parser reads
+    example_columns: dict[str, Column]  # and about each example; "file" and "line" say where it came from
+
+    def __init__(
+        self,
+        examples: Any,
+        labels: Any = None,
+        *,
+        lengths: Sequence[int] | np.ndarray | None = None,
+        weights: Sequence[float] | np.ndarray | None = None,
+        dictionary: Dictionary | None = None,
+        kinds: Sequence[Collection[Label] | None] | None = None,
+        example_labels: Sequence[Any] | None = None,
+        rules: Sequence[Any] | None = None,
+        token_columns: Mapping[str, Column] | None = None,
+        example_columns: Mapping[str, Column] | None = None,
+    ) -> None:
+        self.token_columns, self.example_columns = dict(token_columns or {}), dict(example_columns or {})
+        if hasattr(examples, "__array__"):
+            examples = np.asanyarray(examples)
+        is_array = isinstance(examples, np.ndarray) and examples.dtype != object
+        if lengths is not None or (is_array and examples.ndim < 3):
+            self._take_flat(examples, labels, [len(examples)] if lengths is None else lengths)
+        else:
+            self._take_nested(list(examples), labels)
+        self.weights = self._checked_weights(weights)
+        for name, values in {"kinds": kinds, "example_label": example_labels, "rule": rules}.items():
+            if values is not None and any(value is not None for value in values):
+                self.example_columns[name] = self._checked_example_column(name, values)
+        self.dictionary = None if dictionary is None else _checked_dictionary(dictionary)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, chosen: slice | Sequence[int] | np.ndarray) -> "Dataset":
+        """Some of the examples. Errors still give their original numbers."""
+        numbers = np.atleast_1d(np.arange(len(self))[chosen])
+        lengths = self.lengths[numbers]
+        offsets = _offsets(lengths)
+        tokens = np.repeat(self.offsets[numbers] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        example_columns = {"number": Column(list(range(len(self))), np.arange(len(self)))} | self.example_columns
+        return self.replace(
+            offsets=offsets,
+            observations=self.observations[tokens],
+            annotations=self.annotations[tokens],
+            weights=self.weights[numbers],
+            token_columns={name: column[tokens] for name, column in self.token_columns.items()},
+            example_columns={name: column[numbers] for name, column in example_columns.items()},
+        )
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """The examples of both."""
+        if not len(self) or not len(other):
+            return self if len(self) else other
+        pair: list[Any] = [self.observations, other.observations]
+        if self.kind != other.kind or (self.kind == "numbers" and pair[0].shape[1:] != pair[1].shape[1:]):
+            raise InputError(f"{other.where(0)}: its tokens differ in kind or shape from those of {self.where(0)}")
+        if self.dictionary and other.dictionary and self.dictionary != other.dictionary:
+            raise InputError("the two data sets have different dictionaries")
+        sizes = (self.token_count, other.token_count)
+        return self.replace(
+            offsets=np.concatenate([self.offsets, other.offsets[1:] + self.token_count]),
+            observations=np.concatenate(pair) if self.kind == "numbers" else Column.concatenate(pair),
+            annotations=Column.concatenate([self.annotations, other.annotations]),
+            weights=np.concatenate([self.weights, other.weights]),
+            dictionary=self.dictionary or other.dictionary,
+            token_columns=_joined(self.token_columns, other.token_columns, sizes),
+            example_columns=_joined(self.example_columns, other.example_columns, (len(self), len(other))),
+        )
+
+    def __repr__(self) -> str:
+        names = " ".join(map(str, self.label_names[:20])) + (" ..." if len(self.label_names) > 20 else "")
+        tokens = f"{self.token_count:,} tokens of which {self.annotated.sum():,} have labels"
+        return f"Dataset({len(self):,} examples, {tokens}" + (f", labels: {names})" if names else ")")
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def token_count(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def kind(self) -> Kind:
+        return observations.kind_of(self.observations)
+
+    @property
+    def annotated(self) -> np.ndarray:
+        """For each token, whether anything is said of its label, the dictionary aside."""
+        return self.annotations.array(lambda annotation: annotation is not None, bool)
+
+    @property
+    def label_names(self) -> list[Label]:
+        """Every label that the annotations or the dictionary mention."""
+        sources = chain(self.annotations.values, set((self.dictionary or {}).values()))
+        return annotations.in_order(chain.from_iterable(map(annotations.mentioned, sources)))
+
+    def tokens(self) -> list[Any]:
+        """The observations of each example."""
+        return self.split(self.observations.tolist() if isinstance(self.observations, Column) else self.observations)
+
+    def labels(self) -> list[list[Any]]:
+        """The labels of each example: a name, a list of names, a dict of probabilities or None for each token."""
+        return self.split(Column(list(map(annotations.plain, self.annotations.values)), self.annotations.ids).tolist())
+
+    def words(self) -> Column:
+        """The tokens, for a model of text."""
+        if not isinstance(self.observations, Column) or self.kind != "words":
+            raise InputError(f"{self.where(0)}: expected words, but the tokens are {self.kind}")
+        return self.observations
+
+    def numbers(self) -> np.ndarray:
+        """The tokens as numbers [tokens, dimensions], with NaN where missing."""
+        values = observations.as_numbers(self.observations, self.where_token)
+        return values.reshape(len(values), int(np.prod(values.shape[1:])))
+
+    def split(self, flat: Any) -> list[Any]:
+        """Cut a list or array with an entry for each token into one for each example."""
+        return [flat[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def per_example(self, flat: np.ndarray) -> np.ndarray:
+        """Sum an array with an entry for each token over each example."""
+        return np.bincount(np.repeat(np.arange(len(self)), self.lengths), flat, len(self))
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """A copy with some attributes changed. They are not checked."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def with_labels(self, labels: Any) -> "Dataset":
+        """The same examples with other labels, or with none."""
+        return self.replace(annotations=self._checked_annotations(self._flat_labels(labels)))
+
+    def with_dictionary(self, dictionary: Dictionary | None) -> "Dataset":
+        return self.replace(dictionary=None if dictionary is None else _checked_dictionary(dictionary))
+
+    def evidence(self, labels: Sequence[Label]) -> Evidence:
+        """The annotations and the dictionary together, over these labels."""
+        listed = Column.full(self.token_count) if self.dictionary is None else self.words().map(self.dictionary.get)
+        rows = self.annotations.zip(listed) if self.dictionary else self.annotations.map(lambda given: (given, None))
+        index = {str(label): position for position, label in enumerate(labels)}
+        allowed, targets = np.ones((len(rows.values), len(labels)), bool), np.zeros((len(rows.values), len(labels)))
+
+        def spread(annotation: Annotation, row: int, source: str = "") -> np.ndarray:
+            vector = np.full(len(labels), float(annotation is None))
+            names = [str(label) for label in annotations.mentioned(annotation)]
+            if strange := [name for name in names if name not in index]:
+                cause = source + unknown_name("label", strange[0], index)
+                raise InputError(f"{self.where_token(rows.first(row))}: {cause}")
+            vector[[index[name] for name in names]] = annotation.values if isinstance(annotation, Probabilities) else 1
+            return vector
+
+        for row, (given, entry) in enumerate(rows.values):
+            vector = spread(given, row) * spread(entry, row, "the dictionary has the ")
+            if not vector.any():
+                cause = (
+                    f"is labelled {annotations.plain(given)}, but the dictionary allows only {annotations.plain(entry)}"
+                )
+                raise InputError(f"{self.where_token(rows.first(row))}: {cause}")
+            allowed[row] = vector > 0
+            if isinstance(given, Probabilities) and allowed[row].sum() > 1:
+                targets[row] = vector / vector.sum()
+        return Evidence(allowed, targets, rows.ids)
+
+    def where(self, example: int) -> str:
+        """An example's place, for an error message."""
+        found = {
+            name: column.values[column.ids[example]] for name, column in self.example_columns.items() if len(column)
+        }
+        if found.get("file") is not None:
+            return f"{found['file']}, example at line {found['line']}"
+        return f"example {example if found.get('number') is None else found['number']}"
+
+    def where_token(self, token: int) -> str:
+        """A token's place, for an error message. Files count from 1, and Python lists from 0."""
+        example = int(np.searchsorted(self.offsets, token, side="right")) - 1
+        place = self.where(example)
+        place += f", token {token - self.offsets[example] + (not place.startswith('example '))}"
+        words = getattr(self, "observations", None)
+        word = words.values[words.ids[token]] if isinstance(words, Column) else None
+        return f"{place} ({word[:40]!r})" if isinstance(word, str) else place
+
+    def _take_flat(self, tokens: Any, labels: Any, lengths: Any) -> None:
+        lengths = np.asarray(lengths)
+        if lengths.ndim != 1 or (lengths.size and lengths.dtype.kind not in "iu"):
+            raise InputError("lengths must be a list of whole numbers")
+        self.offsets = _offsets(lengths)
+        if (wrong := (lengths < 0) | (self.offsets[1:] > len(tokens))).any() or self.token_count != len(tokens):
+            place = self.where(int(wrong.argmax()) if wrong.any() else len(self) - 1)
+            raise InputError(
+                f"{place}: the lengths must be at least 0 and sum to {len(tokens)}, not {self.token_count}"
+            )
+        if labels is not None and len(labels) != len(tokens):
+            raise InputError(f"{len(labels)} labels for {len(tokens)} tokens; beside one array they are one flat list")
+        self.observations = tokens if isinstance(tokens, Column) else observations.flatten([tokens], self.where_token)
+        self.annotations = self._checked_annotations(labels)
+
+    def _take_nested(self, examples: list[Any], labels: Any) -> None:
+        for number, example in enumerate(examples):
+            if hasattr(example, "__array__"):
+                examples[number] = example = np.asanyarray(example)
+            if not isinstance(example, Sequence | np.ndarray) or getattr(example, "ndim", 1) == 0:
+                raise InputError(f"{self.where(number)}: an example is a sequence of tokens, not {example!r}")
+            if isinstance(example, str) and " " in example:
+                raise InputError(f"{self.where(number)}: split this text into a list of words or characters")
+        self.offsets = _offsets([len(example) for example in examples])
+        self.observations = observations.flatten(examples, self.where_token)
+        self.annotations = self._checked_annotations(self._flat_labels(labels))
+
+    def _flat_labels(self, labels: Any) -> list[Any] | None:
+        if labels is None:
+            return None
+        if len(labels) != len(self):
+            raise InputError(f"{len(self)} examples, but labels for {len(labels)}")
+        flat: list[Any] = []
+        for number, (given, length) in enumerate(zip(labels, self.lengths.tolist(), strict=True)):
+            if given is not None and not (isinstance(given, Sequence) or hasattr(given, "__array__")):
+                raise InputError(f"{self.where(number)}: expected a list with a label for each token, not {given!r}")
+            if given is not None and len(given) != length:
+                raise InputError(f"{self.where(number)}: {length} tokens, but {len(given)} labels")
+            flat += [None] * length if given is None else given.tolist() if hasattr(given, "tolist") else given
+        return flat
+
+    def _checked_annotations(self, flat: Any) -> Column:
+        if flat is None:
+            return Column.full(self.token_count)
+        if not isinstance(flat, Column):
+            flat = flat.tolist() if hasattr(flat, "tolist") else flat
+            try:
+                flat = Column.of(flat)
+            except TypeError:  # sets and dicts cannot be numbered until they are made hashable below
+                flat = Column(list(flat), np.arange(len(flat)))
+        checked = []
+        for index, given in enumerate(flat.values):
+            try:
+                checked.append(annotations.annotation(given))
+            except ValueError as error:
+                raise InputError(f"{self.where_token(flat.first(index))}: {error}") from None
+        return Column(checked, flat.ids).map(lambda annotation: annotation)
+
+    def _checked_example_column(self, name: str, values: Sequence[Any]) -> Column:
+        if len(values) != len(self):
+            raise InputError(f"{len(self)} examples, but {name} for {len(values)}")
+        checked = []
+        for number, value in enumerate(values):
+            try:
+                checked.append(annotations.label_set(value) if name == "kinds" and value is not None else value)
+                hash(checked[-1])
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{self.where(number)}: {value!r} will not do as {name}: {error}") from None
+        return Column.of(checked)
+
+    def _checked_weights(self, weights: Any) -> np.ndarray:
+        weights = np.ones(len(self)) if weights is None else np.asarray(weights, float)
+        if weights.shape != (len(self),):
+            raise InputError(f"{len(self)} examples, but weights of shape {weights.shape}")
+        if (wrong := ~((weights >= 0) & (weights < 1e18))).any():
+            number = int(wrong.argmax())
+            raise InputError(f"{self.where(number)}: a weight must be finite and at least 0, not {weights[number]}")
+        return weights
+
+
+def _offsets(lengths: Iterable[int]) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
+
+
+def _joined(first: dict[str, Column], second: dict[str, Column], sizes: tuple[int, int]) -> dict[str, Column]:
+    parts = list(zip((first, second), sizes, strict=True))
+    return {name: Column.concatenate([p.get(name, Column.full(n)) for p, n in parts]) for name in first | second}
+
+
+def _checked_dictionary(dictionary: Dictionary) -> dict[str, frozenset[Label]]:
+    checked = {}
+    for word, entry in dictionary.items():
+        try:
+            checked[word] = frozenset(annotations.mentioned(annotations.annotation(entry)))
+        except ValueError as error:
+            raise InputError(f"dictionary entry {word!r}: {error}") from None
+    return {word: entry for word, entry in checked.items() if entry}

@@ -1,0 +1,98 @@
+"""What may be known of one token's label: nothing, the label, a set that holds it, or its probabilities."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Label = str | int
+UNKNOWN = "_"
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """A soft label."""
+
+    labels: tuple[Label, ...]
+    values: tuple[float, ...]
+
+
+Annotation = Label | frozenset[Label] | Probabilities | None
+
+
+class Evidence(NamedTuple):
+    """A data set's annotations in numbers: a table with a row for each distinct one, and each token's row."""
+
+    allowed: np.ndarray  # [rows, labels], bool
+    targets: np.ndarray  # [rows, labels]; zeros unless the label is soft
+    row: np.ndarray  # [tokens]
+
+    @property
+    def known(self) -> np.ndarray:
+        """Each row's label if only one is allowed, else -1."""
+        return np.where(self.allowed.sum(1) == 1, self.allowed.argmax(1), -1).astype(np.int32)
+
+    @property
+    def informative(self) -> np.ndarray:
+        """The rows that say anything."""
+        return np.logical_or(~self.allowed.all(1), self.targets.any(1))
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Counts [rows, labels] to start from. A set gives little, since few of its labels are right."""
+        even = self.allowed / self.allowed.sum(1, keepdims=True) ** 2 * self.informative[:, None]
+        return np.where(self.targets.any(1, keepdims=True), self.targets, even).astype(np.float32)
+
+
+def annotation(given: Any) -> Annotation:
+    """The hashable form of a label as a user writes it. Raises ValueError with the cause."""
+    if isinstance(given, Probabilities):
+        return given
+    if isinstance(given, Mapping):
+        if not all(isinstance(p, Real) and 0 <= float(p) <= 1 for p in given.values()):
+            raise ValueError(f"label probabilities must be numbers from 0 to 1, not {dict(given)}")
+        if abs((total := sum(given.values())) - 1) > 0.02:  # allows for rounding to two decimals
+            raise ValueError(f"label probabilities sum to {total:.3g}, not 1")
+        return Probabilities(tuple(map(_label, given)), tuple(float(p / total) for p in given.values()))
+    if isinstance(given, Collection) and not isinstance(given, str):
+        labels = label_set(given)
+        if not labels:
+            raise ValueError("an empty set of labels allows nothing")
+        return labels if len(labels) > 1 else next(iter(labels))
+    return None if given in (None, UNKNOWN, -1) else _label(given)
+
+
+def label_set(given: Any) -> frozenset[Label]:
+    if isinstance(given, str) or not isinstance(given, Collection):
+        raise ValueError("expected a list of labels")
+    return frozenset(map(_label, given))
+
+
+def _label(given: Any) -> Label:
+    if isinstance(given, str) and given.strip() and given != UNKNOWN:
+        return str(given)
+    if isinstance(given, Integral) and int(given) >= 0:
+        return int(given)
+    raise ValueError(f"{given!r} is not a label; use a name or an id from 0 up")
+
+
+def plain(annotation: Annotation) -> Any:
+    """An annotation as JSON holds it."""
+    if isinstance(annotation, Probabilities):
+        return dict(zip(annotation.labels, annotation.values, strict=True))
+    return in_order(annotation) if isinstance(annotation, frozenset) else annotation
+
+
+def mentioned(annotation: Annotation) -> Collection[Label]:
+    """The labels that an annotation names."""
+    if isinstance(annotation, Probabilities):
+        return annotation.labels
+    return () if annotation is None else annotation if isinstance(annotation, frozenset) else (annotation,)
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Distinct labels, ids first. An id and its digits, as a file holds it, are one label."""
+    distinct = {str(label): label for label in labels}
+    return sorted(distinct.values(), key=lambda label: (isinstance(label, str), label))

@@ -1,0 +1,99 @@
+"""Where each token goes when examples are laid out in blocks of a few fixed shapes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+BLOCK_TOKENS = 2**14
+MAX_LANES = 128
+MAX_BLOCK_SCORES = 2**23
+TIERS = 256 * 8 ** np.arange(9)  # examples are packed with those of their tier, so that one long one inflates nothing
+
+
+class Placement(NamedTuple):
+    """Blocks of one shape: [blocks, rows, steps], with -1 where a slot is empty."""
+
+    token: np.ndarray
+    example: np.ndarray  # [blocks, rows] if each row is one example, else shaped like `token`
+    lanes: int | None = None  # set if each block is one row of packed lanes
+
+
+def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
+    """The next size on a coarse grid, so that data of a similar size needs no new compiled program."""
+    size = max(int(size), least)
+    unit = max(1, 2 ** (size.bit_length() - 1) // steps_an_octave)
+    return -(-size // unit) * unit
+
+
+def bucketed(
+    offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = 2**13
+) -> Iterator[Placement]:
+    """One example a row, padded to a power of two. `order` lists the examples to place.
+
+    A bucket joins the next one if that pads fewer than `slack` further tokens, which is cheaper than compiling for it.
+    """
+    lengths = np.diff(offsets)[order]
+    sizes = np.where(lengths == 1, 1, 2 ** np.ceil(np.log2(np.maximum(lengths, 8))).astype(int))
+    present = np.unique(sizes).tolist()
+    for steps, larger in zip(present, [*present[1:], None], strict=True):
+        members = sizes == steps
+        if larger and members.sum() * (larger - steps) < slack:
+            sizes[members] = larger
+            continue
+        steps = steps if larger else min(steps, round_up(lengths.max(), least=32))
+        rows = min(max((block_tokens or BLOCK_TOKENS) // steps, 1), round_up(members.sum(), 1, 1))
+        example = np.pad(order[members], (0, -members.sum() % rows), constant_values=-1).reshape(-1, rows)
+        token = offsets[example][..., None] + np.arange(steps)
+        yield Placement(
+            np.where((token < offsets[example + 1][..., None]) & (example >= 0)[..., None], token, -1), example
+        )
+
+
+def packed(offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, states: int) -> Iterator[Placement]:
+    """Examples end to end in lanes."""
+    all_lengths = np.diff(offsets)
+    tiers = np.searchsorted(TIERS, all_lengths[order])
+    for tier in np.unique(tiers):
+        members = order[tiers == tier]
+        members = members[np.argsort(-all_lengths[members], kind="stable")]
+        lengths = all_lengths[members]
+        steps, lanes = _block_shape(lengths, block_tokens, states)
+        lane, start, blocks = _fill_lanes(lengths, steps, lanes)
+        # Consecutive lanes go to different blocks, so that every block is a fair sample of lengths.
+        first_slot = (lane % blocks * steps + start) * lanes + lane // blocks
+        within = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+        slots = np.repeat(first_slot, lengths) + within * lanes
+        token, example = np.full((2, blocks * steps * lanes), -1, np.int32)
+        token[slots], example[slots] = np.repeat(offsets[members], lengths) + within, np.repeat(members, lengths)
+        yield Placement(token.reshape(blocks, 1, -1), example.reshape(blocks, 1, -1), lanes)
+
+
+def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> tuple[int, int]:
+    steps = round_up(lengths[0], least=min(64, block_tokens or 64))
+    if block_tokens:
+        return steps, min(max(round(block_tokens / steps), 1), len(lengths))
+    needed = round_up(-(-lengths.sum() // steps), 1 if steps > TIERS[0] else 16, steps_an_octave=1)
+    return steps, min(needed, MAX_LANES, max(MAX_BLOCK_SCORES // (steps * states), 1))
+
+
+def _fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each example's lane and first step, and the number of blocks. `lengths` is in decreasing order.
+
+    In each round the longest waiting examples go to the emptiest lanes, one each. Short ones, last, fill the gaps.
+    """
+    lane, start = np.zeros((2, len(lengths)), np.int64)
+    used = np.zeros(-(-lengths.sum() // (steps * lanes)) * lanes, np.int64)
+    placed = 0
+    while placed < len(lengths):
+        emptiest = np.argsort(used, kind="stable")[: len(lengths) - placed]
+        fits = used[emptiest] + lengths[placed : placed + len(emptiest)] <= steps
+        chosen = emptiest[: len(fits) if fits.all() else fits.argmin()]
+        if not len(chosen):
+            more_blocks = -(-lengths[placed:].sum() // (steps * lanes))
+            used = np.pad(used, (0, more_blocks * lanes))
+        taken = slice(placed, placed + len(chosen))
+        lane[taken], start[taken] = chosen, used[chosen]
+        used[chosen] += lengths[taken]
+        placed = taken.stop
+    return lane, start, len(used) // lanes

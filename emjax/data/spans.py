@@ -1,0 +1,74 @@
+"""Labels that mark spans: BIO and its relatives."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Label
+from emjax.errors import InputError
+
+OUTSIDE = "O"
+Tag = tuple[str, str]  # a prefix and a span type; the edges of an example count as outside
+
+
+def _bio(previous: Tag, tag: Tag) -> bool:
+    return tag[0] != "I" or previous[1] == tag[1]
+
+
+def _iob1(previous: Tag, tag: Tag) -> bool:
+    return tag[0] != "B" or previous[1] == tag[1]
+
+
+def _bioes(previous: Tag, tag: Tag) -> bool:
+    is_open, goes_on = previous[0] in "BI", tag[0] in "IEL"
+    return is_open == goes_on and (not goes_on or previous[1] == tag[1])
+
+
+def parse(labels: Sequence[Label]) -> list[Tag] | None:
+    """Each label's prefix and span type, or None if the labels do not mark spans."""
+    names = [str(label) for label in labels]
+    if set(names) <= {"B", "I", OUTSIDE} and {"B", "I"} <= set(names):
+        return [(name, "" if name == OUTSIDE else "span") for name in names]
+    marked = [name for name in names if name != OUTSIDE]
+    if marked and all(name[0] in "BIESLU" and name[1:2] == "-" and name[2:] for name in marked):
+        return [(name[0], name[2:]) for name in names]
+    return None
+
+
+def allowed_moves(labels: Sequence[Label], data: Dataset) -> np.ndarray | None:
+    """Which label may follow which in well-formed spans. The last row and column stand for the example's edges.
+
+    The scheme is the first that the data's labels obey: BIOES if it has such labels, else BIO, else IOB1.
+    """
+    if (tags := parse(labels)) is None:
+        return None
+    schemes: list[Callable[[Tag, Tag], bool]] = [_bioes] if any(tag[0] in "ESLU" for tag in tags) else [_bio, _iob1]
+    edged = [*tags, (OUTSIDE, "")]
+    tables = [np.array([[scheme(previous, tag) for tag in edged] for previous in edged]) for scheme in schemes]
+
+    evidence = data.evidence(labels)
+    path = np.insert(evidence.known[evidence.row], data.offsets, len(tags))
+    token = np.insert(np.arange(data.token_count), data.offsets, np.maximum(data.offsets - 1, 0))
+    faults = [np.flatnonzero(~table[path[:-1], path[1:]] & (path[:-1] >= 0) & (path[1:] >= 0)) for table in tables]
+    # IOB1 wins a tie only if BIO would rule out a type that has no B label.
+    bio_suffices = all(("B", kind) in tags for prefix, kind in tags if prefix == "I")
+    nearest = min(range(len(tables)), key=lambda scheme: (len(faults[scheme]), scheme if bio_suffices else -scheme))
+    if len(wrong := faults[nearest]):
+        names = [*labels, "the edge of the example"]
+        previous, following = names[path[wrong[0]]], names[path[wrong[0] + 1]]
+        raise InputError(f"{data.where_token(token[wrong[0] + 1])}: {following} cannot follow {previous} in a span")
+    return tables[nearest]
+
+
+def find(labels: Sequence[Label]) -> set[tuple[int, int, str]]:
+    """The spans (start, end, type) of one example, as conlleval reads them: a stray I opens a span."""
+    spans, start, previous = set(), 0, (OUTSIDE, "")
+    for position, label in enumerate([*map(str, labels), OUTSIDE]):
+        tag = (label[0], "" if label == OUTSIDE else label[2:] or "span")
+        if previous[0] in "ESLU" or tag[0] in "BSU" or tag[1] != previous[1]:
+            if previous[1]:
+                spans.add((start, position, previous[1]))
+            start = position
+        previous = tag
+    return spans

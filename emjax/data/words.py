@@ -1,0 +1,107 @@
+"""What can be said of a word without labels: how it is spelled, and the company it keeps."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from emjax.data.column import Column
+
+CONTEXT_WORDS = 1000
+RARE_DAMPING = 5
+SPELLING_WEIGHT = 3
+REPEATS = re.compile(r"(.)\1+")
+
+
+class _CharacterClasses(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        self[code] = (
+            "X" if character.isupper() else "x" if character.isalpha() else "d" if character.isdigit() else character
+        )
+        return self[code]
+
+
+_CLASSES = _CharacterClasses()
+
+
+def shape(word: str) -> str:
+    """The word's runs of capitals, other letters and digits, in any script.
+
+    >>> shape("McCoy"), shape("Ελλάδα"), shape("3.14")
+    ('XxXx', 'Xx', 'd.d')
+    """
+    return REPEATS.sub(r"\1", word.translate(_CLASSES))[:6]
+
+
+def _suffix(length: int) -> Callable[[str], str]:
+    return lambda word: word[-length:].lower()
+
+
+def _prefix(length: int) -> Callable[[str], str]:
+    return lambda word: word[:length].lower()
+
+
+VIEWS: dict[str, Callable[[str], str]] = {
+    "word": str,
+    "lower": str.lower,
+    "shape": shape,
+    **{f"suffix{length}": _suffix(length) for length in range(1, 6)},
+    **{f"prefix{length}": _prefix(length) for length in range(1, 6)},
+}
+
+
+def spelling_class(word: str) -> str:
+    return f"{shape(word)} {word[-2:].lower()}"
+
+
+def neighbours(ids: np.ndarray, offsets: np.ndarray, distance: int, edge: int) -> np.ndarray:
+    """For each token the id `distance` places to its right, or `edge` if that is outside its example."""
+    shifted, lengths = np.roll(ids, -distance), np.diff(offsets)
+    for step in range(min(abs(distance), lengths.max(initial=0))):
+        shifted[(offsets[1:] - 1 - step if distance > 0 else offsets[:-1] + step)[lengths > step]] = edge
+    return shifted
+
+
+def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
+    """A unit vector for each distinct symbol, near those of symbols that have similar neighbours.
+
+    This is canonical correlation analysis on the square roots of neighbour counts (Stratos, Collins and Hsu 2015).
+    """
+    counts = symbols.counts()
+    rank = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), CONTEXT_WORDS)[symbols.ids]
+    contexts = [neighbours(rank, offsets, distance, edge=CONTEXT_WORDS + 1) for distance in (-1, 1)]
+    cells = (np.tile(symbols.ids, 2), np.concatenate([contexts[0], contexts[1] + CONTEXT_WORDS + 2]))
+    table = sparse.csr_array((np.ones(len(cells[0]), np.float32), cells), (len(counts), 2 * CONTEXT_WORDS + 4)).sqrt()
+    rows, columns = (sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
+    table = rows @ table @ columns
+    return _unit(table @ _principal_axes(table, dimensions))
+
+
+def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
+    """`context_vectors` for each distinct word, in which a rare word leans on the words that are spelled like it."""
+    types = Column([word or "" for word in words.values], np.arange(len(words.values)))
+    lower, spelling = types.map(str.lower), types.map(spelling_class)
+    text = Column(lower.values, lower.ids[words.ids])
+    own = context_vectors(text, offsets, dimensions)[lower.ids]
+    certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
+    return _unit(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
+
+
+def group_means(vectors: np.ndarray, groups: Column) -> np.ndarray:
+    """The mean of the vectors in each group."""
+    members = (1 / groups.counts()[groups.ids], (groups.ids, np.arange(len(groups))))
+    return sparse.csr_array(members, dtype=np.float32) @ vectors
+
+
+def _principal_axes(table: sparse.csr_array, count: int) -> np.ndarray:
+    """The leading right singular vectors, by subspace iteration (Halko et al. 2011)."""
+    axes = np.random.default_rng(0).standard_normal((table.shape[1], count), np.float32)
+    for _ in range(3):
+        axes = np.linalg.qr(table.T @ (table @ axes))[0]
+    return axes
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -1,0 +1,41 @@
+"""A model's weights, by name."""
+
+from collections import Counter
+
+import numpy as np
+
+from emjax.errors import InputError
+from emjax.models.base import Model, Params
+from emjax.models.crf import CRF
+from emjax.models.emissions import LogLinear
+from emjax.models.hmm import HMM
+
+
+def state_names(model: Model) -> list[str]:
+    """Each state's label, numbered as in "NOUN/2" if the label has several states."""
+    labels = [str(model.label_names[label]) for label in model.state_labels or range(model.state_count)]
+    if model.states_are_labels:
+        return labels
+    seen: Counter[str] = Counter()
+    return [f"{label}/{seen.update([label]) or seen[label]}" for label in labels]
+
+
+def top_features(model: Model, params: Params, count: int) -> dict[str, list[tuple[str, float]]]:
+    if isinstance(model, HMM) and isinstance(model.emission, LogLinear):
+        names, weights = model.emission.feature_names, params.emission.weights
+    elif isinstance(model, CRF) and (named := model.encoder.feature_weights(params.encoder)):
+        names, weights = named
+    else:
+        raise InputError(f"this {type(model).__name__} has no named features")
+    return {
+        state: [(names[row], float(column[row])) for row in np.argsort(-column)[:count]]
+        for state, column in zip(state_names(model), np.asarray(weights)[: len(names)].T, strict=True)
+    }
+
+
+def top_transitions(model: Model, params: Params, count: int) -> list[tuple[str, str, float]]:
+    if not hasattr(params, "transition"):
+        raise InputError(f"{type(model).__name__} has no transitions")
+    names, scores = state_names(model), np.asarray(params.transition)
+    moves = np.argwhere(np.ones_like(scores) if model.allowed_moves is None else model.allowed_moves[:-1, :-1])
+    return sorted(((names[i], names[j], float(scores[i, j])) for i, j in moves), key=lambda move: -move[2])[:count]

@@ -1,0 +1,106 @@
+"""The named learners. Each is a few lines that pair an E-step with an M-step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from emjax import optimisation
+from emjax.errors import InputError
+from emjax.learners import losses
+from emjax.learners.e_steps import Annealed, Completion, Confident, EStep, Hard, Soft
+from emjax.learners.gradient import FullBatch, Gradient, Hybrid
+from emjax.learners.learner import WARM_UP, Learner, State
+from emjax.learners.m_steps import ClosedForm, Info, MStep, Stepwise
+from emjax.learners.minibatch import Minibatch
+
+__all__ = [
+    "Annealed",
+    "ClosedForm",
+    "Completion",
+    "Confident",
+    "EStep",
+    "FullBatch",
+    "Hard",
+    "Hybrid",
+    "Info",
+    "Learner",
+    "MStep",
+    "Minibatch",
+    "Soft",
+    "State",
+    "Stepwise",
+    "annealed_em",
+    "em",
+    "hard_em",
+    "latent_perceptron",
+    "latent_svm",
+    "losses",
+    "marginal_likelihood",
+    "online_em",
+    "self_training",
+]
+
+
+def em(m_step: MStep | None = None, *, temperature: float = 1.0) -> Learner:
+    """EM (Dempster, Laird and Rubin 1977): Baum-Welch for an HMM, and for a CRF several updates on fixed targets.
+
+    It raises sum_i temperature * log sum_y P(x_i, y) ** (1 / temperature), which at 1 is the log-likelihood.
+    """
+    if not 0 <= temperature < np.inf:
+        raise InputError(f"a temperature is at least 0, not {temperature}")
+    if isinstance(m_step, Gradient):
+        m_step = m_step.replace(fixed_targets=True)
+    return Learner(Hard() if temperature == 0 else Soft(None if temperature == 1 else temperature), m_step)
+
+
+def hard_em(m_step: MStep | None = None) -> Learner:
+    """Viterbi EM. It raises sum_i max_y log P(x_i, y)."""
+    return em(m_step, temperature=0)
+
+
+def annealed_em(temperatures: Sequence[float] | np.ndarray | None = None, m_step: MStep | None = None) -> Learner:
+    """Deterministic annealing (Ueda and Nakano 1998): one iteration at each temperature, then on at the last.
+
+    By default they fall from 1.5 to 1 over 20 iterations.
+    """
+    schedule = np.geomspace(1.5, 1, 20) if temperatures is None else np.asarray(temperatures, float)
+    if schedule.ndim != 1 or not len(schedule) or not ((schedule > 0) & (schedule < np.inf)).all():
+        raise InputError("temperatures must be a list of positive numbers; for 0 use hard_em")
+    return em(m_step).replace(e_step=Annealed(temperatures=schedule))
+
+
+def online_em(decay: float = 0.7, minibatch_tokens: int = 2048) -> Learner:
+    """Stepwise EM (Liang and Klein 2009). An iteration is a pass over the data, with an update for each minibatch."""
+    if not 0.5 <= decay <= 1 or minibatch_tokens < 1:
+        raise InputError("online EM needs a decay from 0.5 to 1 and at least one token in a minibatch")
+    return Learner(Soft(), Stepwise(decay, minibatch_tokens))
+
+
+def self_training(threshold: float = 0.9, m_step: MStep | None = None) -> Learner:
+    """Take the model's own labels as true where their probability is at least `threshold` (Yarowsky 1995)."""
+    if not 0 <= threshold <= 1:
+        raise InputError(f"a confidence threshold is from 0 to 1, not {threshold}")
+    return em(m_step).replace(e_step=Confident(threshold))
+
+
+def marginal_likelihood(m_step: Gradient = Minibatch()) -> Learner:
+    """Follow the gradient of log P(evidence | x), or of log P(x, evidence). With all labels, supervised training."""
+    return Learner(Soft(), m_step.replace(fixed_targets=False))
+
+
+def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:
+    """The latent structured SVM (Yu and Joachims 2009), by the concave-convex procedure. It lowers
+
+        l2 * |w|^2 + sum_i max_y [score(y) + cost_i(y)] - max_{y that fits example i} score(y),
+
+    where the cost counts the observed labels that y gets wrong. `options` are those of `Minibatch`.
+    """
+    m_step = m_step or Minibatch(**{"average": True, "warm_up": 2 * WARM_UP, **options})
+    return hard_em(m_step.replace(loss=losses.hinge))
+
+
+def latent_perceptron(**options: Any) -> Learner:
+    """The averaged perceptron (Collins 2002), towards the best labelling that fits each example (Sun et al. 2009)."""
+    settings = {"optimiser": optimisation.shared("sgd", 1.0), "l2": 0.0, "average": True, "sparse": True, **options}
+    return Learner(Hard(), Minibatch(loss=losses.perceptron, **settings), iterations=10)

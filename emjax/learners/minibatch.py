@@ -1,0 +1,140 @@
+"""The stochastic M-step."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from emjax.data.batch import Blocks
+from emjax.data.block import Block
+from emjax.errors import InputError
+from emjax.learners.e_steps import EStep, Soft
+from emjax.learners.gradient import Gradient, Pass
+from emjax.learners.m_steps import Info
+from emjax.models import sparse
+from emjax.models.base import Model, Params
+from emjax.module import PyTree, static
+
+LEAST_UPDATES = 25  # in an iteration, so that a tiny data set is visited several times
+
+
+class Descending(NamedTuple):
+    """What changes with each update."""
+
+    trainable: PyTree
+    optimiser: optax.OptState
+    lag: PyTree  # the sum of each change times its time, from which the average follows (Daumé 2006); or None
+    updates: Array
+
+
+class Minibatch(Gradient, kw_only=True):
+    """An update for each block of about `tokens` tokens. The default optimiser is the model's own.
+
+    Args:
+        epochs: passes over the data in each iteration.
+        average: whether the result is the mean of all the parameters visited.
+        sparse: whether to update only the rows of a feature table that the minibatch touches. By default only the
+            model's own optimiser does, since momentum and weight decay would then skip the other rows.
+        warm_up: iterations before the first, with targets that are not fixed, to find a good start.
+    """
+
+    tokens: int = static(default=600)
+    epochs: int = static(default=1)
+    average: bool = static(default=False)
+    sparse: bool | None = static(default=None)
+    warm_up: int = static(default=0)
+    usual_iterations: int = static(default=0, repr=False)
+
+    @property
+    def iterations(self) -> int:
+        return self.usual_iterations
+
+    @property
+    def minibatch_tokens(self) -> int:
+        return self.tokens
+
+    def suited_to(self, model: Model) -> Self:
+        return (
+            super()
+            .suited_to(model)
+            .replace(
+                optimiser=self.optimiser or model.descent.optimiser,
+                sparse=self.optimiser is None if self.sparse is None else self.sparse,
+                usual_iterations=model.descent.iterations,
+            )
+        )
+
+    def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
+        descending = self._at_rest(model, params)
+        if optax.tree.get(descending.optimiser, "grad") is not None:
+            raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
+        tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
+        memory = descending, batch.sum(_count_lookups, model, tables[0]) if tables else None
+        # An untrained model's hard choices would teach it nothing but its own mistakes, unless the loss has a margin.
+        warming, complete = self.replace(fixed_targets=False), Soft() if self.probabilistic else complete
+        for iteration in range(-self.warm_up, 0):
+            params, memory, _ = warming.update(model, params, memory, batch, complete, key, iteration)
+        return params, memory
+
+    def update(
+        self, model: Model, params: Params, memory: PyTree, batch: Blocks, complete: EStep, key: Array, iteration: Any
+    ) -> tuple[Params, PyTree, Info]:
+        descending, lookups = memory
+        epochs = max(self.epochs, -(-LEAST_UPDATES // sum(batch.batch.sizes)))
+        context = (self, Pass(model, complete, params, key), lookups, batch.batch.tokens)
+        descending, total = batch.sweep(_descend, (descending, jnp.zeros(())), iteration, epochs, *context)
+        return self._result(model, params, descending), (descending, lookups), self.info(model, params, total / epochs)
+
+    @jax.jit
+    def _at_rest(self, model: Model, params: Params) -> Descending:
+        assert self.optimiser is not None
+        trainable = model.trainable(params)
+        lag = optax.tree.zeros_like(trainable) if self.average else None
+        return Descending(trainable, self.optimiser.init(trainable), lag, jnp.zeros((), jnp.int32))
+
+    @jax.jit
+    def _result(self, model: Model, params: Params, descending: Descending) -> Params:
+        trainable, _, lag, updates = descending
+        return model.with_trainable(
+            params, optax.tree.add_scale(trainable, -1 / updates, lag) if self.average else trainable
+        )
+
+
+def _descend(carry: tuple, block: Block, step: Minibatch, context: Pass, lookups: Array | None, tokens: Array) -> tuple:
+    assert step.optimiser is not None
+    whole, total = carry
+    model, block = context.model, _with_lookups(block, context.model)
+    context = context._replace(key=jax.random.fold_in(context.key, whole.updates))
+    share = block.map(lambda example: example.weighted_length).sum() / tokens
+    local, descending, row_shares = block, whole, None
+    if lookups is not None:
+        local, rows = sparse.localise(block, len(lookups))
+        descending = sparse.gather(whole, rows)
+        # Each lookup pays its part of the row's penalty, so that an epoch pays it exactly once.
+        row_shares = _count_lookups(local, None, sparse.Table(rows)) / jnp.maximum(lookups[rows], 1)
+
+    def objective(trainable: PyTree) -> tuple[Array, Array]:
+        loss, reported = step.block_loss(trainable, local, context, block)
+        if row_shares is not None:
+            trainable = sparse.scale(trainable, jnp.sqrt(row_shares / share))
+        return loss + share * step.penalty(model, context.params, trainable), reported
+
+    gradient, reported = jax.grad(objective, has_aux=True)(descending.trainable)
+    change, optimiser = step.optimiser.update(gradient, descending.optimiser, descending.trainable)
+    lag = optax.tree.add_scale(descending.lag, descending.updates, change) if step.average else None
+    descending = Descending(optax.apply_updates(descending.trainable, change), optimiser, lag, descending.updates + 1)
+    return descending if lookups is None else sparse.scatter(whole, rows, descending), total + reported
+
+
+def _with_lookups(block: Block, model: Model) -> Block:
+    inputs = block.map(lambda example: model.with_lookups(example.inputs))
+    return block.replace(examples=block.examples.replace(inputs=inputs))
+
+
+def _count_lookups(block: Block, model: Model | None, table: sparse.Table) -> Array:
+    """How often the block reads each row of the table, padding and all."""
+    lookups = sparse.find(block if model is None else _with_lookups(block, model), sparse.Rows)
+    ids = jnp.concatenate([rows.ids.ravel() for rows in lookups])
+    return jax.ops.segment_sum(jnp.ones(len(ids)), ids, len(table.rows))

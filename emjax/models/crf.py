@@ -1,0 +1,110 @@
+"""The linear-chain conditional random field."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from emjax.data.batch import Batch
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.models.base import Descent, Model
+from emjax.models.encoders import Encoder, Features, Linear
+from emjax.module import PyTree
+from emjax.structures import Chain
+
+
+class CRFParams(NamedTuple):
+    """Scores, in log space."""
+
+    encoder: PyTree
+    bias: Any  # [K]
+    transition: Any  # [K, K], indexed [previous, next]
+    start: Any  # [K]
+    end: Any  # [K]
+
+
+class CRF(Model, kw_only=True):
+    """P(y | x) is proportional to exp(sum_t encoder(x)[t, y_t] + transition[y_t-1, y_t]) (Lafferty et al. 2001).
+
+    Args:
+        encoder: by default `Features` for words and lists of features, and `Linear` for numbers.
+        labels: as for `Model`, like `states` and `substates`.
+    """
+
+    generative: ClassVar[bool] = False
+
+    encoder: Encoder = None  # type: ignore[assignment]
+
+    def prepare(self, data: Dataset) -> Self:
+        encoder = self.encoder or (Linear() if data.kind == "numbers" else Features())
+        return super().prepare(data).replace(encoder=encoder.prepare(data))
+
+    def encode(self, data: Dataset) -> PyTree:
+        return self.encoder.encode(data)
+
+    def init(self, key: Array, batch: Batch) -> CRFParams:
+        states, (encoder_key, *keys) = self.state_count, jax.random.split(key, 3)
+        example = Inputs(jax.tree.map(lambda tokens: tokens[:8], batch.sample.tokens), 8)
+        zeros = jnp.zeros(states)
+        params = CRFParams(
+            self.encoder.init(encoder_key, example, states), zeros, jnp.zeros((states, states)), zeros, zeros
+        )
+        if self.states_are_labels:
+            return params
+        # The states of one label would otherwise stay identical for ever.
+        flat, unflatten = ravel_pytree(params.encoder)
+        encoder = unflatten(flat + 0.02 * jax.random.normal(keys[0], flat.shape))
+        return params._replace(encoder=encoder, transition=0.3 * jax.random.normal(keys[1], (states, states)))
+
+    def adopt(self, previous: Self, params: CRFParams) -> CRFParams:
+        return params._replace(encoder=self.encoder.adopt(previous.encoder, params.encoder))
+
+    def structure(self, params: CRFParams, inputs: Inputs) -> Chain:
+        unary = self.encoder.apply(params.encoder, inputs) + params.bias
+        return self.well_formed(Chain(unary, params.transition, params.start, params.end, inputs.length))
+
+    @property
+    def packable(self) -> bool:
+        return self.encoder.local
+
+    @property
+    def descent(self) -> Descent:
+        return self.encoder.descent
+
+
+@jax.jit
+def crf_loss(
+    unary: Array,
+    transition: Array,
+    labels: Array,
+    lengths: Array | None = None,
+    start: Array | None = None,
+    end: Array | None = None,
+) -> Array:
+    """-log P(labels | x) for each example: a CRF layer for your own training loop.
+
+    Args:
+        unary: [examples, T, K].
+        labels: [examples, T]. A negative label is unknown, and is summed over.
+        lengths: [examples]; by default T.
+
+    >>> crf_loss(jnp.zeros((2, 3, 2)), jnp.zeros((2, 2)), jnp.array([[0, 1, 1], [0, -1, -1]])) / jnp.log(2)
+    Array([3., 1.], dtype=float32)
+    """
+    chex.assert_shape([unary, labels], [(None, None, None), unary.shape[:2]])
+    lengths = jnp.full(len(unary), unary.shape[1]) if lengths is None else lengths
+
+    def each(function: Any) -> Array:
+        return jax.vmap(lambda row, length, known: function(Chain(row, transition, start, end, length), known))(
+            unary, lengths, labels
+        )
+
+    is_partial = ((labels < 0) & (jnp.arange(unary.shape[1]) < lengths[:, None])).any()
+    evidence = jax.lax.cond(
+        is_partial, lambda: each(lambda chain, known: chain.clamp(known).log_partition()), lambda: each(Chain.score)
+    )
+    return each(lambda chain, _: chain.log_partition()) - evidence

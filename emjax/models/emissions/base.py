@@ -1,0 +1,145 @@
+"""What an emission is."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.errors import InputError
+from emjax.models import estimation, kmeans
+from emjax.models.base import Params, Statistics
+from emjax.module import Module, PyTree, static
+
+
+class Start(NamedTuple):
+    """A sample of tokens, and the states that each may have."""
+
+    tokens: PyTree
+    weight: Array  # [n]
+    allowed: Array  # [n, K]
+
+
+class Emission(Module):
+    """The methods mirror those of `Model`, on tokens [N, ...] that come in no particular order.
+
+    A new emission needs only `init` and `log_prob`. With `statistics` and `m_step` it is trained in closed form.
+
+    Args:
+        columns: which columns of numeric data to emit; by default all.
+    """
+
+    _: KW_ONLY
+    columns: Sequence[int] | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(self.columns))
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        return self
+
+    def encode(self, data: Dataset) -> PyTree:
+        return self.numbers(data).astype(float, copy=False)
+
+    def decode(self, sampled: Any) -> Any:
+        """What `sample` drew, as tokens for a `Dataset`."""
+        return sampled
+
+    def init(self, key: Array, start: Start) -> Params:
+        """By default, fit each state to one cluster of the sample."""
+        return self.estimate(start, self.cluster(key, start))
+
+    def cluster(self, key: Array, start: Start) -> Array:
+        """One-hot states [n, K] for the sample."""
+        centred = jnp.nan_to_num(start.tokens - jnp.nanmean(start.tokens, 0))
+        return kmeans.cluster(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
+
+    def estimate(self, start: Start, states: Array) -> Params:
+        """Fit to the sample with these states [n, K]. Each state sees a trace of every token, so none rules any out."""
+        posteriors = (states + 1e-3 / states.shape[1]) * start.weight[:, None]
+        params = self.blank(start.tokens, states.shape[1])
+        return self.m_step(params, self.statistics(params, start.tokens, posteriors))
+
+    def blank(self, tokens: PyTree, states: int) -> Params:
+        """Valid parameters that are the same in every state."""
+        raise NotImplementedError
+
+    def adopt(self, previous: Self, params: Params) -> Params:
+        return params
+
+    def check(self, params: Params) -> None:
+        """Raise InputError if parameters of the right shape are not valid."""
+
+    def log_prob(self, params: Params, tokens: PyTree) -> Array:
+        """[N, K], with 0 for a missing observation."""
+        raise NotImplementedError
+
+    def statistics(self, params: Params, tokens: PyTree, posteriors: Array) -> Statistics:
+        raise NotImplementedError
+
+    def m_step(self, params: Params, statistics: Statistics) -> Params:
+        raise NotImplementedError
+
+    def recentre(self, statistics: Statistics, old: Params, new: Params) -> Statistics:
+        return statistics
+
+    def log_prior(self, params: Params) -> Array:
+        return jnp.zeros(())
+
+    @property
+    def closed_form(self) -> bool:
+        return type(self).m_step is not Emission.m_step
+
+    def trainable(self, params: Params) -> PyTree:
+        """An emission with no `m_step` is trained by gradient, so its parameters must be free of constraints."""
+        if self.closed_form:
+            raise InputError(f"a {type(self).__name__} emission has a closed-form M-step, so train it by EM")
+        return params
+
+    def with_trainable(self, params: Params, trainable: PyTree) -> Params:
+        return trainable
+
+    def sample(self, params: Params, key: Array, states: Array) -> PyTree:
+        raise NotImplementedError
+
+    def free_parameters(self, params: Params) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+    def numbers(self, data: Dataset) -> np.ndarray:
+        """This emission's columns of the data."""
+        numbers = data.numbers()
+        if self.columns is None:
+            return numbers
+        if not self.columns or not all(0 <= column < numbers.shape[1] for column in self.columns):
+            raise InputError(f"columns {list(self.columns)} are not among the data's {numbers.shape[1]}")
+        return numbers[:, list(self.columns)]
+
+
+def refuse(data: Dataset, values: np.ndarray, wrong: np.ndarray, cause: str) -> None:
+    """Name the first token at which `wrong` [tokens, ...] holds, if there is one."""
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0])
+        raise InputError(f"{data.where_token(int(place[0]))}: {values[place]} {cause}")
+
+
+def refuse_partly_missing(data: Dataset, values: np.ndarray, emission: str) -> None:
+    missing = np.isnan(values)
+    refuse(data, values, missing.any(1) & ~missing.all(1), f"is partly missing; {emission} needs all of it or none")
+
+
+def refuse_other_width(data: Dataset, values: np.ndarray, per_dimension: Any) -> None:
+    """Broadcasting would hide the difference."""
+    if per_dimension is not None and len(per_dimension) != values.shape[1]:
+        raise InputError(f"{data.where(0)}: has {values.shape[1]} dimension(s), but the model has {len(per_dimension)}")
+
+
+def observed(tokens: Array) -> tuple[Array, Array]:
+    """The values with 0 where they are missing, and 1 where they are not."""
+    missing = jnp.isnan(tokens)
+    return jnp.where(missing, 0, tokens), (~missing).astype(tokens.dtype)

@@ -1,0 +1,228 @@
+"""Emissions of words and other symbols."""
+
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from emjax.data import words
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.data.layout import round_up
+from emjax.errors import InputError, unknown_name
+from emjax.models import estimation, kmeans
+from emjax.models.emissions.base import Emission, Start, refuse
+from emjax.models.emissions.spelling import LEVELS, Spelling
+from emjax.module import host, scratch, static
+from emjax.structures import logspace
+
+MISSING, UNSEEN = -1, -2
+MAX_TABLE = 2**29
+VECTOR_SIZE = 32
+
+
+class WithUnseen(NamedTuple):
+    """Tokens of which some are outside the vocabulary. Without any, the ids alone are the encoding."""
+
+    ids: Any
+    classes: Any  # [N, LEVELS], for `Spelling`
+
+
+class Hints(NamedTuple):
+    """Where to start: from the labels if there are any, else from clusters of symbols that have similar neighbours."""
+
+    frequency: Any  # [V]
+    label_shares: Any = None  # [V, K]
+    vectors: Any = None  # [V, dimensions]
+    same_label: Any = None  # [K, K]
+
+
+class Categorical(Emission):
+    """Words, or integer ids. The parameters are P(symbol | state), [V, K]: each column sums to 1.
+
+    The rows for words follow `vocabulary`, and then zeros pad them to a round size. An unseen word is scored as
+    the average rare word of the same shape and ending.
+
+    Args:
+        symbols: the number of ids; by default one more than the largest.
+        view: what to emit of a word: "word", "lower", "shape", "suffix1" to "suffix5" or "prefix1" to "prefix5".
+        prior: pseudo-counts for each symbol. They are shared among the states as the labels of words spelled like it
+            suggest, or else evenly.
+        unknown_words: if False, an unseen word says nothing about its state.
+    """
+
+    symbols: int | None = static(default=None)
+    _: KW_ONLY
+    view: str = static(default="word")
+    prior: float = 0.3
+    unknown_words: bool = static(default=True)
+    vocabulary: Any = host()
+    real_rows: Any = None  # [V]: which rows are not padding
+    spelling: Spelling | None = None
+    prior_shares: Any = scratch()  # [V, K]
+    hints: Any = scratch()
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        estimation.check_prior(self.prior)
+        self = self._sized(data)
+        size = self._size
+        if size * len(state_labels) > MAX_TABLE:
+            raise InputError(f"{size:,} symbols times {len(state_labels)} states is past the limit of {MAX_TABLE:,}")
+        ids, weights = np.asarray(self.encode(data)), np.repeat(data.weights, data.lengths)
+        seen = ids >= 0
+        frequency = np.bincount(ids[seen], weights[seen], size)
+        if self.vocabulary is not None and self.unknown_words:
+            self = self.replace(
+                spelling=Spelling.of(self.vocabulary, np.bincount(ids[seen], minlength=size), frequency)
+            )
+        if not evidence.informative.any():
+            return self.replace(hints=Hints(frequency, vectors=self._vectors(ids, data.offsets)), prior_shares=None)
+
+        usage = sparse.coo_array(
+            (weights[seen], (ids[seen], evidence.row[seen])), (size, len(evidence.allowed))
+        ).tocsr()
+        labelled = usage @ evidence.shares
+        total = labelled.sum(1, keepdims=True)
+        guess = np.full(labelled.shape, 1 / labelled.shape[1])
+        if self.spelling is not None:
+            trust = total[:, 0] / (total[:, 0] + 0.1 * (frequency - total[:, 0]) + 1e-30)
+            guess = np.asarray(
+                self.spelling.average(labelled / (total + 1e-30), trust, self.spelling.classes, guess[0])
+            )
+        same_label = state_labels[:, None] == state_labels
+        prior_shares, label_shares = (
+            shares[:, state_labels] / same_label.sum(1) for shares in (guess, (labelled + 0.3 * guess) / (total + 0.3))
+        )
+        return self.replace(prior_shares=prior_shares, hints=Hints(frequency, label_shares, same_label=same_label))
+
+    def encode(self, data: Dataset) -> np.ndarray | WithUnseen:
+        if self.vocabulary is not None:
+            return self._encode_words(self._viewed(data))
+        values = self.numbers(data)
+        if values.shape[1] != 1:
+            raise InputError(f"{data.where(0)}: a categorical emission takes one column, not {values.shape[1]}")
+        values = values[:, 0]
+        limit = MAX_TABLE if self.symbols is None else self.symbols
+        refuse(data, values, (values < 0) | (values >= limit) | (values % 1 > 0), f"is not an id from 0 to {limit - 1}")
+        return np.where(np.isnan(values), MISSING, values).astype(np.int32)
+
+    def decode(self, sampled: np.ndarray) -> Any:
+        return sampled if self.vocabulary is None else Column(self.vocabulary, sampled).tolist()
+
+    def init(self, key: Array, start: Start) -> Array:
+        states, hints = start.allowed.shape[1], self.hints
+        cluster_key, noise_key = jax.random.split(key)
+        noise = jax.random.uniform(noise_key, (self._size, states), minval=0.5, maxval=1.5)
+        if hints is None:  # the model was not prepared, so the sample is all there is
+            return self.estimate(start, start.allowed * noise[start.tokens])
+        if hints.label_shares is not None:
+            shares = hints.label_shares * noise * hints.same_label.sum(0) / (noise @ hints.same_label)
+        else:
+            clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, jnp.ones(noise.shape, bool))
+            shares = 0.8 * clusters + 0.2 * noise / states
+        counts = hints.frequency[:, None] * shares + self._pseudo_counts(states)
+        return estimation.frequencies(counts, self.blank(start.tokens, states), axis=0)
+
+    def cluster(self, key: Array, start: Start) -> Array:
+        return start.allowed / start.allowed.sum(1, keepdims=True)
+
+    def estimate(self, start: Start, states: Array) -> Array:
+        # Most symbols are not in the sample, and without a prior they would start as structural zeros.
+        return Emission.estimate(self.replace(prior=self.prior + 0.1), start, states)
+
+    def blank(self, tokens: Any, states: int) -> Array:
+        real = jnp.ones(self._size) if self.symbols is not None else self.real_rows
+        return jnp.tile(real[:, None] / real.sum(), (1, states))
+
+    def adopt(self, previous: Self, params: Array) -> Array:
+        if self.vocabulary is None or len(self.vocabulary) == len(previous.vocabulary):
+            return params
+        scores = previous.log_prob(params, previous._encode_words(Column.of(self.vocabulary)))
+        # Without a model of unknown words a new one scores 1; it starts as rare as the rarest.
+        table = jnp.where(
+            (scores == 0).all(1, keepdims=True), params.max(1).min(where=params.any(1), initial=1), jnp.exp(scores)
+        )
+        return jnp.pad(table / table.sum(0), ((0, self._size - len(table)), (0, 0)))
+
+    def check(self, params: Array) -> None:
+        estimation.check_distributions("emission", params, axis=0)
+
+    def log_prob(self, params: Array, tokens: Any) -> Array:
+        ids = _ids(tokens)[:, None]
+        probabilities = jnp.where(ids < 0, 1, params.at[ids[:, 0]].get(mode="fill", wrap_negative_indices=False))
+        if isinstance(tokens, WithUnseen) and self.spelling is not None:
+            # Dividing by its frequency makes each rare word count once, as if it had been seen once.
+            once = estimation.ratio(params, self.spelling.frequency[:, None], 0)
+            guess = self.spelling.average(once, jnp.ones(len(params)), tokens.classes, once.mean() + 1e-12)
+            probabilities = jnp.where(ids == UNSEEN, guess, probabilities)
+        return logspace.log(probabilities)
+
+    def statistics(self, params: Array, tokens: Any, posteriors: Array) -> Array:
+        return estimation.count_symbols(posteriors, _ids(tokens), len(params))
+
+    def m_step(self, params: Array, statistics: Array) -> Array:
+        return estimation.frequencies(statistics + self._pseudo_counts(params.shape[1]), params, axis=0)
+
+    def log_prior(self, params: Array) -> Array:
+        return estimation.log_dirichlet(self._pseudo_counts(params.shape[1]), params)
+
+    def sample(self, params: Array, key: Array, states: Array) -> Array:
+        cumulative = params.cumsum(0)
+        draws = jax.random.uniform(key, states.shape)
+        return jax.vmap(lambda column: jnp.searchsorted(column, draws * column[-1], side="right"), 1)(cumulative)[
+            states, jnp.arange(len(states))
+        ]
+
+    def free_parameters(self, params: Array) -> int:
+        return estimation.free_entries(params, axis=0)
+
+    @property
+    def _size(self) -> int:
+        if self.symbols is not None:
+            return self.symbols
+        if self.real_rows is None:
+            raise InputError("the categorical emission has no size yet: give it `symbols`, or call emjax.prepare")
+        return len(self.real_rows)
+
+    def _pseudo_counts(self, states: int) -> Any:
+        return self.prior * (1 / states if self.prior_shares is None else self.prior_shares)
+
+    def _sized(self, data: Dataset) -> Self:
+        if data.kind == "numbers" or self.symbols is not None:
+            return self.replace(symbols=self.symbols or max(int(np.max(self.encode(data))) + 1, 1))
+        listed = [*(self.vocabulary or ()), *self._viewed(data).values]
+        vocabulary = [word for word in dict.fromkeys(listed) if word is not None]
+        real_rows = np.arange(round_up(len(vocabulary), least=256)) < max(len(vocabulary), 1)
+        return self.replace(vocabulary=vocabulary, real_rows=real_rows)
+
+    def _viewed(self, data: Dataset) -> Column:
+        if self.view not in words.VIEWS:
+            raise InputError(unknown_name("view", self.view, words.VIEWS))
+        view = words.VIEWS[self.view]
+        return data.words().map(lambda word: word and view(word))
+
+    def _encode_words(self, column: Column) -> np.ndarray | WithUnseen:
+        index = {word: number for number, word in enumerate(self.vocabulary)}
+        ids = np.array([MISSING if word is None else index.get(word, UNSEEN) for word in column.values], np.int32)
+        unseen = np.flatnonzero(ids == UNSEEN)
+        if self.spelling is None or not len(unseen):
+            return ids[column.ids]
+        classes = np.full((len(ids), LEVELS), -1, np.int32)
+        classes[unseen] = self.spelling.classify([column.values[number] for number in unseen])
+        return WithUnseen(ids[column.ids], classes[column.ids])
+
+    def _vectors(self, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """[V, VECTOR_SIZE]. A missing observation counts as one more symbol."""
+        size = self._size
+        symbols = Column([*(self.vocabulary or ()), *[""] * (size + 1 - len(self.vocabulary or ()))], ids % (size + 1))
+        vectors = words.context_vectors if self.vocabulary is None else words.word_vectors
+        return vectors(symbols, offsets, VECTOR_SIZE)[:size]
+
+
+def _ids(tokens: Any) -> Array:
+    return tokens.ids if isinstance(tokens, WithUnseen) else tokens

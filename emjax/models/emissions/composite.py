@@ -1,0 +1,189 @@
+"""Emissions made of other emissions."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.errors import InputError
+from emjax.models import estimation
+from emjax.models.emissions.base import Emission, Start
+from emjax.models.emissions.gaussian import Gaussian
+from emjax.module import PyTree, static
+from emjax.structures import logspace
+
+
+class MixtureParams(NamedTuple):
+    weights: Any  # [K, C]
+    components: PyTree  # as for K * C states; component c of state k is number k * C + c
+
+
+class Mixture(Emission):
+    """Each state emits from a mixture: by default, of diagonal Gaussians.
+
+    Args:
+        components: how many each state has.
+        component: their family.
+        prior: pseudo-counts for each mixture weight.
+    """
+
+    components: int = static(default=2)
+    component: Emission = Gaussian()
+    _: KW_ONLY
+    prior: float = 0.1
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        estimation.check_prior(self.prior)
+        if self.components < 1:
+            raise InputError("a mixture needs at least one component")
+        _require_closed_forms([self.component])
+        component = self.component if self.columns is None else self.component.replace(columns=self.columns)
+        component = component.prepare(data, evidence, state_labels.repeat(self.components))
+        return self.replace(component=component, columns=component.columns)
+
+    def encode(self, data: Dataset) -> PyTree:
+        return self.component.encode(data)
+
+    def decode(self, sampled: Any) -> Any:
+        return self.component.decode(sampled)
+
+    def init(self, key: Array, start: Start) -> MixtureParams:
+        state_key, component_key = jax.random.split(key)
+        return self._split(component_key, start, self.cluster(state_key, start))
+
+    def cluster(self, key: Array, start: Start) -> Array:
+        return self.component.cluster(key, start)
+
+    def estimate(self, start: Start, states: Array) -> MixtureParams:
+        return self._split(jax.random.key(0), start, states)
+
+    def adopt(self, previous: Self, params: MixtureParams) -> MixtureParams:
+        return params._replace(components=self.component.adopt(previous.component, params.components))
+
+    def check(self, params: MixtureParams) -> None:
+        estimation.check_distributions("mixture weights", params.weights)
+        self.component.check(params.components)
+
+    def log_prob(self, params: MixtureParams, tokens: PyTree) -> Array:
+        return logspace.logsumexp(self._joint(params, tokens))
+
+    def statistics(self, params: MixtureParams, tokens: PyTree, posteriors: Array) -> MixtureParams:
+        shares = posteriors[..., None] * jnp.exp(logspace.log_softmax(self._joint(params, tokens)))
+        return MixtureParams(
+            shares.sum(0), self.component.statistics(params.components, tokens, jax.lax.collapse(shares, 1))
+        )
+
+    def m_step(self, params: MixtureParams, statistics: MixtureParams) -> MixtureParams:
+        weights = estimation.frequencies(statistics.weights + self.prior, params.weights)
+        return MixtureParams(weights, self.component.m_step(params.components, statistics.components))
+
+    def recentre(self, statistics: MixtureParams, old: MixtureParams, new: MixtureParams) -> MixtureParams:
+        return statistics._replace(
+            components=self.component.recentre(statistics.components, old.components, new.components)
+        )
+
+    def log_prior(self, params: MixtureParams) -> Array:
+        return estimation.log_dirichlet(self.prior, params.weights) + self.component.log_prior(params.components)
+
+    def sample(self, params: MixtureParams, key: Array, states: Array) -> PyTree:
+        choice_key, value_key = jax.random.split(key)
+        choices = jax.random.categorical(choice_key, logspace.log(params.weights)[states])
+        return self.component.sample(params.components, value_key, states * self.components + choices)
+
+    def free_parameters(self, params: MixtureParams) -> int:
+        return estimation.free_entries(params.weights) + self.component.free_parameters(params.components)
+
+    def _joint(self, params: MixtureParams, tokens: PyTree) -> Array:
+        scores = self.component.log_prob(params.components, tokens)
+        return scores.reshape(-1, *params.weights.shape) + logspace.log(params.weights)
+
+    def _split(self, key: Array, start: Start, states: Array) -> MixtureParams:
+        """Cluster each state's tokens into its components."""
+        components = self.component.init(key, start._replace(allowed=states.repeat(self.components, 1) > 0))
+        return MixtureParams(jnp.full((states.shape[1], self.components), 1 / self.components), components)
+
+
+class Product(Emission):
+    """Factors that are independent given the state. Its parameters are a tuple, and the first factor picks the start.
+
+    For numbers, give each factor its `columns`. For words, give each `Categorical` its `view`.
+    """
+
+    factors: Sequence[Emission]
+
+    def __post_init__(self) -> None:
+        if not self.factors or self.columns is not None:
+            raise InputError("a product needs at least one factor, and it is they that have columns")
+        object.__setattr__(self, "factors", tuple(self.factors))
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        _require_closed_forms(self.factors)
+        return self.replace(factors=[factor.prepare(data, evidence, state_labels) for factor in self.factors])
+
+    def encode(self, data: Dataset) -> tuple:
+        return tuple(factor.encode(data) for factor in self.factors)
+
+    def decode(self, sampled: Any) -> Any:
+        """Numbers go back to their columns. Views of one token cannot be reconciled, so the first stands for it."""
+        if any(factor.columns is None for factor in self.factors):
+            return self.factors[0].decode(sampled[0])
+        columns = np.concatenate([np.array(factor.columns) for factor in self.factors])
+        values = np.ma.masked_all((len(sampled[0]), columns.max() + 1))
+        values[:, columns] = np.column_stack(self._each("decode", sampled))
+        return values
+
+    def init(self, key: Array, start: Start) -> tuple:
+        first, tokens = self.factors[0], start.tokens[0]
+        params = first.init(key, start._replace(tokens=tokens))
+        states = jax.nn.softmax(first.log_prob(params, tokens), where=start.allowed)
+        return (params, *self.estimate(start, states)[1:])
+
+    def cluster(self, key: Array, start: Start) -> Array:
+        return self.factors[0].cluster(key, start._replace(tokens=start.tokens[0]))
+
+    def estimate(self, start: Start, states: Array) -> tuple:
+        return self._each(
+            "estimate", [start._replace(tokens=part) for part in start.tokens], [states] * len(self.factors)
+        )
+
+    def adopt(self, previous: Self, params: tuple) -> tuple:
+        return self._each("adopt", previous.factors, params)
+
+    def check(self, params: tuple) -> None:
+        self._each("check", params)
+
+    def log_prob(self, params: tuple, tokens: tuple) -> Array:
+        return jnp.asarray(sum(self._each("log_prob", params, tokens)))
+
+    def statistics(self, params: tuple, tokens: tuple, posteriors: Array) -> tuple:
+        return self._each("statistics", params, tokens, [posteriors] * len(self.factors))
+
+    def m_step(self, params: tuple, statistics: tuple) -> tuple:
+        return self._each("m_step", params, statistics)
+
+    def recentre(self, statistics: tuple, old: tuple, new: tuple) -> tuple:
+        return self._each("recentre", statistics, old, new)
+
+    def log_prior(self, params: tuple) -> Array:
+        return jnp.asarray(sum(self._each("log_prior", params)))
+
+    def sample(self, params: tuple, key: Array, states: Array) -> tuple:
+        return self._each("sample", params, jax.random.split(key, len(self.factors)), [states] * len(self.factors))
+
+    def free_parameters(self, params: tuple) -> int:
+        return sum(self._each("free_parameters", params))
+
+    def _each(self, method: str, *per_factor: Any) -> tuple:
+        """Call a method of every factor with its own share of each argument."""
+        return tuple(getattr(factor, method)(*args) for factor, *args in zip(self.factors, *per_factor, strict=True))
+
+
+def _require_closed_forms(parts: Sequence[Emission]) -> None:
+    if open_parts := [type(part).__name__ for part in parts if not part.closed_form]:
+        raise InputError(f"{open_parts[0]} has no closed-form M-step, so write the whole as one emission")

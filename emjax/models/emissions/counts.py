@@ -1,0 +1,163 @@
+"""Emissions of flags and counts. Their parameters are one array, [K, D]."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import gammaln
+
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.errors import InputError
+from emjax.models import estimation
+from emjax.models.emissions.base import Emission, observed, refuse, refuse_other_width, refuse_partly_missing
+from emjax.structures import logspace
+
+
+class Counts(Emission):
+    """What the three share: the estimate is a state's mean count, with `prior` pseudo-observations.
+
+    Args:
+        prior: the number of pseudo-observations in each state. They are a little above the data's mean, so that a
+            column of zeros rules nothing out.
+    """
+
+    prior: float = 0.1
+    typical: Any = None  # [D], the pseudo-observation
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        estimation.check_prior(self.prior)
+        values = self.encode(data)
+        return self.replace(typical=(np.nansum(values, 0) + 0.5) / ((~np.isnan(values)).sum(0) + 1))
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        values = super().encode(data)
+        refuse_other_width(data, values, self.typical)
+        refuse(data, values, (values < 0) | (values % 1 > 0), "is not a count")
+        return values
+
+    def blank(self, tokens: Array, states: int) -> Array:
+        return jnp.full((states, tokens.shape[1]), 0.5)
+
+    def check(self, params: Array) -> None:
+        if (params < 0).any():
+            raise InputError("emission parameters cannot be negative")
+
+    def statistics(self, params: Array, tokens: Array, posteriors: Array) -> tuple[Array, Array]:
+        values, present = observed(tokens)
+        return estimation.weighted_sums(posteriors, values), estimation.weighted_sums(posteriors, present)
+
+    def m_step(self, params: Array, statistics: tuple[Array, Array]) -> Array:
+        totals, visits = statistics
+        means = estimation.ratio(totals + self.prior * self._typical, visits + self.prior, params)
+        return jnp.where(params == 0, 0, means)
+
+    def free_parameters(self, params: Array) -> int:
+        return int((params > 0).sum())
+
+    @property
+    def _typical(self) -> Any:
+        return 0.5 if self.typical is None else self.typical
+
+
+class Bernoulli(Counts):
+    """Independent flags, 0 or 1. The parameters are the probabilities of 1."""
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        values = super().encode(data)
+        refuse(data, values, values > 1, "is not 0 or 1")
+        return values
+
+    def check(self, params: Array) -> None:
+        if ((params < 0) | (params > 1)).any():
+            raise InputError("emission probabilities must be from 0 to 1")
+
+    def log_prob(self, params: Array, tokens: Array) -> Array:
+        values, present = observed(tokens)
+        return _log_products(values, params) + _log_products(present - values, 1 - params)
+
+    def m_step(self, params: Array, statistics: tuple[Array, Array]) -> Array:
+        # Rounding up to 1 would make a structural zero of the flag's absence.
+        return jnp.where(
+            params == 1, 1, jnp.minimum(super().m_step(params, statistics), 1 - jnp.finfo(params.dtype).eps)
+        )
+
+    def log_prior(self, params: Array) -> Array:
+        ones, zeros = self.prior * self._typical, self.prior * (1 - self._typical)
+        return estimation.log_dirichlet(ones, params) + estimation.log_dirichlet(zeros, 1 - params)
+
+    def sample(self, params: Array, key: Array, states: Array) -> Array:
+        return jax.random.bernoulli(key, params[states]).astype(int)
+
+    def free_parameters(self, params: Array) -> int:
+        return int(((params > 0) & (params < 1)).sum())
+
+
+class Poisson(Counts):
+    """Independent counts. The parameters are the rates."""
+
+    def log_prob(self, params: Array, tokens: Array) -> Array:
+        # x log(rate) - rate - log(x!) is a small difference of huge terms for large counts, so it is taken about x.
+        values, present = (part[:, None] for part in observed(tokens))
+        excess = (params - values) / jnp.maximum(values, 1)
+        near = abs(excess) < 0.5
+        log_ratio = jnp.where(
+            near, jnp.log1p(jnp.where(near, excess, 0)), logspace.log(params / jnp.maximum(values, 1))
+        )
+        deviance = logspace.times(values, log_ratio) - (params - values)
+        return (present * (deviance + _log_poisson_at_its_mean(values))).sum(-1)
+
+    def log_prior(self, params: Array) -> Array:
+        return estimation.log_dirichlet(self.prior * self._typical, params) - self.prior * params.sum()
+
+    def sample(self, params: Array, key: Array, states: Array) -> Array:
+        return jax.random.poisson(key, params[states])
+
+
+class Multinomial(Counts):
+    """A vector of counts, given their total. The parameters are probabilities whose rows sum to 1."""
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        values = super().encode(data)
+        refuse_partly_missing(data, values, "a multinomial")
+        return values
+
+    def blank(self, tokens: Array, states: int) -> Array:
+        return jnp.full((states, tokens.shape[1]), 1 / tokens.shape[1])
+
+    def check(self, params: Array) -> None:
+        estimation.check_distributions("emission", params)
+
+    def log_prob(self, params: Array, tokens: Array) -> Array:
+        values, _ = observed(tokens)
+        orderings = gammaln(values.sum(1) + 1) - gammaln(values + 1).sum(1)
+        return _log_products(values, params) + orderings[:, None]
+
+    def m_step(self, params: Array, statistics: tuple[Array, Array]) -> Array:
+        return estimation.frequencies(statistics[0] + self.prior * self._typical, params)
+
+    def log_prior(self, params: Array) -> Array:
+        return estimation.log_dirichlet(self.prior * self._typical, params)
+
+    def sample(self, params: Array, key: Array, states: Array) -> Array:
+        """Each vector has the mean total of the training data."""
+        trials = jnp.maximum(jnp.round(jnp.broadcast_to(self._typical, params.shape[1:]).sum()), 1)
+        return jax.random.multinomial(key, trials, params[states]).astype(int)
+
+    def free_parameters(self, params: Array) -> int:
+        return estimation.free_entries(params)
+
+
+def _log_products(powers: Array, bases: Array) -> Array:
+    """log prod_d bases[k, d] ** powers[n, d], as [N, K], with 0 ** 0 = 1."""
+    finite = jnp.matmul(powers, logspace.or_zero(logspace.log(bases)).T, precision="highest")
+    return jnp.where(powers @ (bases == 0).T.astype(powers.dtype) > 0, -jnp.inf, finite)
+
+
+def _log_poisson_at_its_mean(counts: Array) -> Array:
+    """x log x - x - log(x!), by Stirling's series where the terms would cancel."""
+    large = jnp.maximum(counts, 1)
+    series = -0.5 * jnp.log(2 * jnp.pi * large) - (1 / 12 - (1 / 360 - 1 / (1260 * large**2)) / large**2) / large
+    return jnp.where(counts < 16, counts * jnp.log(large) - counts - gammaln(counts + 1), series)

@@ -1,0 +1,143 @@
+"""Sparse features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax import optimisation
+from emjax.data import features, words
+from emjax.data.block import Inputs
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.features import TEXT_TEMPLATES, TemplateIndex
+from emjax.data.layout import round_up
+from emjax.models import sparse
+from emjax.models.base import Descent
+from emjax.models.encoders.base import Encoder
+from emjax.module import Module, host, static
+
+VECTOR_SIZE = 64
+VECTOR_WINDOW = (-1, 0, 1)
+LEAST_TEXT = 5000  # tokens; with fewer, a word's neighbours say too little about it
+
+
+class WordVectors(Module):
+    """What plain text says of each word. An unseen word gets the mean vector of the words spelled like it."""
+
+    vectors: Any  # the words', then the spelling classes', then zeros
+    vocabulary: Any = host()
+    spellings: Any = host()
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        vocabulary = [word or "" for word in data.words().values]
+        vectors = words.word_vectors(data.words(), data.offsets, VECTOR_SIZE)
+        spellings = Column.of(map(words.spelling_class, vocabulary))
+        table = np.concatenate([vectors, words.group_means(vectors, spellings)])
+        return cls(np.pad(table, ((0, round_up(len(table) + 1) - len(table)), (0, 0))), vocabulary, spellings.values)
+
+    def ids(self, data: Dataset) -> np.ndarray:
+        """[tokens, window]."""
+        known = {word: row for row, word in enumerate(self.vocabulary)}
+        similar = {name: row for row, name in enumerate(self.spellings, len(self.vocabulary))}
+        nothing = len(self.vectors) - 1
+
+        def row(word: str | None) -> int:
+            return known[word] if word in known else similar.get(words.spelling_class(word or ""), nothing)
+
+        ids = data.words().array(row, np.int32)
+        return np.stack([words.neighbours(ids, data.offsets, offset, nothing) for offset in VECTOR_WINDOW], 1)
+
+
+class FeatureParams(NamedTuple):
+    table: sparse.Table
+    vectors: Any = None  # [window * VECTOR_SIZE, outputs]
+
+
+class Features(Encoder):
+    """One weight for each feature and state.
+
+    Args:
+        function: `function(tokens, position)` gives a token's features as CRFsuite takes them: a list of names, or a
+            dict. Tokens that are such lists or dicts themselves need no function.
+        templates: such as "suffix3", "lower-1" or "lower lower+1"; see `Categorical` for the views. For words and no
+            function, the default is `TEXT_TEMPLATES`, which suit any script.
+        word_vectors: whether to learn from the text which words behave alike, and to use that too. By default it is
+            done for default templates, when at least 5,000 tokens lack a label.
+    """
+
+    local: ClassVar[bool] = True
+
+    function: Callable[[list[Any], int], Any] | None = static(default=None)
+    _: KW_ONLY
+    templates: Sequence[str] | None = static(default=None)
+    word_vectors: bool | None = static(default=None)
+    index: Any = host()
+    names: Any = host()  # of the listed features, which follow those of the templates in the table
+    rows: int = static(default=0)
+    vectors: WordVectors | None = None
+
+    def __post_init__(self) -> None:
+        if self.templates is not None:
+            object.__setattr__(self, "templates", tuple(self.templates))
+
+    def prepare(self, data: Dataset) -> Self:
+        lists = self.function is not None or data.kind == "features"
+        if self.index is None:
+            is_default = self.templates is None and not lists
+            wanted = (
+                is_default and (~data.annotated).sum() >= LEAST_TEXT if self.word_vectors is None else self.word_vectors
+            )
+            index = TemplateIndex.empty(TEXT_TEMPLATES if is_default else self.templates or ())
+            self = self.replace(
+                index=index, names=[] if lists else None, vectors=WordVectors.of(data) if wanted else None
+            )
+        trained = data if data.weights.all() else data[data.weights > 0]
+        index, names = self.index.grown(trained) if self.index.templates else self.index, self.names
+        if names is not None:
+            listed = features.listed_features(trained, self.function)
+            names = Column.of([*names, *(name for pairs in listed.values for name, _ in pairs)]).values
+        return self.replace(index=index, names=names, rows=round_up(index.size + len(names or ()), least=1024))
+
+    def encode(self, data: Dataset) -> tuple[sparse.Rows, np.ndarray | None]:
+        rows = sparse.Rows(np.ascontiguousarray(self.index.ids(data)))
+        if self.names is not None:
+            ids, values = features.listed_ids(features.listed_features(data, self.function), self.names, 1)
+            ids = np.hstack([rows.ids, np.where(ids < 0, -1, ids + self.index.size)])
+            rows = sparse.Rows(ids, np.hstack([np.ones(rows.ids.shape), values]))
+        return rows, None if self.vectors is None else self.vectors.ids(data)
+
+    def init(self, key: Array, inputs: Inputs, outputs: int) -> FeatureParams:
+        vectors = None if self.vectors is None else jnp.zeros((len(VECTOR_WINDOW) * VECTOR_SIZE, outputs))
+        return FeatureParams(sparse.Table(jnp.zeros((self.rows, outputs))), vectors)
+
+    def adopt(self, previous: Self, params: FeatureParams) -> FeatureParams:
+        row, old = {name: row for row, name in enumerate(self._names())}, previous._names()
+        table = np.zeros((self.rows, params.table.rows.shape[1]), params.table.rows.dtype)
+        table[[row[name] for name in old]] = params.table.rows[: len(old)]
+        return params._replace(table=sparse.Table(table))
+
+    def apply(self, params: FeatureParams, inputs: Inputs) -> Array:
+        rows, window = inputs.tokens
+        scores = sparse.look_up(params.table, rows)
+        if self.vectors is None:
+            return scores
+        vectors = jax.lax.collapse(jnp.asarray(self.vectors.vectors)[window], 1)
+        return scores + jnp.matmul(vectors, params.vectors, precision="highest")
+
+    def feature_weights(self, params: FeatureParams) -> tuple[list[str], Any]:
+        names = [name for _, name in self._names()]
+        return names, params.table.rows[: len(names)]
+
+    @property
+    def descent(self) -> Descent:
+        return Descent(optimisation.shared("adagrad", 0.15), iterations=4)
+
+    def _names(self) -> list[tuple[bool, str]]:
+        """A listed feature may be called the same as a template's, so each says which it is."""
+        return [(False, name) for name in self.index.names()] + [(True, name) for name in self.names or ()]

@@ -1,0 +1,125 @@
+"""Flax modules as encoders. Flax is imported only when one of ours is used."""
+
+import inspect
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data.block import Inputs
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.layout import round_up
+from emjax.errors import InputError
+from emjax.models.encoders.base import Encoder
+from emjax.module import PyTree, host, static
+
+CHARACTERS_A_WORD = 12
+
+
+class NeuralParams(NamedTuple):
+    module: PyTree
+    head: Any  # [the module's width, outputs]
+
+
+class Neural(Encoder):
+    """Any flax module that maps one example's tokens to vectors [T, width]. A linear layer turns those into scores.
+
+    The module gets numbers as they are in the data, [T, ...], and words as ids [T], most frequent first from 1, with 0
+    for the rest. It is also given whichever of these its `__call__` names: `mask` [T], which is False in padding;
+    `length`; and `train` or `deterministic`. Dropout has its key during training.
+
+    Args:
+        vocabulary_size: word ids are less than this.
+    """
+
+    module: Any = static(default=None)
+    _: KW_ONLY
+    vocabulary_size: int = static(default=20_000)
+    vocabulary: Any = host()
+
+    def prepare(self, data: Dataset) -> Self:
+        if data.kind == "numbers" or self.vocabulary is not None:
+            return self
+        return self.replace(vocabulary=_most_frequent(data.words(), self.vocabulary_size - 1))
+
+    def encode(self, data: Dataset) -> PyTree:
+        if self.vocabulary is not None:
+            return _numbered(data.words(), self.vocabulary)
+        values = np.nan_to_num(data.numbers())
+        return values.reshape(data.observations.shape) if isinstance(data.observations, np.ndarray) else values
+
+    def init(self, key: Array, inputs: Inputs, outputs: int) -> NeuralParams:
+        module_key, head_key = jax.random.split(key)
+        vectors, variables = self._network.init_with_output(module_key, inputs.tokens, **self._options(inputs))
+        if other := sorted(set(variables) - {"params"}):
+            raise InputError(
+                f"the module keeps {other[0]!r}, which changes as it runs; use layer rather than batch norm"
+            )
+        if vectors.ndim != 2 or len(vectors) != len(jax.tree.leaves(inputs.tokens)[0]):
+            raise InputError(f"the module must give a vector for each token, [T, width], not {vectors.shape}")
+        return NeuralParams(variables, jax.nn.initializers.lecun_normal()(head_key, (vectors.shape[1], outputs)))
+
+    def apply(self, params: NeuralParams, inputs: Inputs) -> Array:
+        keys = {} if inputs.key is None else {"dropout": inputs.key}
+        return self._network.apply(params.module, inputs.tokens, rngs=keys, **self._options(inputs)) @ params.head
+
+    @property
+    def _network(self) -> Any:
+        return self.module
+
+    def _options(self, inputs: Inputs) -> dict[str, Any]:
+        mask = jnp.arange(len(jax.tree.leaves(inputs.tokens)[0])) < inputs.length
+        training = inputs.key is not None
+        offered = {"mask": mask, "length": inputs.length, "train": training, "deterministic": not training}
+        return {name: offered[name] for name in inspect.signature(self._network.__call__).parameters if name in offered}
+
+
+class WordsAndCharacters(Neural, kw_only=True):
+    """A small tagger: embeddings of words, convolutions over their characters, then convolutions over the sentence."""
+
+    width: int = static(default=128)
+    layers: int = static(default=2)
+    dropout: float = static(default=0.2)
+    alphabet: Any = host()
+    sizes: tuple[int, int] = static(default=(0, 0))
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.vocabulary is not None:
+            return self
+        lower = data.words().map(lambda word: word and word.lower())
+        vocabulary = _most_frequent(lower, min(self.vocabulary_size - 1, int((lower.counts() > 1).sum())))
+        alphabet = _most_frequent(Column.of("".join(filter(None, data.words().values))), 4096)
+        sizes = (round_up(len(vocabulary) + 1, 256), round_up(len(alphabet) + 1, 128))
+        return self.replace(vocabulary=vocabulary, alphabet=alphabet, sizes=sizes)
+
+    def encode(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        number, half = {letter: row for row, letter in enumerate(self.alphabet, 1)}, CHARACTERS_A_WORD // 2
+
+        def letters(word: str | None) -> list[int]:
+            """A long word keeps its two ends."""
+            word = word or ""
+            word = word if len(word) <= CHARACTERS_A_WORD else word[:half] + word[-half:]
+            return [0] * (CHARACTERS_A_WORD - len(word)) + [number.get(letter, 0) for letter in word]
+
+        lower = data.words().map(lambda word: word and word.lower())
+        return _numbered(lower, self.vocabulary), data.words().array(letters, np.int32)
+
+    @property
+    def _network(self) -> Any:
+        from emjax.models.encoders.network import Tagger
+
+        return Tagger(*self.sizes, self.width, self.layers, self.dropout)
+
+
+def _most_frequent(column: Column, count: int) -> list[str]:
+    ranked = (column.values[index] for index in np.argsort(-column.counts(), kind="stable"))
+    return [value for value in ranked if value is not None][:count]
+
+
+def _numbered(column: Column, vocabulary: list[str]) -> np.ndarray:
+    number = {word: row for row, word in enumerate(vocabulary, 1)}
+    return column.array(lambda word: number.get(word, 0), np.int32)

@@ -1,0 +1,207 @@
+"""The hidden Markov model."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from emjax.data.batch import Batch
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.errors import InputError
+from emjax.models import estimation
+from emjax.models.base import Model
+from emjax.models.emissions import Categorical, Emission, Gaussian, Start
+from emjax.module import PyTree, scratch, static
+from emjax.structures import Chain, ChainScores, logspace
+
+
+class HMMParams(NamedTuple):
+    """Probabilities, or their expected counts. With `end`, a row of `transition` and its `end` together sum to 1."""
+
+    start: Any  # [K]
+    transition: Any  # [K, K], indexed [previous, next]
+    emission: PyTree
+    end: Any = None  # [K]
+
+
+class HMM(Model):
+    """P(x, y) = start[y_1] * prod_t transition[y_t-1, y_t] * prod_t P(x_t | y_t) * end[y_T] (Rabiner 1989).
+
+    On examples of length one it is a mixture model whose weights are `start`.
+
+    Args:
+        states: as for `Model`, like `labels` and `substates`.
+        emission: P(x_t | y_t). By default `Categorical` for words and for one column of integers, else `Gaussian`.
+        prior: pseudo-counts for each start, transition and end.
+        end: whether the model also says where a sequence stops.
+        fixed: which of "start", "transition", "emission" and "end" keep their first values.
+    """
+
+    emission: Emission = None  # type: ignore[assignment]
+    _: KW_ONLY
+    prior: float = 0.1
+    end: bool = static(default=False)
+    fixed: Sequence[str] = static(default=())
+    label_pairs: Any = scratch()  # counts of neighbouring labels, laid out like `allowed_moves`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "fixed", estimation.checked_names(self.fixed, HMMParams._fields))
+
+    def prepare(self, data: Dataset) -> Self:
+        estimation.check_prior(self.prior)
+        model = super().prepare(data)
+        evidence, state_labels = model.evidence(data), np.array(model.state_labels)
+        emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
+        edged = np.append(state_labels, len(model.label_names))
+        pairs = _label_pairs(data, evidence) / np.outer(*2 * [np.bincount(edged)])
+        return model.replace(emission=emission, label_pairs=pairs[np.ix_(edged, edged)])
+
+    def encode(self, data: Dataset) -> PyTree:
+        return self.emission.encode(data)
+
+    def init(self, key: Array, batch: Batch) -> HMMParams:
+        """Start from the labels that there are, and cluster the data where there are none."""
+        states, sample = self.state_count, batch.sample
+        known = sample.labels[:, None]
+        allowed = (known < 0) | (known == self.label_of(jnp.arange(states)))
+        emission = self.emission.init(key, Start(sample.tokens, sample.weight, allowed))
+
+        pairs = jnp.ones((states + 1, states + 1)) + (0 if self.label_pairs is None else self.label_pairs)
+        pairs = pairs if self.allowed_moves is None else pairs * self.allowed_moves
+        start, rows = pairs[-1, :-1], pairs[:-1] if self.end else pairs[:-1, :-1]
+        return self._with_rows(HMMParams(start / start.sum(), None, emission), rows / rows.sum(1, keepdims=True))
+
+    def adopt(self, previous: Self, params: HMMParams) -> HMMParams:
+        return params._replace(emission=self.emission.adopt(previous.emission, params.emission))
+
+    def checked(self, params: HMMParams, batch: Batch) -> HMMParams:
+        if getattr(params, "end", None) is not None and not self.end:
+            raise InputError("params has end probabilities, so the model needs end=True")
+        params = super().checked(params, batch)
+        estimation.check_distributions("start", params.start)
+        estimation.check_distributions("transition" + " and end" * self.end, self._rows(params))
+        self.emission.check(params.emission)
+        return params
+
+    def structure(self, params: HMMParams, inputs: Inputs) -> Chain:
+        start, transition, end = jax.tree.map(logspace.log, (params.start, params.transition, params.end))
+        unary = self.emission.log_prob(params.emission, inputs.tokens)
+        return self.well_formed(Chain(unary, transition, start, end, inputs.length))
+
+    def statistics(self, params: HMMParams, inputs: Inputs, marginals: ChainScores) -> HMMParams:
+        tokens, posteriors = jax.tree.map(lambda rows: jax.lax.collapse(rows, 0, 2), (inputs.tokens, marginals.unary))
+        emission = None if "emission" in self.fixed else self.emission.statistics(params.emission, tokens, posteriors)
+        end = marginals.end.sum(0) if self.end else None
+        return HMMParams(marginals.start.sum(0), marginals.transition.sum(0), emission, end)
+
+    def m_step(self, params: HMMParams, statistics: HMMParams) -> HMMParams:
+        if "start" not in self.fixed:
+            params = params._replace(start=estimation.frequencies(statistics.start + self.prior, params.start))
+        if "emission" not in self.fixed:
+            params = params._replace(emission=self.emission.m_step(params.emission, statistics.emission))
+        if "transition" in self.fixed:
+            return params
+        if self.end and "end" not in self.fixed:
+            return self._with_rows(
+                params, estimation.frequencies(self._rows(statistics) + self.prior, self._rows(params))
+            )
+        going_on = params.transition.sum(1, keepdims=True) if self.end else 1
+        moves = estimation.ratio(params.transition, jnp.asarray(going_on), 0)
+        return params._replace(transition=going_on * estimation.frequencies(statistics.transition + self.prior, moves))
+
+    def recentre(self, statistics: HMMParams, old: HMMParams, new: HMMParams) -> HMMParams:
+        if statistics.emission is None:
+            return statistics
+        return statistics._replace(emission=self.emission.recentre(statistics.emission, old.emission, new.emission))
+
+    def log_prior(self, params: HMMParams) -> Array:
+        moves = jnp.append(params.start, self._rows(params))
+        return estimation.log_dirichlet(self.prior, moves) + self.emission.log_prior(params.emission)
+
+    @property
+    def packable(self) -> bool:
+        return True
+
+    @property
+    def closed_form(self) -> bool:
+        return "emission" in self.fixed or self.emission is None or self.emission.closed_form
+
+    def split(self) -> tuple[Self, Self] | None:
+        if self.closed_form:
+            return None
+        return self.replace(fixed=(*self.fixed, "emission")), self.replace(fixed=("start", "transition", "end"))
+
+    def trainable(self, params: HMMParams) -> HMMParams:
+        """Logits. Those of an end are in the last column of `transition`."""
+        if self.end and ("end" in self.fixed) != ("transition" in self.fixed):
+            raise InputError("under gradient descent, fix both the transitions and the end probabilities or neither")
+        start, rows = (logspace.or_zero(logspace.log(part)) for part in (params.start, self._rows(params)))
+        return HMMParams(
+            None if "start" in self.fixed else start,
+            None if "transition" in self.fixed else rows,
+            None if "emission" in self.fixed else self.emission.trainable(params.emission),
+        )
+
+    def with_trainable(self, params: HMMParams, trainable: HMMParams) -> HMMParams:
+        if trainable.start is not None:
+            params = params._replace(start=jax.nn.softmax(trainable.start, where=params.start > 0))
+        if trainable.transition is not None:
+            params = self._with_rows(params, jax.nn.softmax(trainable.transition, where=self._rows(params) > 0))
+        if trainable.emission is not None:
+            params = params._replace(emission=self.emission.with_trainable(params.emission, trainable.emission))
+        return params
+
+    def free_parameters(self, params: HMMParams) -> int:
+        """How many numbers were estimated: fixed ones and structural zeros do not count."""
+        rows = params.transition if "end" in self.fixed else self._rows(params)
+        counts = {
+            "start": estimation.free_entries(params.start),
+            "transition": estimation.free_entries(rows),
+            "emission": self.emission.free_parameters(params.emission),
+        }
+        return sum(count for name, count in counts.items() if name not in self.fixed)
+
+    def sample(self, params: HMMParams, key: Array, steps: int) -> tuple[PyTree, Array, Array]:
+        """Observations [steps, ...], states [steps] and a length, which is less than `steps` if the sequence ends."""
+        state_key, emission_key = jax.random.split(key)
+        stopped = self.state_count  # an extra state that is never left
+        end = jnp.zeros(stopped) if params.end is None else params.end
+        moves = jnp.vstack([jnp.column_stack([params.transition, end]), jax.nn.one_hot(stopped, stopped + 1)])
+        chain = Chain(jnp.zeros((steps, stopped + 1)), logspace.log(moves), logspace.log(jnp.append(params.start, 0)))
+        states = chain.sample(state_key)
+        real = states != stopped
+        states = jnp.where(real, states, 0)
+        return self.emission.sample(params.emission, emission_key, states), states, real.sum()
+
+    def _rows(self, params: HMMParams) -> Array:
+        return jnp.column_stack([params.transition, params.end]) if self.end else params.transition
+
+    def _with_rows(self, params: HMMParams, rows: Array) -> HMMParams:
+        return params._replace(transition=rows[:, : len(rows)], end=rows[:, -1] if self.end else None)
+
+
+def _usual_emission(data: Dataset) -> Emission:
+    if data.kind != "numbers":
+        return Categorical()
+    numbers = data.numbers()
+    is_symbols = numbers.shape[1] == 1 and not (numbers % 1 > 0).any()
+    if is_symbols and numbers.dtype.kind == "f" and np.isnan(numbers).any():  # a missing value turns integers to floats
+        raise InputError("these whole numbers could be symbols, counts or measurements, so name the emission")
+    return Categorical() if is_symbols and numbers.dtype.kind != "f" else Gaussian()
+
+
+def _label_pairs(data: Dataset, evidence: Evidence) -> np.ndarray:
+    """How often the evidence puts each label before each other. One more label stands for an example's edges."""
+    rows, labels = evidence.shares.shape
+    shares = np.block([[evidence.shares, np.zeros((rows, 1))], [np.zeros(labels), 1]])
+    path = np.insert(evidence.row, data.offsets, rows)
+    weights = np.repeat(data.weights, data.lengths + 1)
+    return shares.T @ (sparse.coo_array((weights, (path[:-1], path[1:])), (rows + 1, rows + 1)).tocsr() @ shares)

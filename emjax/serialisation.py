@@ -1,0 +1,91 @@
+"""Models as plain JSON and named arrays. Decoding builds only listed types, and runs no code from the file."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from emjax.errors import InputError
+from emjax.module import Module
+
+
+def name_of(definition: Any) -> str:
+    """The name under which a function, a class or an object of the user's is saved."""
+    return getattr(definition, "__name__", type(definition).__name__)
+
+
+def encode(value: Any, arrays: dict[str, np.ndarray], own_types: Mapping[str, type], path: str = "") -> Any:
+    """The JSON form of `value`. Its arrays are put in `arrays`, named by their path."""
+
+    def each(items: Any) -> dict[str, Any]:
+        return {name: encode(item, arrays, own_types, f"{path}.{name}".lstrip(".")) for name, item in items}
+
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"float": str(value)}
+    if isinstance(value, np.generic):
+        return encode(value.item(), arrays, own_types)
+    if isinstance(value, np.ndarray | jax.Array):
+        arrays[f"{len(arrays)}:{path}"] = np.asarray(value, order="C")
+        return {"array": next(reversed(arrays))}
+    if (fields := _saved_fields(value, own_types)) is not None:
+        kind = "type" if own_types.get(name_of(type(value))) is type(value) else "user type"
+        return {kind: name_of(type(value)), "fields": each((name, getattr(value, name)) for name in fields)}
+    if isinstance(value, list):
+        return value if all(type(item) is str for item in value) else list(each(enumerate(value)).values())
+    if isinstance(value, tuple):
+        return {"tuple": list(each(enumerate(value)).values())}
+    if isinstance(value, frozenset):
+        return {"set": sorted(value, key=str)}
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise InputError(f"cannot save {path}: the keys of a dict must be strings")
+        return {"dict": each(value.items())}
+    return {"user": name_of(value)}
+
+
+def decode(form: Any, arrays: Mapping[str, np.ndarray], own_types: Mapping[str, type], users: Mapping[str, Any]) -> Any:
+    """The inverse of `encode`. `users` holds the user's own definitions by name."""
+
+    def build(form: Any) -> Any:
+        match form:
+            case list():
+                return [build(item) for item in form]
+            case {"array": name}:
+                return arrays[name]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(build(items))
+            case {"set": items}:
+                return frozenset(items)
+            case {"dict": items}:
+                return {name: build(item) for name, item in items.items()}
+            case {"type": name, "fields": fields}:
+                return own_types[name](**build({"dict": fields}))
+            case {"user type": name, "fields": fields}:
+                record = build({"user": name})
+                if not (isinstance(record, type) and issubclass(record, Module | tuple)):
+                    raise InputError(f"{name!r} must be the class that the model was saved with")
+                return record(**build({"dict": fields}))
+            case {"user": name}:
+                if name not in users:
+                    raise InputError(f"the model needs your own {name!r}; pass it to load, or define it in --rules")
+                return users[name]
+            case dict():
+                raise ValueError(f"unknown entry {list(form)}")
+        return form
+
+    return build(form)
+
+
+def _saved_fields(value: Any, own_types: Mapping[str, type]) -> list[str] | None:
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", None)
+    if isinstance(value, Module) or type(value) in own_types.values():
+        return [field.name for field in dataclasses.fields(value) if field.metadata.get("saved", True)]
+    return None

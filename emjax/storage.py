@@ -1,0 +1,118 @@
+"""The model folder: `model.json`, and the safetensors file that it names."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from emjax import serialisation
+from emjax.data.features import TemplateIndex
+from emjax.data.formats import PathLike
+from emjax.errors import InputError
+from emjax.fitted import Fitted, Iteration
+from emjax.models import emissions, encoders
+from emjax.models.crf import CRF, CRFParams
+from emjax.models.emissions.spelling import Spelling
+from emjax.models.encoders.features import FeatureParams, WordVectors
+from emjax.models.encoders.neural import NeuralParams
+from emjax.models.hmm import HMM, HMMParams
+from emjax.models.sparse import Rows, Table
+
+FORMAT, VERSION = "emjax", 1
+MANIFEST = "model.json"
+OWN_FILE = re.compile(r"arrays-[0-9a-f]{16}\.safetensors|\.emjax-\d+\.tmp")
+
+# The names of these classes and of their fields are the format. Renaming one needs a new version and a migration.
+SAVED_TYPES: dict[str, type] = {
+    saved.__name__: saved
+    for saved in (
+        *(Fitted, Iteration, HMM, HMMParams, Spelling),
+        *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
+        *(getattr(package, name) for package in (emissions, encoders) for name in package.__all__),
+    )
+}
+
+
+def save(fitted: Fitted, folder: PathLike) -> None:
+    """Replacing the manifest is the one step that changes the model, so a reader sees the old one or the new one."""
+    folder, arrays = Path(folder), {}
+    check_destination(folder)
+    model = serialisation.encode(fitted, arrays, SAVED_TYPES)
+    content = safetensors.numpy.save(arrays)
+    manifest = {"format": FORMAT, "version": VERSION, "arrays": _arrays_name(content), "model": model}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _replace(folder / _arrays_name(content), content)
+        _replace(folder / MANIFEST, json.dumps(manifest).encode())
+        for path in folder.iterdir():
+            if OWN_FILE.fullmatch(path.name) and path.name != manifest["arrays"]:
+                path.unlink()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot save the model: {error.strerror}") from None
+
+
+def load(folder: PathLike, *definitions: Any, named: Mapping[str, Any] | None = None) -> Fitted:
+    """Open a saved model. No code in the folder is run.
+
+    Args:
+        definitions: your own functions, classes and flax modules that the model was built with.
+        named: more of them, by the names that they had.
+    """
+    folder = Path(folder)
+    manifest = _manifest(folder)
+    if manifest is None:
+        raise InputError(f"{folder}: not an emjax model, as it has no readable {MANIFEST}")
+    if manifest.get("version") != VERSION:
+        raise InputError(f"{folder}: has format version {manifest.get('version')}, past {VERSION}; upgrade emjax")
+    users = {**(named or {}), **{serialisation.name_of(definition): definition for definition in definitions}}
+    try:
+        content = (folder / Path(manifest["arrays"]).name).read_bytes()
+        if _arrays_name(content) != manifest["arrays"]:
+            raise ValueError("the arrays do not match their checksum")
+        fitted = serialisation.decode(manifest["model"], safetensors.numpy.load(content), SAVED_TYPES, users)
+        if not isinstance(fitted, Fitted):
+            raise ValueError("it holds no model")
+    except InputError as error:
+        raise InputError(f"{folder}: {error}") from None
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{folder}: the model is damaged ({type(error).__name__}: {error})") from None
+    return fitted
+
+
+def check_destination(folder: PathLike) -> None:
+    """Raise InputError unless the folder can be made, is empty, or holds an emjax model."""
+    folder = Path(folder)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{folder}: cannot save there, since {nearest} is not a folder that can be written")
+    if folder.is_dir() and _manifest(folder) is None and not all(map(OWN_FILE.fullmatch, os.listdir(folder))):
+        raise InputError(f"{folder}: holds other files and is not an emjax model; choose a new or empty folder")
+
+
+def _manifest(folder: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
+
+
+def _arrays_name(content: bytes) -> str:
+    return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+
+
+def _replace(path: Path, content: bytes) -> None:
+    temporary = path.with_name(f".emjax-{os.getpid()}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

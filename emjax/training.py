@@ -1,0 +1,172 @@
+"""The one training loop."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from emjax import recipes
+from emjax.data.dataset import Dataset
+from emjax.errors import InputError
+from emjax.fitted import Fitted, Iteration
+from emjax.learners import Learner, State
+from emjax.learners.preparation import prepare
+from emjax.learners.runner import Runner
+from emjax.models.base import Model, Params
+
+CONVERGED = "converged"
+ITERATION_LIMIT = "iteration limit"
+FELL = "objective fell"
+NOT_FINITE = "objective not finite"
+DEV_STALLED = "development score stopped rising"
+CALLBACK = "callback"
+
+
+def fit(
+    model: Model | Fitted | None,
+    data: Dataset,
+    *,
+    learner: Learner | None = None,
+    params: Params = None,
+    iterations: int | None = None,
+    tolerance: float = 1e-4,
+    restarts: int = 1,
+    seed: int = 0,
+    dev: Dataset | None = None,
+    patience: int = 5,
+    unlabelled_weight: float | None = None,
+    callback: Callable[[Fitted], Any] | None = None,
+    progress: bool | None = None,
+) -> Fitted:
+    """Complete the missing labels and update, until nothing is gained.
+
+    Args:
+        model: a model; a `Fitted` one to go on from; or None for the one that suits the supervision.
+        learner: by default the one that suits the model.
+        params: where to start, instead of the model's own choice.
+        iterations: the most to run; by default the learner's own number.
+        tolerance: stop when the objective changes by less than this for each token. 0 runs every iteration.
+        restarts: the number of starts. The best is kept: by `dev` if there is one, else by the objective.
+        dev: held-out data, scored after every iteration: by its labels, or without any by its likelihood. The best
+            parameters are kept, and the fit stops after `patience` iterations without a gain.
+        unlabelled_weight: multiplies the weight of examples that have no label. By default plain text weighs little
+            beside labelled text, which it would otherwise drown (Merialdo 1994).
+        callback: gets the model so far after every iteration, and stops the fit by returning True.
+        progress: whether to show a bar on standard error; by default, if that is a terminal.
+
+    >>> import emjax
+    >>> data = emjax.Dataset([["the", "dog", "runs"], ["the", "cat", "runs"]], [["D", "N", "V"], None])
+    >>> emjax.fit(emjax.HMM(), data).predict([["the", "yak", "runs"]])
+    [['D', 'N', 'V']]
+    """
+    if not isinstance(data, Dataset) or not isinstance(dev, Dataset | None):
+        raise InputError("the data must be an emjax.Dataset")
+    if isinstance(model, Fitted):
+        data = data if data.dictionary is not None else data.replace(dictionary=model.dictionary)
+        params = model.params if params is None else params
+        model = model.model
+    given, learner, _ = recipes.choose(data, model, learner)
+    if (iterations or 0) < 0 or not tolerance >= 0 or restarts < 1 or patience < 1 or not 0 <= seed < 2**31 - restarts:
+        raise InputError("iterations, tolerance and seed must be at least 0, and restarts and patience at least 1")
+    if restarts > 1 and params is not None:
+        raise InputError("every restart from given parameters would be the same")
+
+    data = recipes.reweighted(data, given, learner, unlabelled_weight)
+    model, batch = prepare(given, data, learner, seed=seed)
+    if params is not None:
+        params = model.checked(params if given.state_labels is None else model.adopt(given, params), batch)
+    m_step = learner.update_for(model)
+    if iterations is None:
+        iterations = learner.iterations or m_step.iterations + learner.completion.unsettled
+    untrained = Fitted(
+        model, None, dictionary=data.dictionary, decode="marginal" if m_step.probabilistic else "viterbi"
+    )
+    hidden = None if progress is None else not progress
+    with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:
+        loop = Loop(untrained, data, runner, learner, iterations, tolerance, dev, patience, callback, bar)
+        runs = (loop.run(jax.random.key(seed + restart), params) for restart in range(restarts))
+        fitted = max(runs, key=_merit)
+    if fitted.stop_reason == NOT_FINITE:
+        warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
+    return fitted
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What every restart shares."""
+
+    untrained: Fitted
+    data: Dataset
+    runner: Runner
+    learner: Learner
+    iterations: int
+    tolerance: float
+    dev: Dataset | None
+    patience: int
+    callback: Callable[[Fitted], Any] | None
+    bar: tqdm
+
+    def run(self, key: jax.Array, params: Params) -> Fitted:
+        model = jax.device_put(self.untrained.model)
+        state = self.learner.init(key, model, self.runner, params)
+        history: list[Iteration] = []
+        kept = last_good = state.params
+        reason = None
+        while reason is None and len(history) < self.iterations:
+            before = state.params
+            state, info = self.learner.step(model, state, self.runner)
+            if not np.isfinite(info.objective):
+                if not history:
+                    self._fitted(before).check_possible(self.data)
+                return self._fitted(last_good if self.dev is None else kept, history, NOT_FINITE)
+            history.append(Iteration(float(info.objective), float(info.data_term), self._dev_score(state)))
+            last_good, reason = before, self._verdict(history)
+            if self.dev is None or _best_dev_iteration(history) == len(history) - 1:
+                kept = state.params
+            if self.callback is not None and self.callback(self._fitted(state.params, history, "running")):
+                reason = reason or CALLBACK
+            self.bar.set_postfix_str(f"objective {history[-1].objective / self.runner.batch.tokens:.4f} a token", False)
+            self.bar.update()
+        if any(not (np.asarray(leaf) < np.inf).all() for leaf in jax.tree.leaves(kept)):
+            return self._fitted(last_good, history, NOT_FINITE)
+        return self._fitted(kept, history, reason or ITERATION_LIMIT)
+
+    def _verdict(self, history: list[Iteration]) -> str | None:
+        """Why to stop now, if there is a reason."""
+        if self.dev is not None and len(history) - _best_dev_iteration(history) > self.patience:
+            return DEV_STALLED
+        if self.tolerance == 0 or len(history) < 2 + self.learner.completion.unsettled:
+            return None
+        gain, tokens = history[-1].objective - history[-2].objective, float(self.runner.batch.tokens)
+        rounding = 100 * np.finfo(self.runner.batch.tokens.dtype).eps * (abs(history[-1].objective) + tokens)
+        exact = self.learner.completion.exact and self.learner.update_for(self.untrained.model).exact
+        if exact and gain < -rounding:
+            return FELL
+        return CONVERGED if abs(gain) < self.tolerance * tokens else None
+
+    def _dev_score(self, state: State) -> float | None:
+        if self.dev is None:
+            return None
+        fitted = self._fitted(state.params)
+        if self.dev.annotated.any():
+            return next(iter(fitted.evaluate(self.dev).values()))
+        return float(fitted.log_likelihood(self.dev).sum() / max(self.dev.token_count, 1))
+
+    def _fitted(self, params: Params, history: Any = (), reason: str = "running") -> Fitted:
+        return replace(self.untrained, params=params, history=tuple(history), stop_reason=reason)
+
+
+def _best_dev_iteration(history: Any) -> int:
+    """The last of the best, since training goes on while a coarse score stands still."""
+    return max(range(len(history)), key=lambda number: (history[number].dev_score, number))
+
+
+def _merit(fitted: Fitted) -> tuple[bool, float]:
+    if not fitted.history:
+        return False, 0
+    scores = [line.dev_score for line in fitted.history if line.dev_score is not None]
+    return fitted.stop_reason != NOT_FINITE, max(scores, default=fitted.history[-1].objective)

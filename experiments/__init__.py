@@ -1,0 +1,1 @@
+"""One script for each result: `python -m experiments.NAME`."""
