@@ -1,0 +1,141 @@
+"""The CRF's encoders, its loss as a layer, and its defaults."""
+
+import jax
+import numpy as np
+import pytest
+from flax import linen as nn
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+import emjax
+from emjax import CRF, Chain, Dataset, Features, InputError
+from emjax.data import spans
+from emjax.demo import corpus
+from tests.structures.chains import enumerate_chain
+
+TEXT = Dataset(*corpus(1500))
+TRAIN, TEST = TEXT[:400], TEXT[1200:]
+
+
+@pytest.mark.parametrize("labels", [[[0, 2, 1], [1, 0, -1]], [[0, -1, 1], [-1, 2, 9]]])
+def test_the_layer_equals_enumeration(labels):
+    random, labels, lengths = np.random.default_rng(0), np.array(labels), np.array([3, 2])
+    unary, transition, start = random.normal(size=(2, 3, 3)), random.normal(size=(3, 3)), random.normal(size=3)
+    unary[1, 2] = np.nan
+    found = emjax.crf_loss(unary, transition, labels, lengths, start)
+    gradient = jax.grad(lambda unary: emjax.crf_loss(unary, transition, labels, lengths, start).sum())(unary)
+    for row, length in enumerate(lengths):
+        truth, known = enumerate_chain(Chain(unary[row], transition, start, length=length)), labels[row, :length]
+        fits = ((truth.labellings == known) | (known < 0)).all(1)
+        assert_allclose(found[row], truth.log_partition - logsumexp(truth.scores[fits]), rtol=1e-5)
+        given = truth.probabilities * fits
+        assert_allclose(gradient[row], truth.unary((3, 3), truth.probabilities - given / given.sum()), atol=1e-6)
+
+
+def feature_names(encoder, train, example):
+    encoder = encoder.prepare(train)
+    names = [name for _, name in encoder._names()]
+    return [sorted(names[row] for row in ids if row >= 0) for ids in encoder.encode(Dataset([example]))[0].ids]
+
+
+def test_templates_look_at_neighbours_within_an_example():
+    encoder = Features(templates=["shape", "suffix2-1", "lower lower+1"])
+    train = Dataset([["Δύο", "cats"], ["δύο", "cats", "sat"]])
+    assert feature_names(encoder, train, ["ΔΎΟ", "cats", "9"]) == [
+        ["lower lower+1=δύο cats", "suffix2-1=<edge>"],
+        ["shape=x", "suffix2-1=ύο"],
+        ["suffix2-1=ts"],
+    ]
+
+
+def test_a_function_joins_the_templates():
+    encoder = Features(lambda tokens, t: {"first": t == 0, "letters": list(tokens[t])}, templates=["word"])
+    assert feature_names(encoder, Dataset([["ab", "c"]]), ["c", "az"]) == [
+        ["first", "letters:c", "word=c"],
+        ["first", "letters:a"],
+    ]
+
+
+def test_a_failing_function_is_reported_with_the_token():
+    with pytest.raises(InputError, match=r"example 0, token 1 \('b'\): the feature function failed: IndexError"):
+        emjax.fit(CRF(encoder=Features(lambda tokens, t: [tokens[t + 1]])), Dataset(["ab"], ["AB"]))
+
+
+def test_lists_and_dicts_are_the_same_features():
+    lists = Dataset([[["w:a", "short"], ["w:b"]], [[], ["w:a"]]], ["AB", "BA"])
+    dicts = Dataset([[{"w": "a", "short": True}, {"w": "b"}], [{}, {"w": "a"}]], ["AB", "BA"])
+    assert emjax.fit(None, lists).top_features() == emjax.fit(None, dicts).top_features()
+
+
+def test_a_tiny_data_set_gets_enough_updates():
+    data = Dataset([["the", "dog", "runs"], ["the", "cat", "runs"]], [["D", "N", "V"]] * 2)
+    fitted = emjax.fit(None, data)
+    assert fitted.predict([["the", "yak", "runs"]]) == [["D", "N", "V"]]
+    assert fitted.confidences(data)[0].min() > 0.9
+
+
+def test_plain_text_helps_a_few_labels():
+    alone, helped = (emjax.fit(None, data) for data in (TEXT[:15], TEXT[:15] + TEXT[15:1200].with_labels(None)))
+    assert helped.evaluate(TEST)["accuracy"] > alone.evaluate(TEST)["accuracy"] + 0.03
+
+
+def test_a_warm_start_keeps_its_weights_and_adds_features():
+    first = emjax.fit(CRF(), TEXT[:20])
+    grown = emjax.fit(first, TRAIN, iterations=0)
+    assert grown.model.encoder.rows > first.model.encoder.rows
+    assert_allclose(grown.log_likelihood(TEST), first.log_likelihood(TEST), atol=1e-4)
+
+
+@pytest.mark.parametrize("decode", ["marginal", "viterbi"])
+@pytest.mark.parametrize("model", [CRF(), emjax.HMM(substates=2)])
+def test_bio_labels_decode_to_well_formed_spans(model, decode):
+    fitted = emjax.fit(model, Dataset(["abcd", "dab"], [["B-x", "I-x", "B-y", "O"], ["O", "B-x", "I-x"]]))
+    texts = ["".join(letters) for letters in np.random.default_rng(0).choice(list("abbbcdz"), (50, 6))]
+    predicted = fitted.predict(texts, decode=decode)
+    assert all(labels[start].startswith("B") for labels in predicted for start, _, _ in spans.find(labels))
+    assert any("I-x" in labels for labels in predicted)
+
+
+def stripes(count, seed):
+    """The label says whether two numbers, in large units, have the same sign: no linear model can tell."""
+    values = np.random.default_rng(seed).normal(size=(count, 10, 2))
+    return Dataset(values, (values.prod(2) > 0).astype(int))
+
+
+class Perceptron(nn.Module):
+    @nn.compact
+    def __call__(self, values, deterministic):
+        return nn.Dropout(0.1, deterministic=deterministic)(nn.relu(nn.Dense(32)(values)))
+
+
+def test_a_flax_module_learns_what_a_linear_encoder_cannot_and_is_saved_by_name(tmp_path):
+    train, test = stripes(300, 0), stripes(50, 1)
+    neural = emjax.fit(CRF(encoder=emjax.Neural(Perceptron())), train)
+    assert emjax.fit(CRF(), train).evaluate(test)["accuracy"] < 0.65 < 0.93 < neural.evaluate(test)["accuracy"]
+    neural.save(tmp_path)
+    assert emjax.load(tmp_path, Perceptron()).predict(test) == neural.predict(test)
+    with pytest.raises(InputError, match="needs your own 'Perceptron'"):
+        emjax.load(tmp_path)
+
+    inputs = emjax.to_batch(neural.model, test).block(0, 0).examples.inputs
+    inputs = jax.tree.map(lambda rows: rows[0], inputs)
+    scores = [
+        neural.model.structure(neural.params, inputs._replace(key=key)).unary for key in (None, jax.random.key(0))
+    ]
+    assert not np.allclose(*scores)
+
+
+def test_a_linear_encoder_does_not_mind_the_units():
+    values = np.random.default_rng(0).normal(size=(40, 10, 2))
+    data = Dataset(values * [1e-4, 1e3] + [0, 1e6], (values.sum(2) > 0).astype(int))
+    assert emjax.fit(CRF(), data).evaluate(data)["accuracy"] > 0.97
+
+
+def test_the_shipped_network_tags_and_ignores_padding(tmp_path):
+    fitted = emjax.fit(CRF(encoder=emjax.WordsAndCharacters(width=32)), TRAIN, iterations=6)
+    assert fitted.evaluate(TEST)["accuracy"] > 0.85
+    assert_allclose(
+        fitted.posterior(TEST, keep_labels=False)[3].marginals().unary, fitted.marginals(TEST)[3], atol=1e-5
+    )
+    fitted.save(tmp_path)
+    assert emjax.load(tmp_path).predict(TEST) == fitted.predict(TEST)
