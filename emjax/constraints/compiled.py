@@ -15,7 +15,7 @@ from emjax.constraints.alphabet import Alphabet
 from emjax.constraints.constrained import MAX_STATES, WIDTH, ConstrainedChain, Precision
 from emjax.constraints.expectations import Expectation, Quantity
 from emjax.constraints.rules import Constraint, SoftRule, as_constraints, checked_whole, limits, terms_of
-from emjax.constraints.tables import AutomatonTables, LocalTables
+from emjax.constraints.tables import AutomatonTables, LocalTables, Table
 from emjax.constraints.tabulation import automaton_tables, local_tables
 from emjax.constraints.terms import Automaton, Local, match
 from emjax.errors import InputError
@@ -41,7 +41,7 @@ class CompiledRules(Module):
     local: tuple[LocalTables, ...]
     automata: tuple[AutomatonTables, ...]
     bases: tuple[LocalTables, ...]  # what `denominators` counts
-    live: tuple[Array, Array] | None
+    live: tuple[Table, Table] | None
     chain_states: int = static()
     columns: int = static()
     precision: Precision = static()
@@ -55,7 +55,7 @@ class CompiledRules(Module):
     @property
     def states(self) -> int:
         """The size of the automaton that an exact step runs through."""
-        return math.prod(automaton.states for automaton in self.automata)
+        return math.prod(size for tables in self.automata for size in tables.sizes)
 
     @property
     def exact(self) -> bool:

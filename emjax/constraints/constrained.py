@@ -72,7 +72,7 @@ class ConstrainedChain(Structure):
     @property
     def states(self) -> int:
         """The size of the automaton that an exact step runs through."""
-        return math.prod(automaton.states for automaton in self.automata)
+        return math.prod(size for tables in self.automata for size in tables.sizes)
 
     @property
     def exact(self) -> bool:
@@ -88,7 +88,7 @@ class ConstrainedChain(Structure):
         return self.replace(chain=self.chain.with_scores(ChainScores(*scores[:-1])), weights=scores.violations)
 
     def with_penalties(self, penalties: ArrayLike) -> Self:
-        """Other penalties [rules], of either sign, for the soft rules and expectations. Hard rules stay hard."""
+        """Other finite penalties [rules], of either sign, for the soft rules and expectations. Hard rules stay hard."""
         return self.replace(weights=jnp.where(self.weights == -jnp.inf, -jnp.inf, -jnp.asarray(penalties)))
 
     def infer(self) -> tuple[Array, ConstrainedScores]:
@@ -125,8 +125,8 @@ class ConstrainedChain(Structure):
     @partial(jax.jit, static_argnames="width")
     def beam_search(self, width: int) -> Array:
         """The best labelling that a beam finds; or, if that finds none that the hard rules allow, the exact best."""
-        problem = self._problem()
-        return self._or_exact(problem, *trellis.top_k(beam.pruned(problem, width), 1))
+        labels, _ = trellis.top_k(self._pruned(jax.lax.stop_gradient(self._problem()), width), 1)
+        return self._as_states(labels[0])
 
     def match(self, targets: Array, membership: Array) -> Array:
         if self.automata:
@@ -138,8 +138,8 @@ class ConstrainedChain(Structure):
         labels = jnp.asarray(labels)
         used = self._from_folded(self._folded().indicators(labels))
         violations = used.violations
-        for automaton in self.automata:
-            violations = violations.at[automaton.rule].add(automaton.run(labels, self.chain._positions().real))
+        for tables in self.automata:
+            violations = violations.at[tables.rule].add(tables.count(labels, self.chain._positions().real))
         return used._replace(violations=violations)
 
     @jax.jit
@@ -181,8 +181,11 @@ class ConstrainedChain(Structure):
 
     def _trellis(self, problem: Problem) -> Trellis:
         if self.exact:
-            return problem.product([automaton.states for automaton in self.automata])
-        return beam.pruned(problem, self.precision.width)
+            return problem.product([size for tables in self.automata for size in tables.sizes])
+        return self._pruned(problem, self.precision.width)
+
+    def _pruned(self, problem: Problem, width: int) -> Trellis:
+        return beam.pruned(problem, width, dead_ends=any(tables.hard for tables in self.automata))
 
     def _decode(self, k: int) -> tuple[Array, Array]:
         problem = jax.lax.stop_gradient(self._problem())
@@ -192,15 +195,6 @@ class ConstrainedChain(Structure):
             labels, found = problem.on_host(partial(search.top_k, k=k), k)
         return self._as_states(labels), found
 
-    def _or_exact(self, problem: Problem, labels: Array, found: Array) -> Array:
-        """The one labelling [1, T] that a pruned pass found, or failing that the exact best."""
-        if self.automata:
-            best, _ = problem._replace(length=jnp.where(found[0], 0, problem.length)).on_host(
-                partial(search.top_k, k=1), 1
-            )
-            labels = jnp.where(found[0], labels, best)
-        return self._as_states(labels[0])
-
     @jax.jit
     def _solve(self) -> tuple[Array, ConstrainedScores]:
         def build(scores: ConstrainedScores) -> tuple[tuple[Array, Array], Trellis]:
@@ -209,17 +203,7 @@ class ConstrainedChain(Structure):
 
         _, transpose, built = jax.vjp(build, self.scores, has_aux=True)
         flow = (trellis.solve if self.chain.kernel == "log" else fast_trellis.solve)(built)
-        log_normalisers, (marginals,) = flow.log_normalisers[: len(self.scores.unary)], transpose(flow[1:])
-        if self.exact:
-            return log_normalisers, marginals
-
-        # A beam can run into a dead end. The exact best labelling then stands for them all.
-        alive = flow.log_normalisers.sum(keepdims=True) != -jnp.inf
-        best = self._or_exact(self._problem(), jnp.zeros_like(built.link)[None], alive)
-        score = self.score(best)
-        sure = jnp.zeros_like(log_normalisers).at[:1].set(score), self.indicators(best)
-        rescued = ~alive[0] & (score > -jnp.inf)
-        return jax.tree.map(partial(jnp.where, rescued), sure, (log_normalisers, marginals))
+        return flow.log_normalisers[: len(self.scores.unary)], transpose(flow[1:])[0]
 
     @jax.jit
     def _infer(self) -> tuple[Array, ConstrainedScores]:
@@ -242,9 +226,7 @@ class ConstrainedChain(Structure):
     def _sample(self, key: Array) -> Array:
         if not self.automata:
             return self._folded().sample(key)
-        problem = jax.lax.stop_gradient(self._problem())
-        labels, found = trellis.sample(self._trellis(problem), key)
-        return self._as_states(labels[0]) if self.exact else self._or_exact(problem, labels, found)
+        return self._as_states(trellis.sample(self._trellis(jax.lax.stop_gradient(self._problem())), key))
 
     def _warn_if_pruned(self) -> None:
         if not self.exact and self.precision.exact is None:

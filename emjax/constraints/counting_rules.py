@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from emjax.constraints.alphabet import OUTSIDE, Alphabet
-from emjax.constraints.rules import Rule, call, checked_names, checked_whole
+from emjax.constraints.rules import Rule, call, checked_name, checked_names, checked_whole
 from emjax.constraints.terms import Local, Term, explore
 
 
@@ -82,7 +82,7 @@ class KindsRule(Rule):
 
 def count(label: str, at_least: int = 0, at_most: int | None = None) -> Rule:
     """How many tokens take a label, or how many spans have a type. The violations are the distance to the range."""
-    return CountRule(checked_names((label,))[0], *_checked_range(at_least, at_most, least=0))
+    return CountRule(checked_name(label), *_checked_range(at_least, at_most, least=0))
 
 
 def contains(label: str) -> Rule:
@@ -97,7 +97,7 @@ def single_run(*labels: str) -> Rule:
 
 def run_length(label: str, at_least: int = 1, at_most: int | None = None) -> Rule:
     """How long each run of a label, or each span of a type, is. Each token too few or too many is a violation."""
-    return RunLengthRule(checked_names((label,))[0], *_checked_range(at_least, at_most, least=1))
+    return RunLengthRule(checked_name(label), *_checked_range(at_least, at_most, least=1))
 
 
 def kinds(*names: str) -> Rule:

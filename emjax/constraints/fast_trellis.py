@@ -9,12 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.constraints import trellis as reference
-from emjax.constraints.trellis import Flow, Trellis
+from emjax.constraints.trellis import Flow, Trellis, pull, push
 from emjax.structures import logspace
 from emjax.structures.fast_kernel import FORBIDDEN
 from emjax.structures.lattice import SMALL_BANK, UNLINKED
-
-FEW_STATES = 4  # up to here, comparing against every state beats a scatter or a gather
 
 
 @jax.custom_jvp
@@ -47,12 +45,12 @@ def _rescaled(trellis: Trellis) -> tuple[Flow, Array]:
         mass = jnp.where(factor == FORBIDDEN, 0, _propagate(bank, link, previous) * factor + leak)
         inverse_total = 1 / mass.sum()
         filtered = mass * inverse_total
-        return _push(filtered, targets), (previous, filtered, inverse_total)
+        return push(filtered, targets), (previous, filtered, inverse_total)
 
     def step_backward(carry: tuple, inputs: tuple) -> tuple:
         following, sensitivity = carry
         factor, targets, link, inverse_total = inputs
-        future = _pull(following, targets)
+        future = pull(following, targets)
         worth = jnp.where(factor == FORBIDDEN, 0, future * inverse_total)
         return (_propagate(bank.mT, link, worth * factor), sensitivity + worth), future
 
@@ -81,22 +79,6 @@ def _propagate(bank: Array, link: Array, messages: Array) -> Array:
     for index in range(len(bank)):
         result = jnp.where(link == index, jnp.matmul(messages, bank[index], precision="highest"), result)
     return result
-
-
-def _push(mass: Array, targets: Array) -> Array:
-    """Move the mass of each arc [S, K] to the state that it leads to."""
-    states, labels = mass.shape
-    if states > FEW_STATES:
-        return jnp.zeros_like(mass).at[targets, jnp.arange(labels)[None]].add(mass, mode="promise_in_bounds")
-    here = jnp.arange(states)[:, None]
-    return sum((jnp.where(targets[s, None] == here, mass[s, None], 0) for s in range(states)), jnp.zeros_like(mass))
-
-
-def _pull(values: Array, targets: Array) -> Array:
-    """The transpose of `_push`: give each arc the value of the state that it leads to."""
-    if len(values) > FEW_STATES:
-        return jnp.take_along_axis(values, targets, 0, mode="promise_in_bounds")
-    return sum((jnp.where(targets == s, values[s, None], 0) for s in range(len(values))), jnp.zeros_like(values))
 
 
 def _count_pairs(matrices: int, link: Array, leaving: Array, arriving: Array) -> Array:

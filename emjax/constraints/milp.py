@@ -13,6 +13,7 @@ from emjax.constraints.problem import Problem
 from emjax.errors import InputError
 
 MAX_VARIABLES = 5_000_000
+MAX_SECONDS = 300  # for one example
 OPTIMAL, INFEASIBLE = 0, 2
 
 
@@ -55,7 +56,7 @@ class Program:
             integrality=np.isin(np.arange(len(allowed)), integers),
             bounds=optimize.Bounds(0, allowed.astype(float)),
             constraints=optimize.LinearConstraint(matrix, self.lower, self.upper),
-            options={"mip_rel_gap": 0},
+            options={"mip_rel_gap": 0, "time_limit": MAX_SECONDS},
         )
         if result.status not in (OPTIMAL, INFEASIBLE):
             raise InputError(f"the integer program was not solved: {result.message}")

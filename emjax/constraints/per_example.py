@@ -1,5 +1,6 @@
 """Rules that differ from example to example, as a few stacks of arrays."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from emjax.constraints.compiled import CompiledRules, Rules, compile_rules
 from emjax.constraints.rules import as_constraints
+from emjax.constraints.tabulation import stacked
 from emjax.constraints.terms import match
 from emjax.errors import InputError
 
-GROWTH = 4  # between the sizes of buckets: a larger one compiles less and pads more
+GROWTH = 16  # between the sizes of buckets: a larger one compiles less and pads more
 
 
 class ExampleRules(NamedTuple):
@@ -32,7 +34,9 @@ class ExampleRules(NamedTuple):
     def take(self, examples: Sequence[int] | np.ndarray) -> CompiledRules:
         """The rules of some examples of one bucket, stacked for `jax.vmap(CompiledRules.apply)`."""
         indices = np.asarray(examples)
-        (bucket,) = set(self.bucket[indices].tolist())
+        bucket, *others = np.unique(self.bucket[indices])
+        if others:
+            raise InputError("only the rules of examples in the same bucket can be stacked")
         return jax.tree.map(lambda array: array[self.row[indices]], self.buckets[bucket])
 
 
@@ -62,17 +66,10 @@ def compile_per_example(
     bucket, row = np.zeros((2, len(compiled)), int)
     for index, members in enumerate(groups.values()):
         bucket[members], row[members] = index, range(len(members))
-    buckets = (jax.tree.map(_stacked, *(compiled[number] for number in members)) for members in groups.values())
+    buckets = (jax.tree.map(stacked, *(compiled[number] for number in members)) for members in groups.values())
     return ExampleRules(tuple(buckets), bucket[numbers], row[numbers], patterns)
 
 
 def _bucket_key(compiled: CompiledRules) -> tuple:
-    sizes = [int(np.ceil(np.log2(automaton.states) / np.log2(GROWTH))) for automaton in compiled.automata]
+    sizes = [math.ceil(math.log(size - 0.5, GROWTH)) for tables in compiled.automata for size in tables.sizes]
     return jax.tree.structure(compiled), compiled.exact, *sizes
-
-
-def _stacked(*arrays: np.ndarray) -> np.ndarray:
-    stack = np.zeros((len(arrays), *np.max([array.shape for array in arrays], 0)), arrays[0].dtype)
-    for index, array in enumerate(arrays):
-        stack[index, *map(slice, array.shape)] = array
-    return stack

@@ -32,11 +32,11 @@ class Problem(NamedTuple):
         lattice, length = chain._lattice(), chain._positions().real.sum()
         steps, states, _ = lattice.unary.shape
         # With no automata, one that allows everything saves every method a special case.
-        free = jnp.zeros((1, 1, states), lattice.unary.dtype)
-        tables = [(each.next, *each.scores(weights), each.classes) for each in automata]
-        tables = tables or [(free.astype(jnp.int32), free, free[0, :, 0], jnp.zeros(steps, int))]
-        targets, arcs, final, classes = map(_stacked, zip(*tables, strict=True))
-        classes = jnp.pad(classes.T, ((0, steps - classes.shape[1]), (0, 0)))
+        free = jnp.zeros((1, 1, 1, states), lattice.unary.dtype)
+        tables = [(each.next, *each.scores(weights), jnp.asarray(each.classes).T) for each in automata]
+        tables = tables or [(free.astype(jnp.int32), free, free[0, ..., 0], jnp.zeros((1, steps), jnp.int32))]
+        targets, arcs, final, classes = map(_joined, zip(*tables, strict=True))
+        classes = jnp.pad(classes.T, ((0, steps - classes.shape[1]), (0, 0)))  # an empty chain has been given a step
         return cls(lattice.unary[..., 0], lattice.bank, lattice.link[:, 0], length, targets, arcs, final, classes)
 
     def over(self, labels: Array, real: Array) -> "Problem":
@@ -112,6 +112,7 @@ class Problem(NamedTuple):
         return jnp.maximum(labels, 0), labels[:, 0] >= 0
 
 
-def _stacked(arrays: Sequence[Array]) -> Array:
+def _joined(arrays: Sequence[Array]) -> Array:
+    """Arrays joined along the first axis, and padded with zeros along the others."""
     shape = np.max([array.shape for array in arrays], 0)
-    return jnp.stack([jnp.pad(array, [(0, extra) for extra in shape - array.shape]) for array in arrays])
+    return jnp.concatenate([jnp.pad(a, [(0, 0), *((0, extra) for extra in (shape - a.shape)[1:])]) for a in arrays])

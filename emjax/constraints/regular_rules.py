@@ -7,7 +7,7 @@ import numpy as np
 
 from emjax.constraints.algebra import indicator
 from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.rules import Rule, call, checked_names, checked_number
+from emjax.constraints.rules import Rule, call, checked_name, checked_number
 from emjax.constraints.terms import Term, explore
 from emjax.errors import InputError
 
@@ -63,7 +63,7 @@ class AutomatonRule(Rule):
         def step(state: State | None, label: int) -> tuple[State | None, float]:
             return moves.get((state, label)) or moves.get((state, None)) or (None, state is not None)
 
-        final = {None: 0.0, **dict(self.final)}
+        final: dict[State | None, float] = dict([(None, 0.0), *self.final])
         return [explore([range(len(alphabet))], self.start, step, lambda state: final.get(state, 1))]
 
     def __repr__(self) -> str:
@@ -104,7 +104,7 @@ def _checked_arc(arc: tuple) -> Arc:
     if not isinstance(arc, tuple | list) or len(arc) not in (3, 4) or not all(isinstance(s, State) for s in arc[:3:2]):
         raise InputError(f"an arc is (state, label, next state), and maybe its violations, not {arc!r}")
     source, name, target, violations = (*arc, 0)[:4]
-    name = None if name is None else checked_names((name,))[0]
+    name = None if name is None else checked_name(name)
     return source, name, target, checked_number("violations", violations, least=0)
 
 
@@ -120,6 +120,8 @@ def _lexemes(expression: str) -> list[tuple[str, str]]:
             raise InputError(f"unexpected {text!r} in the pattern {expression!r}; a name such as 'PRP$' goes in quotes")
         if kind == "repeat":
             text = re.sub(r"\{(\d+)\}", r"{\1,\1}", "".join(text.split()))
+            if re.search(r",0+\}", text):
+                raise InputError(f"the pattern {expression!r} repeats something zero times; leave it out")
         lexemes.append(("name" if kind in ("single", "double") else kind, text))
 
     outline = "".join("." if kind == "name" else text for kind, text in lexemes)

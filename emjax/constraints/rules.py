@@ -149,13 +149,16 @@ def call(function: str, *arguments: Any, **options: Any) -> str:
     return f"C.{function}({', '.join([*map(repr, arguments), *named])})"
 
 
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"a label is named by a string, not by {name!r}")
+    return str(name)
+
+
 def checked_names(names: tuple[str, ...], required: bool = True) -> tuple[str, ...]:
     if required and not names:
         raise InputError("this rule needs at least one label")
-    for name in names:
-        if not isinstance(name, str):
-            raise InputError(f"a label is named by a string, not by {name!r}")
-    return tuple(dict.fromkeys(map(str, names)))
+    return tuple(dict.fromkeys(map(checked_name, names)))
 
 
 def checked_pattern(pattern: str) -> str:

@@ -1,7 +1,7 @@
 """Terms as arrays over a chain's K states, fit for `jit`. Padding any axis with zeros changes nothing."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,17 @@ from emjax.constraints.terms import Part
 from emjax.module import Module, static
 from emjax.structures import Chain, ChainScores, logspace
 
+Table = Any  # a NumPy array until it enters `jit`
+
 
 class LocalTables(Module):
     """N local terms on the same part of the scores, which either all depend on the token or all do not."""
 
     part: Part = static()
-    violations: Array  # [N, K], or [N, K, K] for transitions
-    rule: Array  # [N], the rule that each term belongs to
-    pattern: Array | None  # [N], a column of the token classes
-    matching: Array | None  # [N], the value in that column at which the term counts
+    violations: Table  # [N, K], or [N, K, K] for transitions
+    rule: Table  # [N], the rule that each term belongs to
+    pattern: Table | None  # [N], a column of the token classes
+    matching: Table | None  # [N], the value in that column at which the term counts
     applies: Array | None = None  # [T, N], once the tokens are known
 
     def bound(self, classes: Array, first_rule: int) -> Self:
@@ -29,41 +31,46 @@ class LocalTables(Module):
 
 
 class AutomatonTables(Module):
-    """One automaton, which counts the violations of N rules at once."""
+    """A automata, each of which counts the violations of N rules at once."""
 
-    next: Array  # [C, S, K]
-    violations: Array  # [C, S, K, N]
-    final: Array  # [S, N]
-    rule: Array  # [N]
-    place_values: Array  # [patterns], which turn a token's matches into its class
-    classes: Array | None = None  # [T], once the tokens are known
+    next: Table  # [A, C, S, K]
+    violations: Table  # [A, C, S, K, N]
+    final: Table  # [A, S, N]
+    rule: Table  # [A, N]
+    place_values: Table  # [A, patterns], which turn a token's matches into its class
+    hard: bool = static()  # whether any of the rules is
+    classes: Array | None = None  # [T, A], once the tokens are known
 
     @property
-    def states(self) -> int:
-        return self.next.shape[-2]
+    def sizes(self) -> list[int]:
+        """How many states each automaton has."""
+        return [self.next.shape[-2]] * self.next.shape[-4]
 
     def bound(self, classes: Array, first_rule: int) -> Self:
-        """This automaton for one example, whose structure has `first_rule` rules already."""
-        # Tables that ignore the tokens stay shared between the rows of a `vmap`.
-        own = classes.astype(jnp.int32) @ self.place_values if len(self.next) > 1 else jnp.zeros(len(classes), int)
-        return self.replace(rule=self.rule + first_rule, classes=own)
+        """These automata for one example, whose structure has `first_rule` rules already."""
+        return self.replace(rule=self.rule + first_rule, classes=classes.astype(jnp.int32) @ self.place_values.T)
 
     def scores(self, weights: Array) -> tuple[Array, Array]:
-        """The scores of arcs [C, S, K] and of final states [S], given each rule's score for one violation."""
-        own = weights[self.rule]
-        return _weighted(self.violations, own[None, None, None]).sum(-1), _weighted(self.final, own[None]).sum(-1)
+        """The scores of arcs [A, C, S, K] and of final states [A, S], given each rule's score for one violation."""
+        own = weights[self.rule][:, None]
+        return _weighted(self.violations, own[:, None, None]).sum(-1), _weighted(self.final, own).sum(-1)
 
-    def run(self, labels: Array, real: Array) -> Array:
-        """The violations [N] of a labelling [T], over its real positions."""
-        table, classes = jnp.asarray(self.next), self.classes
+    def count(self, labels: Array, real: Array) -> Array:
+        """The violations [A, N] of a labelling [T], over its real positions."""
+        automata = jnp.arange(len(self.next))
+        last, states = follow(self.next, self.classes, labels, real)
+        on_arcs = self.violations[automata[None], self.classes, states, labels[:, None]]
+        return jnp.where(real[:, None, None], on_arcs, 0).sum(0) + real.any() * self.final[automata, last]
 
-        def step(state: Array, inputs: tuple) -> tuple:
-            token_class, label, real = inputs
-            return jnp.where(real, table[token_class, state, label], state), state
 
-        last, states = jax.lax.scan(step, jnp.zeros((), table.dtype), (classes, labels, real))
-        on_arcs = jnp.where(real[:, None], self.violations[classes, states, labels], 0).sum(0)
-        return on_arcs + jnp.where(real.any(), self.final[last], 0)
+def follow(table: Array, classes: Array | None, labels: Array, real: Array) -> tuple[Array, Array]:
+    """The states of automata [A, C, S, K] after a labelling [A], and before each of its positions [T, A]."""
+
+    def step(states: Array, inputs: tuple) -> tuple:
+        classes, label, real = inputs
+        return jnp.where(real, table[jnp.arange(len(table)), classes, states, label], states), states
+
+    return jax.lax.scan(step, jnp.zeros(len(table), table.dtype), (classes, labels, real))
 
 
 def fold(chain: Chain, tables: Sequence[LocalTables], weights: Array) -> Chain:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
+import jax
 import numpy as np
 
 from emjax.constraints.algebra import DEAD, aligned, product, strict
@@ -41,24 +41,35 @@ def automaton_tables(
     patterns: tuple[str, ...],
     max_states: int,
 ) -> tuple[AutomatonTables, ...]:
-    """The product of the automata if it has at most `max_states` that can be reached, or else each by itself."""
+    """The product of the automata if at most `max_states` of it can be reached, or else all of them side by side."""
+    if not terms:
+        return ()
 
-    def tabulated(terms: Sequence[tuple[int, Automaton]]) -> AutomatonTables:
+    def tabulated(terms: Sequence[tuple[int, Automaton]]) -> tuple[np.ndarray, ...]:
         rules, automata = [rule for rule, _ in terms], aligned([automaton for _, automaton in terms])
-        factors = [strict(each) if hard[rule] else each.next for rule, each in zip(rules, automata, strict=True)]
-        table, members = product(factors, max_states) if len(terms) > 1 else product([automata[0].next], max_states)
+        tables = [strict(each) if hard[rule] else each.next for rule, each in zip(rules, automata, strict=True)]
+        table, members = product(tables if len(terms) > 1 else [automata[0].next], max_states)
         counted, columns = np.unique(rules, return_inverse=True)
         violations, final = np.zeros((*table.shape, len(counted))), np.zeros((table.shape[1], len(counted)))
         for column, automaton, states in zip(columns, automata, members, strict=True):
             violations[..., column] += automaton.violations[:, states]
             final[:, column] += automaton.final[states]
-        place_values: Any = np.zeros(len(patterns), np.int32)
+        place_values = np.zeros(len(patterns), np.int32)
         place_values[list(map(patterns.index, automata[0].patterns))] = 2 ** np.arange(len(automata[0].patterns))
         # A dead arc is forbidden by its violation, so where it leads does not matter.
         table = np.where(table == DEAD, 0, table).astype(np.int32)
-        return AutomatonTables(table[:, :, state_labels], violations[:, :, state_labels], final, counted, place_values)
+        return table[:, :, state_labels], violations[:, :, state_labels], final, counted, place_values
 
     try:
-        return (tabulated(terms),) if terms else ()
+        parts = [tabulated(terms)]
     except InputError:
-        return tuple(tabulated([term]) for term in terms)
+        parts = [tabulated([term]) for term in terms]
+    return (AutomatonTables(*jax.tree.map(stacked, *parts), hard=any(hard[rule] for rule, _ in terms)),)  # type: ignore[misc]
+
+
+def stacked(*arrays: np.ndarray) -> np.ndarray:
+    """Arrays along a new first axis, padded with zeros to one shape."""
+    stack = np.zeros((len(arrays), *np.max([array.shape for array in arrays], 0)), arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        stack[index][tuple(map(slice, array.shape))] = array
+    return stack

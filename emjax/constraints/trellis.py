@@ -14,6 +14,8 @@ from jax import Array
 from emjax.structures import logspace
 from emjax.structures.lattice import UNLINKED
 
+FEW_STATES = 4  # up to here, comparing against every state beats a scatter or a gather
+
 
 class Trellis(NamedTuple):
     """Arc (t, s, k) gives position t the label k, with the automaton in state s beforehand.
@@ -35,6 +37,32 @@ class Flow(NamedTuple):
     bank: Array  # [M, K, K], transition counts
 
 
+def push(mass: Array, targets: Array) -> Array:
+    """Move the mass of each arc [S, K] to the state that it leads to."""
+    states, labels = mass.shape
+    if states > FEW_STATES:
+        return jnp.zeros_like(mass).at[targets, jnp.arange(labels)[None]].add(mass, mode="promise_in_bounds")
+    here = jnp.arange(states)[:, None]
+    return sum((jnp.where(targets[s, None] == here, mass[s, None], 0) for s in range(states)), jnp.zeros_like(mass))
+
+
+def pull(values: Array, targets: Array) -> Array:
+    """The transpose of `push`: give each arc the value of the state that it leads to."""
+    if len(values) > FEW_STATES:
+        return jnp.take_along_axis(values, targets, 0, mode="promise_in_bounds")
+    return sum((jnp.where(targets == s, values[s, None], 0) for s in range(len(values))), jnp.zeros_like(values))
+
+
+def best_move(worth: Array, moves: Array) -> Array:
+    """For each label [..., K], the most that one of `moves` [next, previous] and its label's `worth` add up to."""
+    return (worth[..., None] + jnp.expand_dims(moves, range(worth.ndim - 1))).max(-2)
+
+
+def all_moves(worth: Array, moves: Array) -> Array:
+    """The same as `best_move` for `worth` [S, K], with a log-sum in place of the maximum."""
+    return logspace.logsumexp(worth[..., None] + moves[None], 1)
+
+
 def forward(trellis: Trellis) -> tuple[Array, Array]:
     """The filtered log-probability of each arc [T, S, K], and each step's log normaliser [T]."""
     labels = jnp.arange(trellis.arcs.shape[2])[None]
@@ -42,11 +70,11 @@ def forward(trellis: Trellis) -> tuple[Array, Array]:
     @jax.checkpoint  # or a derivative would keep S * K * K numbers a step
     def step(previous: Array, inputs: tuple) -> tuple:
         arcs, targets, link = inputs
-        incoming = logspace.logsumexp(previous[:, :, None] + trellis.bank[link][None], 1)
+        incoming = all_moves(previous, trellis.bank[link])
         filtered, log_normaliser = logspace.normalise(jnp.where(link == UNLINKED, 0, incoming) + arcs, (0, 1))
         peak = jnp.full_like(arcs, -jnp.inf).at[targets, labels].max(jax.lax.stop_gradient(filtered))
         peak = logspace.or_zero(peak)
-        mass = jnp.zeros_like(arcs).at[targets, labels].add(jnp.exp(filtered - peak[targets, labels]))
+        mass = push(jnp.exp(filtered - pull(peak, targets)), targets)
         return logspace.log(mass) + peak, (filtered, log_normaliser)
 
     return jax.lax.scan(step, jnp.zeros_like(trellis.arcs[0]), (trellis.arcs, trellis.next, trellis.link))[1]
@@ -64,14 +92,14 @@ def solve(trellis: Trellis) -> Flow:
     return Flow(log_normalisers, *marginals)
 
 
-def prospects(trellis: Trellis, combine: Callable[[Array, int], Array]) -> Array:
+def prospects(trellis: Trellis, combine: Callable[[Array, Array], Array]) -> Array:
     """Each arc's score plus that of the ways on from it [T, S, K], up to a constant for each step."""
 
     def step(following: Array, inputs: tuple) -> tuple:
         arcs, targets, link = inputs
-        worth = arcs + jnp.take_along_axis(following, targets, 0)
+        worth = arcs + pull(following, targets)
         worth -= logspace.peak(worth, (0, 1))  # a growing total would round small differences away
-        return jnp.where(link == UNLINKED, 0, combine(worth[:, :, None] + trellis.bank[link].T[None], 1)), worth
+        return jnp.where(link == UNLINKED, 0, combine(worth, trellis.bank[link].T)), worth
 
     inputs = (trellis.arcs, trellis.next, trellis.link)
     return jax.lax.scan(step, jnp.zeros_like(trellis.arcs[0]), inputs, reverse=True)[1]
@@ -79,13 +107,14 @@ def prospects(trellis: Trellis, combine: Callable[[Array, int], Array]) -> Array
 
 def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
     """The k best labellings [k, T], and which of them exist [k]."""
-    return _walk(trellis, prospects(trellis, jnp.max), k)
+    return _walk(trellis, prospects(trellis, best_move), k)
 
 
-def sample(trellis: Trellis, key: Array) -> tuple[Array, Array]:
-    """A random labelling [1, T], and whether there is one [1]."""
-    worth = prospects(trellis, logspace.logsumexp)
-    return _walk(trellis, worth + jax.random.gumbel(key, worth[:, :1].shape, worth.dtype), 1)
+def sample(trellis: Trellis, key: Array) -> Array:
+    """A random labelling [T]."""
+    worth = prospects(trellis, all_moves)
+    labels, _ = _walk(trellis, worth + jax.random.gumbel(key, worth[:, :1].shape, worth.dtype), 1)
+    return labels[0]
 
 
 def _walk(trellis: Trellis, worth: Array, k: int) -> tuple[Array, Array]:

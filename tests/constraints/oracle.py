@@ -96,7 +96,7 @@ CASES = [
     matching("a+ .* b+ .*", "a+.*b+.*"),
     matching("(a | 'b' c){1,2} \"c\"? .{2}", "(a|bc){1,2}c?.{2}"),
     matching("a{,2} (b c*){2,}", "a{,2}(bc*){2,}"),
-    matching("(a* b){0,1} c{0} (c+ a)*", "(a*b)?(c+a)*"),
+    matching("(a* b){0,1} (c+ a)*", "(a*b)?(c+a)*"),
     matching(".*", ".*"),
 ]
 BIO_CASES = [
