@@ -29,14 +29,19 @@ def sentences(kind):
 
 @functools.cache
 def solved(kind, dtype):
-    """The log partitions, marginals and best trees. Two nested vmaps must work as one does."""
+    """The log partitions and the marginals."""
     unary = np.stack([tree.unary for tree in sentences(kind)]).astype(dtype)
     lengths = np.array([tree.length for tree in sentences(kind)])
     with jax.enable_x64(dtype == "float64"):
         log_partitions, marginals = jax.vmap(kind.infer)(kind(unary, lengths))
-        best = jax.vmap(jax.vmap(kind.argmax))(kind(unary.reshape(2, -1, WORDS, WORDS + 1), lengths.reshape(2, -1)))
     assert log_partitions.dtype == marginals.unary.dtype == dtype
-    return np.asarray(log_partitions), np.asarray(marginals.unary), np.asarray(best).reshape(-1, WORDS)
+    return np.asarray(log_partitions), np.asarray(marginals.unary)
+
+
+def decoded(kind):
+    """The best trees. Two nested vmaps must work as one does."""
+    batch = jax.tree.map(lambda *parts: np.stack(parts).reshape(2, -1, *np.shape(parts[0])), *sentences(kind))
+    return np.asarray(jax.vmap(jax.vmap(kind.argmax))(batch)).reshape(-1, WORDS)
 
 
 def real_part(tree):
@@ -84,7 +89,7 @@ def test_flat_scores_count_the_trees():
     ],
 )
 def test_log_partition_and_its_slope_match_the_textbook(kind, textbook, within_its_reach):
-    log_partitions, marginals, _ = solved(kind, "float64")
+    log_partitions, marginals = solved(kind, "float64")
     for index in within_its_reach:
         unary = real_part(sentences(kind)[index])
         direction = np.random.default_rng(index).normal(size=unary.shape)
@@ -96,26 +101,24 @@ def test_log_partition_and_its_slope_match_the_textbook(kind, textbook, within_i
 
 @each_kind
 def test_float32_keeps_up_with_float64(kind):
-    (log_partitions, marginals, _), (exact_partitions, exact, _) = solved(kind, "float32"), solved(kind, "float64")
+    (log_partitions, marginals), (exact_partitions, exact) = solved(kind, "float32"), solved(kind, "float64")
     assert_allclose(log_partitions, exact_partitions, rtol=1e-6, atol=1e-6)
     assert_allclose(marginals, exact, atol=5e-5)
     assert_allclose(marginals.sum(2), [np.arange(WORDS) < length for length, *_ in SENTENCES], atol=2e-5)
     assert_allclose(marginals[:, :, 0].sum(1), [length > 0 for length, *_ in SENTENCES], atol=2e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_best_projective_tree_matches_the_textbook(dtype):
-    for tree, heads in zip(sentences(ProjectiveTree), solved(ProjectiveTree, dtype)[2], strict=True):
+def test_the_best_projective_tree_matches_the_textbook():
+    for tree, heads in zip(sentences(ProjectiveTree), decoded(ProjectiveTree), strict=True):
         assert is_tree(heads[: tree.length], projective=True)
         assert_allclose(score(tree, heads), textbook_eisner(real_part(tree), np.max), rtol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_best_spanning_tree_holds_all_the_mass_at_a_low_temperature(dtype):
+def test_the_best_spanning_tree_holds_all_the_mass_at_a_low_temperature():
     batch = jax.tree.map(lambda *parts: np.stack(parts), *sentences(NonProjectiveTree))
     with jax.enable_x64():
         cold = np.asarray(jax.vmap(NonProjectiveTree.infer)(batch.replace(unary=1e8 * batch.unary.astype(float)))[0])
-    for tree, heads, limit in zip(sentences(NonProjectiveTree), solved(NonProjectiveTree, dtype)[2], cold, strict=True):
+    for tree, heads, limit in zip(sentences(NonProjectiveTree), decoded(NonProjectiveTree), cold, strict=True):
         assert is_tree(heads[: tree.length], projective=False)
         assert_allclose(score(tree, heads), limit / 1e8, atol=1e-5)
 

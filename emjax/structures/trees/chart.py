@@ -20,13 +20,13 @@ Index = Array | int
 Term = Callable[[Array], Array]
 
 
-class Table(NamedTuple):
+class Spans(NamedTuple):
     """Scores by width and position, in a margin that absorbs reads out of range."""
 
     padded: Array  # [UNROLL + T + UNROLL, T + 2T + T]
 
     @classmethod
-    def starting_with(cls, row: Array, fill: float = -jnp.inf) -> "Table":
+    def starting_with(cls, row: Array, fill: float = -jnp.inf) -> "Spans":
         """A table that holds only width 0."""
         words = len(row) // 2
         return cls(jnp.pad(row[None], ((UNROLL, words - 1 + UNROLL), (words, words)), constant_values=fill))
@@ -40,9 +40,9 @@ class Table(NamedTuple):
         """Single entries."""
         return self.padded.at[self._corner(width, position)].get(mode="clip", wrap_negative_indices=False)
 
-    def with_row(self, width: Index, row: Array) -> "Table":
+    def with_row(self, width: Index, row: Array) -> "Spans":
         corner = self._corner(width, 0)
-        return Table(jax.lax.dynamic_update_slice(self.padded, row[None], corner, allow_negative_indices=False))
+        return Spans(jax.lax.dynamic_update_slice(self.padded, row[None], corner, allow_negative_indices=False))
 
     def _corner(self, width: Index, position: Index) -> tuple[Array, Array]:
         return jnp.asarray(width + UNROLL, jnp.int32), jnp.asarray(position + self.padded.shape[1] // 4, jnp.int32)

@@ -12,7 +12,7 @@ from jax import Array
 
 from emjax.structures import logspace
 from emjax.structures.trees import eisner
-from emjax.structures.trees.chart import Index, Mirrored, Sums, Table, mirror
+from emjax.structures.trees.chart import Index, Mirrored, Spans, Sums, mirror
 from emjax.structures.trees.graph import Graph, in_blocks
 
 
@@ -85,7 +85,7 @@ def _derive(scores: Mirrored, chart: eisner.Chart, bias: Array, longest: Index) 
         pending, heads, offered = carry
         head, width = pending.argmax().astype(jnp.int32), pending.max()
 
-        def read(table: Table, span: Index, shift: Index) -> Array:
+        def read(table: Spans, span: Index, shift: Index) -> Array:
             return jnp.where(width > 0, table.at(span, head + shift), -jnp.inf)
 
         offered, skipped = choose(offered, 2 * index - 1, chart.half_splits(width, read)(options))

@@ -18,22 +18,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.structures import logspace
-from emjax.structures.trees.chart import Index, Mirrored, Sums, Table, Term, mirror, unmirror_arcs, unmirror_valence
+from emjax.structures.trees.chart import Index, Mirrored, Spans, Sums, Term, mirror, unmirror_arcs, unmirror_valence
 from emjax.structures.trees.graph import Graph, GraphMarginals, differentiable, in_blocks
 
-Read = Callable[[Table, Index, Index], Array]
+Read = Callable[[Spans, Index, Index], Array]
 
 
 class Normalisers(NamedTuple):
     """What turns the terms of a recurrence into the probabilities of its splits: exp(term + shift) / total."""
 
-    shift: Table
-    total: Table
+    shift: Spans
+    total: Spans
 
     @classmethod
     def like(cls, row: Array) -> "Normalisers":
         zeros = jnp.zeros_like(row)
-        return cls(Table.starting_with(zeros - jnp.inf), Table.starting_with(zeros, 0))
+        return cls(Spans.starting_with(zeros - jnp.inf), Spans.starting_with(zeros, 0))
 
     def logsumexp(self, sums: Sums, term: Term, width: Array) -> tuple[Array, "Normalisers"]:
         """Sum the terms of one width, and record how."""
@@ -46,18 +46,18 @@ class Normalisers(NamedTuple):
 class Chart(NamedTuple):
     """Inside scores. The methods give the terms of the two recurrences; `read` fetches a table's width, shifted."""
 
-    arc: Table
-    going: Table
-    sealed: Table
-    facing: Table
+    arc: Spans
+    going: Spans
+    sealed: Spans
+    facing: Spans
     of_arcs: Normalisers | None  # None in a chart of maxima
     of_halves: Normalisers | None
 
-    def arc_splits(self, width: Array, read: Read = Table.row) -> Term:
+    def arc_splits(self, width: Array, read: Read = Spans.row) -> Term:
         """Term k: the head's earlier dependents cover k words."""
         return lambda k: read(self.going, k, 0) + read(self.facing, width - 1 - k, width)
 
-    def half_splits(self, width: Array, read: Read = Table.row) -> Term:
+    def half_splits(self, width: Array, read: Read = Spans.row) -> Term:
         """Term k: the farthest dependent is k + 1 words away."""
         return lambda k: read(self.arc, k + 1, 0) + read(self.sealed, width - 1 - k, k + 1)
 
@@ -86,7 +86,7 @@ def inside(scores: Mirrored, sums: Sums, *, maximise: bool = False) -> Chart:
         )
 
     first_rows = jnp.full_like(sums.like, -jnp.inf), scores.go[0], scores.stop[0], scores.stop[0, ::-1]
-    arc, going, sealed, facing = map(Table.starting_with, first_rows)
+    arc, going, sealed, facing = map(Spans.starting_with, first_rows)
     normalisers = None if maximise else Normalisers.like(sums.like)
     return jax.lax.fori_loop(1, sums.widths, step, Chart(arc, going, sealed, facing, normalisers, normalisers))
 
@@ -94,8 +94,8 @@ def inside(scores: Mirrored, sums: Sums, *, maximise: bool = False) -> Chart:
 class _Outside(NamedTuple):
     """The marginals of wider spans, each divided by its total, and those of the parts met so far."""
 
-    of_arcs: Table
-    of_halves: Table
+    of_arcs: Spans
+    of_halves: Spans
     arcs: Array
     stop: Array
     go: Array
@@ -113,7 +113,7 @@ def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outsi
     def step(index: Array, above: _Outside) -> _Outside:
         width = sums.widths - 1 - index
 
-        def inherited(term: Array, parents: Normalisers, marginals: Table, wider: Array, offset: Index) -> Array:
+        def inherited(term: Array, parents: Normalisers, marginals: Spans, wider: Array, offset: Index) -> Array:
             shift, marginal = (table.row(width + wider, offset) for table in (parents.shift, marginals))
             return jnp.exp(term + shift) * marginal
 
@@ -130,7 +130,7 @@ def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outsi
         def ends_a_half(k: Array) -> Array:
             return inherited(chart.arc.row(k + 1, -k - 1) + sealed, of_halves, above.of_halves, k + 1, -k - 1)
 
-        def recorded(marginals: Table, row: Array, normalisers: Normalisers) -> Table:
+        def recorded(marginals: Spans, row: Array, normalisers: Normalisers) -> Spans:
             total = normalisers.total.row(width)
             return marginals.with_row(width, row / jnp.where(total == 0, 1, total))
 
@@ -151,7 +151,7 @@ def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outsi
             above.go + jnp.where(at_valence, went[None], 0),
         )
 
-    empty, counts = Table.starting_with(jnp.zeros_like(roots), 0), jnp.zeros_like(scores.stop)
+    empty, counts = Spans.starting_with(jnp.zeros_like(roots), 0), jnp.zeros_like(scores.stop)
     return jax.lax.fori_loop(0, sums.widths, step, _Outside(empty, empty, jnp.zeros_like(scores.arcs), counts, counts))
 
 

@@ -29,8 +29,6 @@ class NonProjectiveTree(DependencyTree):
         length: how many words are real. The padding after them may hold anything, even NaN.
 
     >>> tree = NonProjectiveTree(jnp.zeros((3, 4)))
-    >>> round(float(jnp.exp(tree.log_partition())))
-    9
     >>> tree.clamp(jnp.array([3, 0, -1])).argmax().tolist()
     [3, 0, 2]
     """

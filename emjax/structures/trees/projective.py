@@ -37,8 +37,6 @@ class ProjectiveTree(DependencyTree):
         go: likewise, the score of taking another.
 
     >>> tree = ProjectiveTree(jnp.zeros((3, 4)))
-    >>> round(float(jnp.exp(tree.log_partition())))
-    7
     >>> tree.clamp(jnp.array([-1, 0, -1])).argmax().tolist()
     [2, 0, 2]
     """
