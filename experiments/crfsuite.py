@@ -1,0 +1,46 @@
+"""CRFsuite as a baseline, with the usual word, affix, shape and window features. It imports nothing of emjax."""
+
+import tempfile
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+
+import pycrfsuite
+
+
+@cache
+def shape(word: str) -> str:
+    classes = ("X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word)
+    return "".join(kind for kind, _ in groupby(classes))
+
+
+def features(words: list[str]) -> list[list[str]]:
+    lower = ["<s>", "<s>", *(word.lower() for word in words), "</s>", "</s>"]
+    return [
+        [
+            *("bias", "w=" + low, "shape=" + shape(word)),
+            *("s1=" + low[-1:], "s2=" + low[-2:], "s3=" + low[-3:], "p1=" + low[:1], "p2=" + low[:2], "p3=" + low[:3]),
+            *("-2=" + lower[t], "-1=" + lower[t + 1], "+1=" + lower[t + 3], "+2=" + lower[t + 4]),
+        ]
+        for t, (word, low) in enumerate(zip(words, lower[2:], strict=False))
+    ]
+
+
+def trainer(sentences: list, tags: list, algorithm: str = "lbfgs", **settings: float) -> pycrfsuite.Trainer:
+    """A trainer that holds the features of fully labelled data."""
+    loaded = pycrfsuite.Trainer(algorithm, {"c2": 0.1, **settings} if algorithm == "lbfgs" else settings, verbose=False)
+    for words, labels in zip(sentences, tags, strict=True):
+        loaded.append(features(words), labels)
+    return loaded
+
+
+def train(loaded: pycrfsuite.Trainer) -> pycrfsuite.Tagger:
+    tagger = pycrfsuite.Tagger()
+    with tempfile.TemporaryDirectory() as folder:
+        loaded.train(str(Path(folder, "model")))
+        tagger.open(str(Path(folder, "model")))
+    return tagger
+
+
+def tag(tagger: pycrfsuite.Tagger, sentences: list[list[str]]) -> list[list[str]]:
+    return [tagger.tag(features(words)) for words in sentences]
