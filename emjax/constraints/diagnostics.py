@@ -44,7 +44,7 @@ def report(rules: Rules, labels: Sequence[str], examples: Iterable[Example]) -> 
     capped = [isinstance(rule, Rule) and rule.all_or_nothing for rule in bare]
 
     rows = []
-    for number, (tokens, names) in enumerate(examples, 1):
+    for number, (tokens, names) in enumerate(examples):
         try:
             if len(tokens) != len(names):
                 raise InputError(f"it has {len(tokens)} tokens but {len(names)} labels")

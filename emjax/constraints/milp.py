@@ -51,12 +51,13 @@ class Program:
         rows, columns, weights = map(np.concatenate, zip(*self.entries, strict=True))
         matrix = sparse.csr_array((weights, (rows, columns)), (len(self.lower), len(self.scores)))
         allowed = self.scores > -np.inf
+        # Presolving these flows costs more time than it saves.
         result = optimize.milp(
             -np.where(allowed, self.scores, 0),
             integrality=np.isin(np.arange(len(allowed)), integers),
             bounds=optimize.Bounds(0, allowed.astype(float)),
             constraints=optimize.LinearConstraint(matrix, self.lower, self.upper),
-            options={"mip_rel_gap": 0, "time_limit": MAX_SECONDS},
+            options={"mip_rel_gap": 0, "time_limit": MAX_SECONDS, "presolve": False},
         )
         if result.status not in (OPTIMAL, INFEASIBLE):
             raise InputError(f"the integer program was not solved: {result.message}")

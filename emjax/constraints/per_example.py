@@ -53,7 +53,7 @@ def compile_per_example(
             try:
                 compiled.append(compile_rules(each, labels, state_labels, patterns=patterns, **options))
             except InputError as error:
-                raise InputError(f"example {np.argmax(numbers == number) + 1}: {error}") from None
+                raise InputError(f"example {np.argmax(numbers == number)}: {error}") from None
         return compiled
 
     compiled = compile_all(())

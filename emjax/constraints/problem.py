@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from emjax.constraints.callbacks import call_on_host
 from emjax.constraints.tables import AutomatonTables
 from emjax.constraints.trellis import Trellis
 from emjax.module import PyTree
@@ -90,25 +90,15 @@ class Problem(NamedTuple):
         """
         steps = len(self.unary)
 
-        def solve_rows(*arguments: PyTree) -> np.ndarray:
-            leaves, layout = jax.tree.flatten(arguments)
-            leaves = [np.asarray(leaf, float if leaf.dtype.kind == "f" else None) for leaf in leaves]
-            depth = leaves[0].ndim - 2
-            rows = np.broadcast_shapes(*(leaf.shape[:depth] for leaf in leaves))
-            leaves = [np.broadcast_to(leaf, rows + leaf.shape[depth:]) for leaf in leaves]
-            labels = np.full((*rows, count, steps), -1, np.int32)
-            for row in np.ndindex(rows):
-                problem, *rest = jax.tree.unflatten(layout, [leaf[row] for leaf in leaves])
-                length = int(problem.length)
-                cut = {name: getattr(problem, name)[:length] for name in ("unary", "link", "classes")}
-                found = solve(problem._replace(**cut), *rest) if length else np.zeros((1, 0))
-                labels[row][: len(found)] = np.pad(found, ((0, 0), (0, steps - length)))
+        def solve_padded(problem: Problem, *extras: PyTree) -> np.ndarray:
+            length = int(problem.length)
+            cut = {name: getattr(problem, name)[:length] for name in ("unary", "link", "classes")}
+            found = solve(problem._replace(**cut), *extras) if length else np.zeros((1, 0))
+            labels = np.full((count, steps), -1)
+            labels[: len(found)] = np.pad(found, ((0, 0), (0, steps - length)))
             return labels
 
-        result = jax.ShapeDtypeStruct((count, steps), jnp.int32)
-        labels = jax.pure_callback(
-            solve_rows, result, *jax.lax.stop_gradient((self, *extras)), vmap_method="expand_dims"
-        )
+        labels = call_on_host(solve_padded, (count, steps), self, *extras)
         return jnp.maximum(labels, 0), labels[:, 0] >= 0
 
 

@@ -198,7 +198,7 @@ def test_rules_per_example_share_a_few_shapes():
     for examples in ([0, 1, 2], [4, 6]):
         expected = [enumerate_constrained(chain, cases[example], TOKENS)[0].log_partition for example in examples]
         assert_allclose(log_partitions(compiled.take(examples)), expected, rtol=1e-5)
-    with pytest.raises(InputError, match=r"example 2: .*unknown label 'd'"):
+    with pytest.raises(InputError, match=r"example 1: .*unknown label 'd'"):
         C.compile_per_example([None, C.kinds("d")], LABELS)
 
 

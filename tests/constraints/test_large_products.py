@@ -1,6 +1,9 @@
 """Decoding without the whole product, pruned marginals, integer programs, and rules in conflict."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -110,3 +113,18 @@ def test_conflicts_are_minimal(chain, tokens):
     if conflict:
         assert not possible(conflict)
         assert all(map(possible, itertools.combinations(conflict, len(conflict) - 1)))
+
+
+ON_ONE_CORE = """
+import os
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+import jax
+from emjax.constraints.callbacks import call_on_host
+count = jax.jit(jax.vmap(lambda row: call_on_host(lambda row: row.sum(), (), row + 1)))
+assert count(jax.numpy.zeros((2, 10**6))).tolist() == [10**6] * 2
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to pin a process to one core")
+def test_large_arguments_reach_the_host_when_every_thread_is_busy():
+    subprocess.run([sys.executable, "-c", ON_ONE_CORE], check=True, timeout=60)

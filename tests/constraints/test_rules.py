@@ -158,7 +158,7 @@ MISTAKES = {
     "need the tokens": lambda: C.constrain(CHAIN, C.token("x", "a"), LABELS),
     "a list of 2 tokens": lambda: C.constrain(CHAIN, C.token("x", "a"), LABELS, ["x"]),
     "the chain has 3 states": lambda: C.constrain(CHAIN, [], ["a", "b"]),
-    "example 1: unknown label 'd'": lambda: C.report([], LABELS, [(["x"], ["d"])]),
+    "example 0: unknown label 'd'": lambda: C.report([], LABELS, [(["x"], ["d"])]),
 }
 
 
