@@ -50,7 +50,7 @@ def _search(problem: Problem, width: int) -> tuple[Array, Array, Array]:
 
     # A joint state is a number in base S, cut into words that a float holds exactly.
     per_word = int(math.log(EXACT_INTEGERS, max(states, 2)))
-    word, digit = jnp.divmod(jnp.arange(automata), per_word)
+    word, digit = jnp.divmod(jnp.arange(automata, dtype=jnp.int32), per_word)
     place = states**digit
     words = [jnp.where(word == each, place, 0) for each in range(math.ceil(automata / per_word))]
     parts = [jnp.maximum(problem.arcs, HOPELESS), *(problem.next * each[:, None, None, None] for each in words)]

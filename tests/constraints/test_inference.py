@@ -68,7 +68,7 @@ def test_laws(cases, chain, tokens):
     [
         ([CHANGES, HAS_B.soft(2.0)], "per-step", "float64", "fast", {}),
         ([KINDS, CHANGES.soft(1.0)], "bank", "float32", "log", {}),
-        (MIXED, "shared", "float32", "fast", {"exact": False, "max_states": 0, "width": 81}),
+        (MIXED, "shared", "float64", "fast", {"exact": False, "max_states": 0, "width": 81}),
     ],
     ids=["per-step transitions", "few live labels", "a beam that loses nothing"],
 )
