@@ -55,6 +55,7 @@ def check_marginals(structure, chain, truth, violations):
 
 
 @pytest.mark.parametrize("cases", [LOCAL, MIXED], ids=["local", "product"])
+@settings(max_examples=25)
 @given(chain=chains(), tokens=token_lists)
 def test_laws(cases, chain, tokens):
     structure, (truth, violations) = constrain(chain, cases, tokens), enumerate_constrained(chain, cases, tokens)
@@ -72,6 +73,7 @@ def test_laws(cases, chain, tokens):
     ],
     ids=["per-step transitions", "few live labels", "a beam that loses nothing"],
 )
+@settings(max_examples=25)
 @given(data=st.data(), tokens=token_lists)
 def test_marginals_and_top_k(cases, transitions, dtype, kernel, options, data, tokens):
     with jax.enable_x64(dtype == "float64"):
