@@ -22,7 +22,8 @@ from experiments import corpora
 HMMLEARN_COMMAND = """
 import sys, numpy as np
 from hmmlearn.hmm import CategoricalHMM
-sentences = [[line.split("\\t")[0] for line in block.split("\\n")] for block in open(sys.argv[1]).read().strip().split("\\n\\n")]
+blocks = open(sys.argv[1]).read().strip().split("\\n\\n")
+sentences = [[line.split("\\t")[0] for line in block.split("\\n")] for block in blocks]
 index = {}
 ids = np.array([[index.setdefault(word, len(index))] for sentence in sentences for word in sentence])
 CategoricalHMM(17, n_iter=50, tol=-np.inf, implementation="scaling").fit(ids, [len(sentence) for sentence in sentences])

@@ -1,3 +1,4 @@
+from . import constraints as constraints
 from . import learners as learners
 from . import metrics as metrics
 from .data.batch import Batch as Batch

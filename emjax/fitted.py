@@ -1,21 +1,26 @@
 """A trained model, and what can be asked of it."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, overload
 
 import jax
 import numpy as np
 
 from emjax import inspection, metrics
+from emjax.constraints import Expectation, PrunedWarning, SoftRule
+from emjax.constraints.constrained import Precision
+from emjax.constraints.rules import as_constraints
+from emjax.data.batch import Batch
 from emjax.data.batching import single_example
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
 from emjax.data.labels import Label
 from emjax.errors import InputError, unknown_name
-from emjax.learners import decoding
-from emjax.learners.preparation import to_batch
+from emjax.learners import ClosedForm, Learner, Soft, decoding
+from emjax.learners.preparation import to_batch, without_rules
 from emjax.learners.runner import Runner
 from emjax.models.base import Model, Params
 from emjax.models.hmm import HMM
@@ -24,6 +29,8 @@ from emjax.structures import Structure
 
 Decode = Literal["marginal", "viterbi"]
 DECODERS = {"marginal": decoding.by_marginals, "viterbi": decoding.by_viterbi}
+
+READER = Learner(Soft(), ClosedForm())  # stands for any pass that wants packed blocks of the fastest size
 
 
 class Iteration(NamedTuple):
@@ -46,7 +53,10 @@ class Fitted:
     history: Sequence[Iteration] = ()
     stop_reason: str = "not trained"
     dictionary: dict[str, Any] | None = None
+    constraints: Sequence[Any] = ()
+    precision: Precision = Precision()
     decode: Decode = "marginal"
+    free_parameters: int | None = None  # counted at the start, since EM may round an estimate down to 0
     column: str = "upos"  # the field that the command fills in a CoNLL-U file
 
     def __repr__(self) -> str:
@@ -63,7 +73,7 @@ class Fitted:
         Args:
             keep_labels: complete around the labels in the data instead of ignoring them.
             decode: "marginal" gives the allowed labelling that is expected to get the most labels right, and "viterbi"
-                the most probable one.
+                the most probable one. The default is Viterbi if a margin trained the model or marginals are pruned.
         """
         data = self._seen(data, keep_labels)
         return data.split(Column(list(self.labels), self._decode(data, decode)).tolist())
@@ -80,7 +90,7 @@ class Fitted:
 
     def posterior(self, data: Any, *, keep_labels: bool = True) -> Sequence[Structure]:
         """Each example's distribution over states, given its labels: what the E-step sees."""
-        return Posteriors(self.model, self.params, self._seen(data, keep_labels))
+        return Posteriors(self, self._seen(data, keep_labels))
 
     def log_likelihood(self, data: Any, *, keep_labels: bool = True) -> np.ndarray:
         """For each example log P(x, its labels), or log P(its labels | x) for a conditional model; unweighted."""
@@ -89,14 +99,12 @@ class Fitted:
 
     def aic(self, data: Any) -> float:
         """Akaike's criterion; lower is better."""
-        return self._deviance(data) + 2 * self._hmm("AIC").free_parameters(self.params)
+        return self._criterion(self._seen(data, True), 2)
 
     def bic(self, data: Any) -> float:
         """The Bayesian information criterion, with tokens as the sample size; lower is better."""
         data = self._seen(data, True)
-        return self._deviance(data) + np.log(data.weights @ data.lengths) * self._hmm("BIC").free_parameters(
-            self.params
-        )
+        return self._criterion(data, np.log(data.weights @ data.lengths))
 
     def evaluate(self, data: Dataset, *, decode: Decode | None = None) -> dict[str, float]:
         """The scores that suit the labels, against those in the data, the most telling first."""
@@ -108,12 +116,21 @@ class Fitted:
 
     def sample(self, count: int, length: int, *, seed: int = 0) -> Dataset:
         """Labelled examples drawn from the model. With end probabilities, `length` is where a longer one is cut."""
-        model = self._hmm("sampling")
+        if not isinstance(model := self.model, HMM):
+            raise InputError(f"sampling needs an HMM, not a {type(model).__name__}")
         keys = jax.random.split(jax.random.key(seed), count)
         tokens, states, lengths = jax.device_get(_sample(model, self.params, keys, length))
         real = np.arange(length) < lengths[:, None]
         labels = Column(list(self.labels), np.asarray(model.label_of(states[real]))).tolist()
         return Dataset(model.emission.decode(jax.tree.map(lambda part: part[real], tokens)), labels, lengths=lengths)
+
+    def with_constraints(self, constraints: Any) -> "Fitted":
+        """The model under further rules. One that it has already takes the new strength, if that is given."""
+        rules = {_bare(rule): rule for rule in self.constraints}
+        for rule in as_constraints(constraints):
+            if getattr(rule, "penalty", 0) is not None or _bare(rule) not in rules:
+                rules[_bare(rule)] = rule
+        return replace(self, constraints=tuple(rules.values()))
 
     def top_features(self, count: int = 10) -> dict[str, list[tuple[str, float]]]:
         """For each state, the features with the highest weights."""
@@ -131,30 +148,46 @@ class Fitted:
 
     def check_possible(self, data: Dataset) -> None:
         """Raise InputError, naming the first example of some weight whose likelihood is not finite."""
-        likelihoods = self.log_likelihood(data)
-        if (wrong := ~np.isfinite(likelihoods) & (data.weights > 0)).any():
-            number = int(wrong.argmax())
-            if likelihoods[number] == -np.inf:
-                cause = "impossible under the model: its labels or tokens need a move or emission that is ruled out"
-            else:
-                cause = "its scores are not finite"
-            raise InputError(f"{data.where(number)}: {cause}")
+        likelihoods = replace(self, precision=self.precision._replace(exact=False)).log_likelihood(data)
+        if not (wrong := ~np.isfinite(likelihoods) & (data.weights > 0)).any():
+            return
+        example = data[[int(wrong.argmax())]]
+        if likelihoods[wrong.argmax()] != -np.inf:
+            raise InputError(f"{example.where(0)}: its scores are not finite")
+        structure = replace(self, constraints=()).posterior(without_rules(example))[0]
+        if rules := self.model.rules_in_conflict(self.constraints, example, structure):
+            given = " with its labels" if example.annotated.any() else ""
+            raise InputError(f"{example.where(0)}: cannot keep {' and '.join(map(repr, rules))}{given}")
+        cause = "its labels or tokens need a move or an emission that is ruled out"
+        raise InputError(f"{example.where(0)}: impossible under the model: {cause}")
+
+    @property
+    def rules(self) -> list[Any]:
+        """The constraints that apply in prediction. Expectations shape only training."""
+        return [rule for rule in self.constraints if not isinstance(rule, Expectation)]
 
     def _seen(self, data: Any, keep_labels: bool) -> Dataset:
         data = data if isinstance(data, Dataset) else Dataset(data)
-        data = data if keep_labels else data.with_labels(None)
+        data = data if keep_labels else without_rules(data.with_labels(None))
         return data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
 
-    def _per_token(self, function: Callable, data: Dataset, if_empty: PyTree) -> PyTree:
+    def _batch(self, data: Dataset) -> Batch:
+        return to_batch(self.model, _unweighted(data), READER, constraints=self.rules, precision=self.precision)
+
+    def _per_token(self, function: Callable, data: Dataset, if_empty: PyTree, batch: Batch | None = None) -> PyTree:
         if not data.token_count:
             return if_empty
-        with Runner(to_batch(self.model, _unweighted(data), packed=True)) as runner:
+        batch = batch or self._batch(data)
+        if function is not decoding.by_viterbi:
+            warn_if_pruned(batch, self.precision)
+        with Runner(batch) as runner:
             return runner.per_token(function, data.token_count, self.model, self.params)
 
     def _decode(self, data: Dataset, decode: str | None) -> np.ndarray:
-        if (decode := decode or self.decode) not in DECODERS:
+        batch = self._batch(data) if data.token_count else None
+        if (decode := decode or (self.decode if batch and batch.exact else "viterbi")) not in DECODERS:
             raise InputError(unknown_name("decoding", decode, DECODERS))
-        labels, confidences = self._per_token(DECODERS[decode], data, np.zeros((2, 0), int))
+        labels, confidences = self._per_token(DECODERS[decode], data, np.zeros((2, 0), int), batch)
         if (confidences < 0).any():
             self.check_possible(_unweighted(data))
         return labels
@@ -165,22 +198,19 @@ class Fitted:
             self.check_possible(_unweighted(data))
         return marginals
 
-    def _deviance(self, data: Any) -> float:
-        data = self._seen(data, True)
-        return -2 * float(data.weights @ np.where(data.weights > 0, self.log_likelihood(data), 0))
-
-    def _hmm(self, purpose: str) -> HMM:
-        if not isinstance(self.model, HMM):
-            raise InputError(f"{purpose} needs an HMM, not a {type(self.model).__name__}")
-        return self.model
+    def _criterion(self, data: Dataset, price: float) -> float:
+        if self.free_parameters is None:
+            raise InputError(f"AIC and BIC need a count of parameters, which {type(self.model).__name__} does not give")
+        log_likelihood = data.weights @ np.where(data.weights > 0, self.log_likelihood(data), 0)
+        return float(price * self.free_parameters - 2 * log_likelihood)
 
 
 class Posteriors(Sequence[Structure]):
     """Structures that are built when asked for, each of its example's own length."""
 
-    def __init__(self, model: Model, params: Params, data: Dataset) -> None:
-        self._model, self._params, self._data = model, params, data
-        self._tokens, self._evidence = model.encode(data), model.evidence(data)
+    def __init__(self, fitted: Fitted, data: Dataset) -> None:
+        model, self._fitted, self._data = fitted.model, fitted, data
+        self._encoded = model.encode(data), model.evidence(data), model.factors(fitted.rules, data, fitted.precision)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -193,8 +223,8 @@ class Posteriors(Sequence[Structure]):
         chosen = range(len(self))[number]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
-        block = single_example(self._data, chosen, self._tokens, self._evidence)
-        return _posterior(self._model, self._params, block.examples, block.factors)
+        block = single_example(self._data, chosen, *self._encoded)
+        return _posterior(self._fitted.model, self._fitted.params, block.examples, block.factors)
 
 
 _posterior = jax.jit(decoding.posterior_structure)
@@ -207,3 +237,14 @@ def _sample(model: HMM, params: Params, keys: jax.Array, length: int) -> tuple:
 
 def _unweighted(data: Dataset) -> Dataset:
     return data.replace(weights=np.ones(len(data)))
+
+
+def _bare(rule: Any) -> Any:
+    return rule.rule if isinstance(rule, SoftRule) else rule
+
+
+def warn_if_pruned(batch: Batch, precision: Precision) -> None:
+    if not batch.exact and precision.exact is None:
+        size = f"over {precision.max_states:,} automaton states"
+        message = f"the rules need {size}, so marginals are approximate: from the best {precision.width} at each step"
+        warnings.warn(message, PrunedWarning, stacklevel=2)

@@ -1,18 +1,20 @@
 """What `fit` does when it is not told, and the names by which the command tells it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax import learners
+from emjax.constraints import Expectation
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError, unknown_name
 from emjax.learners import Learner
 from emjax.learners.gradient import Gradient
 from emjax.models import emissions
 from emjax.models.base import Model
+from emjax.models.chain_rules import own_rules
 from emjax.models.crf import CRF
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
@@ -32,6 +34,8 @@ LEARNERS: dict[str, Callable[[], Learner]] = {
     "marginal-likelihood": learners.marginal_likelihood,
     "latent-svm": learners.latent_svm,
     "latent-perceptron": learners.latent_perceptron,
+    "codl": learners.codl,
+    "pr": learners.posterior_regularization,
 }
 EMISSIONS = {
     "categorical": emissions.Categorical(),
@@ -53,18 +57,33 @@ class Recipe(NamedTuple):
     description: str
 
 
-def choose(data: Dataset, model: Model | None = None, learner: Learner | None = None, **settings: Any) -> Recipe:
+def choose(
+    data: Dataset,
+    model: Model | None = None,
+    learner: Learner | None = None,
+    constraints: Sequence[Any] = (),
+    **settings: Any,
+) -> Recipe:
     """Fill in the model, the learner or both. `settings` are for a model that is chosen here."""
     name, reason = "", ""
+    if learner is None and any(isinstance(rule, Expectation) for rule in constraints):
+        learner = learners.posterior_regularization()
     if model is None:
-        name, usual_learner, reason = _by_supervision(data, learner)
+        name, usual_learner, reason = _by_supervision(data, learner, constraints)
         model = MODELS[name](**settings)
         learner = learner or usual_learner
     learner = learner or (learners.em() if model.generative else learners.marginal_likelihood())
     return Recipe(model, learner, f"{name}, since {reason}" if name else "")
 
 
-def named(data: Dataset, model: str | None, learner: str | None, emission: str | None, **settings: Any) -> Recipe:
+def named(
+    data: Dataset,
+    model: str | None,
+    learner: str | None,
+    emission: str | None,
+    constraints: Sequence[Any],
+    **settings: Any,
+) -> Recipe:
     """`choose`, by name."""
     if emission is not None:
         if model not in (None, "hmm"):
@@ -72,19 +91,23 @@ def named(data: Dataset, model: str | None, learner: str | None, emission: str |
         model, settings = "hmm", settings | {"emission": _look_up("emission", emission, EMISSIONS)}
     given_model = None if model is None else _look_up("model", model, MODELS)(**settings)
     given_learner = None if learner is None else _look_up("learner", learner, LEARNERS)()
-    recipe = choose(data, given_model, given_learner, **settings)
+    recipe = choose(data, given_model, given_learner, constraints, **settings)
     return recipe._replace(
         description=f"learner {learner or _name_of(recipe.learner)}, model {model or recipe.description}"
     )
 
 
-def reweighted(data: Dataset, model: Model, learner: Learner, unlabelled_weight: float | None) -> Dataset:
+def reweighted(
+    data: Dataset, model: Model, learner: Learner, constraints: Sequence[Any], unlabelled_weight: float | None
+) -> Dataset:
     """The data with the weight of each example that has no label multiplied by `unlabelled_weight`."""
     unlabelled = data.per_example(data.annotated) == 0
+    if (own := own_rules(data)) is not None:
+        unlabelled &= ~own.array(bool)
     if unlabelled_weight is None:
         mass = data.weights * data.lengths
         labelled, plain = mass[~unlabelled].sum(), mass[unlabelled].sum()
-        if not labelled or not plain or data.dictionary:
+        if not labelled or not plain or data.dictionary or constraints:
             unlabelled_weight = 1
         elif not model.generative and isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets:
             unlabelled_weight = 0  # their gradient is 0, so they would only cost time
@@ -95,7 +118,9 @@ def reweighted(data: Dataset, model: Model, learner: Learner, unlabelled_weight:
     return data.replace(weights=np.where(unlabelled, unlabelled_weight, 1) * data.weights)
 
 
-def _by_supervision(data: Dataset, learner: Learner | None) -> tuple[str, Learner | None, str]:
+def _by_supervision(
+    data: Dataset, learner: Learner | None, constraints: Sequence[Any]
+) -> tuple[str, Learner | None, str]:
     """A model's name, the learner if it is not the model's usual one, and the reason."""
     m_step = None if learner is None else learner.m_step
     if isinstance(m_step, learners.ClosedForm):
@@ -104,7 +129,9 @@ def _by_supervision(data: Dataset, learner: Learner | None) -> tuple[str, Learne
         return "crf", None, "the learner or the tokens need one"
     if data.kind == "numbers":
         return "hmm", None, "the tokens are numbers"
-    if data.annotated.any():
+    if constraints and not data.annotated.all():
+        return "hmm", None, "rules must complete missing labels"
+    if data.annotated.any() or own_rules(data):
         return "crf", None, "some tokens have labels"
     if data.dictionary:
         return "hmm", None, "there is only a dictionary"
@@ -112,6 +139,8 @@ def _by_supervision(data: Dataset, learner: Learner | None) -> tuple[str, Learne
 
 
 def _name_of(learner: Learner) -> str:
+    if isinstance(learner.e_step, learners.Projected):
+        return "pr"
     return "marginal-likelihood" if isinstance(learner.m_step, Gradient) else "em"
 
 

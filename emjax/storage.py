@@ -4,13 +4,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import safetensors.numpy
 
 from emjax import serialisation
+from emjax.constraints import Constraint
+from emjax.constraints.constrained import Precision
+from emjax.constraints.expectations import Quantity
 from emjax.data.features import TemplateIndex
 from emjax.data.formats import PathLike
 from emjax.errors import InputError
@@ -27,11 +32,20 @@ FORMAT, VERSION = "emjax", 1
 MANIFEST = "model.json"
 OWN_FILE = re.compile(r"arrays-[0-9a-f]{16}\.safetensors|\.emjax-\d+\.tmp")
 
+
+def _subclasses(base: type) -> Iterator[type]:
+    for subclass in base.__subclasses__():
+        if subclass.__module__.startswith("emjax."):
+            yield from (subclass, *_subclasses(subclass))
+
+
 # The names of these classes and of their fields are the format. Renaming one needs a new version and a migration.
 SAVED_TYPES: dict[str, type] = {
     saved.__name__: saved
     for saved in (
-        *(Fitted, Iteration, HMM, HMMParams, Spelling),
+        *_subclasses(Constraint),
+        *_subclasses(Quantity),
+        *(Precision, Fitted, Iteration, HMM, HMMParams, Spelling),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(getattr(package, name) for package in (emissions, encoders) for name in package.__all__),
     )
@@ -81,7 +95,7 @@ def load(folder: PathLike, *definitions: Any, named: Mapping[str, Any] | None = 
         raise InputError(f"{folder}: {error}") from None
     except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{folder}: the model is damaged ({type(error).__name__}: {error})") from None
-    return fitted
+    return replace(fitted, params=jax.device_put(fitted.params))
 
 
 def check_destination(folder: PathLike) -> None:

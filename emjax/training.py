@@ -10,11 +10,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from emjax import recipes
+from emjax.constraints.constrained import Precision
+from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.fitted import Fitted, Iteration
+from emjax.fitted import Fitted, Iteration, warn_if_pruned
 from emjax.learners import Learner, State
-from emjax.learners.preparation import prepare
+from emjax.learners.preparation import prepare, with_indirect
 from emjax.learners.runner import Runner
 from emjax.models.base import Model, Params
 
@@ -31,6 +33,9 @@ def fit(
     data: Dataset,
     *,
     learner: Learner | None = None,
+    constraints: Any = (),
+    indirect: Callable[[Any], Any] | None = None,
+    precision: Precision = Precision(),
     params: Params = None,
     iterations: int | None = None,
     tolerance: float = 1e-4,
@@ -47,6 +52,9 @@ def fit(
     Args:
         model: a model; a `Fitted` one to go on from; or None for the one that suits the supervision.
         learner: by default the one that suits the model.
+        constraints: rules for every example. They are saved with the model, and apply in prediction too.
+        indirect: a function from an example's `example_label` to the rule that it implies.
+        precision: when inference under the rules is pruned.
         params: where to start, instead of the model's own choice.
         iterations: the most to run; by default the learner's own number.
         tolerance: stop when the objective changes by less than this for each token. 0 runs every iteration.
@@ -68,23 +76,26 @@ def fit(
     if isinstance(model, Fitted):
         data = data if data.dictionary is not None else data.replace(dictionary=model.dictionary)
         params = model.params if params is None else params
+        constraints = model.with_constraints(constraints).constraints
         model = model.model
-    given, learner, _ = recipes.choose(data, model, learner)
+    data, constraints = with_indirect(data, indirect), as_constraints(constraints)
+    given, learner, _ = recipes.choose(data, model, learner, constraints)
     if (iterations or 0) < 0 or not tolerance >= 0 or restarts < 1 or patience < 1 or not 0 <= seed < 2**31 - restarts:
         raise InputError("iterations, tolerance and seed must be at least 0, and restarts and patience at least 1")
     if restarts > 1 and params is not None:
         raise InputError("every restart from given parameters would be the same")
 
-    data = recipes.reweighted(data, given, learner, unlabelled_weight)
-    model, batch = prepare(given, data, learner, seed=seed)
+    data = recipes.reweighted(data, given, learner, constraints, unlabelled_weight)
+    model, batch = prepare(given, data, learner, constraints=constraints, precision=precision, seed=seed)
+    if learner.completion.uses_marginals:
+        warn_if_pruned(batch, precision)
     if params is not None:
         params = model.checked(params if given.state_labels is None else model.adopt(given, params), batch)
     m_step = learner.update_for(model)
     if iterations is None:
         iterations = learner.iterations or m_step.iterations + learner.completion.unsettled
-    untrained = Fitted(
-        model, None, dictionary=data.dictionary, decode="marginal" if m_step.probabilistic else "viterbi"
-    )
+    rules, decode = model.with_penalties(constraints, data), "marginal" if m_step.probabilistic else "viterbi"
+    untrained = Fitted(model, None, dictionary=data.dictionary, constraints=rules, precision=precision, decode=decode)
     hidden = None if progress is None else not progress
     with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:
         loop = Loop(untrained, data, runner, learner, iterations, tolerance, dev, patience, callback, bar)
@@ -113,6 +124,12 @@ class Loop:
     def run(self, key: jax.Array, params: Params) -> Fitted:
         model = jax.device_put(self.untrained.model)
         state = self.learner.init(key, model, self.runner, params)
+        self = replace(
+            self,
+            untrained=replace(
+                self.untrained, free_parameters=self.untrained.model.free_parameters(jax.device_get(state.params))
+            ),
+        )
         history: list[Iteration] = []
         kept = last_good = state.params
         reason = None

@@ -1,6 +1,7 @@
 """Finding a motif with the latent SVM (after Yu and Joachims 2009), on synthetic DNA.
 
-Half of the sequences hide a noisy copy of an 8-letter motif among 60 random letters. Training is told which, never where.
+Half of the sequences hide a noisy copy of an 8-letter motif among 60 random letters. Training is told which ones,
+never where.
 """
 
 from collections.abc import Iterator

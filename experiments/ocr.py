@@ -1,4 +1,4 @@
-"""Reading handwritten words, from 2,750 labelled ones: linear and flax encoders, and sub-states for ways of writing a letter."""
+"""Reading handwritten words, from 2,750 labelled ones: linear and flax encoders, with and without sub-states."""
 
 from collections.abc import Iterator
 

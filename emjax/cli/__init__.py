@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from emjax.cli.arguments import parser
@@ -10,6 +11,7 @@ from emjax.errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parser().parse_args(arguments)
+    warnings.formatwarning = lambda message, *_, **__: f"emjax: warning: {message}\n"  # type: ignore[assignment]
     try:
         from emjax.cli import commands
 

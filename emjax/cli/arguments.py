@@ -3,7 +3,9 @@
 from argparse import ArgumentParser
 
 MODELS = "hmm, feature-hmm, crf, neural-crf"
-LEARNERS = "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron"
+LEARNERS = (
+    "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron, codl, pr"
+)
 EMISSIONS = (
     "categorical, bernoulli, multinomial, poisson, gaussian, gaussian-spherical, gaussian-full, gaussian-tied,"
     " gaussian-mixture"
@@ -43,9 +45,19 @@ def parser() -> ArgumentParser:
         user.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
     predict.add_argument("--keep-labels", action="store_true", help="complete around the labels in the file")
 
-    for reader in (fit, predict, evaluate):
+    check = command("check", "Count how often each rule is broken in a labelled or predicted file.")
+    check.add_argument("file", metavar="FILE")
+    check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
+    check.add_argument("--column", default="upos", metavar="NAME", help="the labels of a CoNLL-U file")
+
+    for reader in (fit, predict, evaluate, check):
         reader.add_argument("--format", metavar="NAME", help="columns, conllu or jsonl; by default the extension's")
-        reader.add_argument("--rules", metavar="FILE.py", help="Python that defines what the model needs of yours")
+        reader.add_argument(
+            "--rules",
+            metavar="FILE.py",
+            required=reader is check,
+            help="Python that defines constraints, or functions of yours",
+        )
 
     command("demo", "Show on a synthetic corpus what each kind of supervision buys.")
     return top

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
-from emjax import recipes, storage, training
+from emjax import constraints, recipes, storage, training
 from emjax.data.formats import Document, read, read_dictionary
 from emjax.demo import report
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.rules_file import read_rules
+from emjax.learners.preparation import with_indirect
+from emjax.models.chain_rules import labelled_examples
+from emjax.rules_file import RulesFile, read_rules
 
 
 def fit(options: Namespace) -> None:
@@ -22,37 +24,52 @@ def fit(options: Namespace) -> None:
             raise InputError(f"{path}: the file has no examples")
     data = reduce(add, parts).with_dictionary(read_dictionary(options.dictionary) if options.dictionary else None)
     dev = read(options.dev, format=options.format, column=options.column) if options.dev else None
-    labels = None if options.labels is None else [label.strip() for label in options.labels.split(",")]
+    rules = read_rules(options.rules)
+    if options.rules and not rules.constraints and not rules.indirect:
+        raise InputError(f"{options.rules}: defines no `constraints` or `indirect`")
+    if "example_label" in data.example_columns and not rules.indirect:
+        _say("example_label is not used, since no rules file defines `indirect`")
+    data = with_indirect(data, rules.indirect)
 
     recipe = recipes.named(
         data,
         options.model,
         options.learner,
         options.emission,
-        labels=labels,
+        rules.constraints,
+        labels=_labels(options),
         states=options.states,
         substates=options.substates,
     )
     _say(f"{data}\nfitting {recipe.description}")
     names = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight")
     given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    fitted = training.fit(recipe.model, data, learner=recipe.learner, dev=dev, **given)
+    fitted = training.fit(recipe.model, data, learner=recipe.learner, constraints=rules.constraints, dev=dev, **given)
     replace(fitted, column=options.column).save(options.out)
     _say(f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}; saved in {options.out}")
 
 
 def predict(options: Namespace) -> None:
-    fitted = _load(options)
+    fitted, rules = _load(options)
     document = Document.load(options.file, options.format, fitted.column)
-    labels = fitted.predict(document.dataset(), keep_labels=options.keep_labels, decode=options.decode)
+    labels = fitted.predict(
+        with_indirect(document.dataset(), rules.indirect), keep_labels=options.keep_labels, decode=options.decode
+    )
     sys.stdout.buffer.write(document.filled(labels).encode())
 
 
 def evaluate(options: Namespace) -> None:
-    fitted = _load(options)
+    fitted, _ = _load(options)
     data = read(options.file, format=options.format, column=fitted.column)
     for name, score in fitted.evaluate(data, decode=options.decode).items():
         print(f"{name:16}{100 * score:6.2f}")
+
+
+def check(options: Namespace) -> None:
+    data = read(options.file, format=options.format, column=options.column)
+    if not (examples := labelled_examples(data)):
+        raise InputError(f"{options.file}: no example has all of its labels")
+    print(constraints.report(read_rules(options.rules).constraints, _labels(options) or data.label_names, examples))
 
 
 def demo(options: Namespace) -> None:
@@ -60,8 +77,13 @@ def demo(options: Namespace) -> None:
         print(line, flush=True)
 
 
-def _load(options: Namespace) -> Fitted:
-    return storage.load(options.folder, named=read_rules(options.rules) if options.rules else None)
+def _load(options: Namespace) -> tuple[Fitted, RulesFile]:
+    rules = read_rules(options.rules)
+    return storage.load(options.folder, named=rules.definitions).with_constraints(rules.constraints), rules
+
+
+def _labels(options: Namespace) -> list[str] | None:
+    return None if options.labels is None else [label.strip() for label in options.labels.split(",")]
 
 
 def _say(message: str) -> None:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.data.block import Block, Example, Inputs
-from emjax.module import Module, PyTree, host
+from emjax.data.block import Block, Bound, Example, Inputs
+from emjax.module import Module, PyTree, host, static
 
 SAMPLE_SIZE = 2048
 
@@ -47,6 +47,10 @@ class Blocks(Protocol):
     def batch(self) -> "Batch":
         """The pure form, for code that must be traced as a whole."""
 
+    @property
+    def labelled(self) -> "Blocks | None":
+        """Just the examples that have labels, without any rules, for a learner that starts from those."""
+
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """The sum of `function(block, *args)` over the blocks."""
 
@@ -63,6 +67,10 @@ class Batch(Module):
     sample: Sample
     orders: Any  # [n, blocks]: permutations for successive epochs
     tokens: Any  # the sum of weight times length
+    examples: int = static()  # more than any example's index
+    words: Any = None  # [tokens]: ids of the words, only if the E-step asks
+    labelled: "Batch | None" = None
+    exact: bool = static(default=True)  # False if marginals under the rules come from a pruned pass
     placements: Any = host()
 
     @classmethod
@@ -89,7 +97,7 @@ class Batch(Module):
         sample = Sample(jax.tree.map(lambda part: part[row, step], tokens), weights[row], known[row, step])
         examples = Example(Inputs(tokens, lengths), weights, jnp.arange(count), None if labels is None else known)
         bucket = jax.tree.map(lambda part: part[None], Block(examples))
-        return cls((bucket,), sample, np.zeros((1, 1), np.int32), weights @ lengths)
+        return cls((bucket,), sample, np.zeros((1, 1), np.int32), weights @ lengths, count)
 
     @property
     def batch(self) -> "Batch":
@@ -104,6 +112,10 @@ class Batch(Module):
     def supervised(self) -> bool:
         """Whether there is any evidence about any label."""
         return any(bucket.factors or bucket.examples.labels is not None for bucket in self.buckets)
+
+    @property
+    def bounds(self) -> tuple[Bound, ...]:
+        return tuple(bound for factor in self.buckets[0].factors for bound in factor.bounds)
 
     def block(self, bucket: int, index: Any) -> Block:
         return jax.tree.map(lambda blocks: blocks[index], self.buckets[bucket])

@@ -1,6 +1,7 @@
 """From a data set to a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,10 +22,14 @@ SAMPLED_PER_LABEL = 32
 
 
 class Attached(NamedTuple):
-    """A factor, with its data: arrays that have an entry for each token of the data set."""
+    """A factor, with its data."""
 
     factor: Factor
-    per_token: PyTree
+    per_token: PyTree  # arrays with an entry for each token of the data set
+    per_example: Callable[[np.ndarray], PyTree] | None = None  # stacks the arrays of some examples of one group
+    group: np.ndarray | None = None  # [examples]: only examples of one group have arrays of one shape
+    packable: bool = False
+    exact: bool = True
 
 
 class Shape(NamedTuple):
@@ -33,6 +38,7 @@ class Shape(NamedTuple):
     packed: bool = False
     block_tokens: int | None = None  # about how many tokens a block holds; None lets speed decide
     states: int = 1
+    with_words: bool = False
 
 
 def make_batch(
@@ -48,16 +54,25 @@ def make_batch(
     order = random.permutation(np.flatnonzero((data.weights > 0) & (data.lengths > 0)))
     if not len(order):
         raise InputError("there are no tokens to work on: every example is empty or has weight 0")
-    if shape.packed:
-        placements = list(layout.packed(data.offsets, order, shape.block_tokens, shape.states))
-    else:
-        placements = list(layout.bucketed(data.offsets, order, shape.block_tokens))
+    group = np.zeros(len(order), int)
+    for attached in factors:
+        group = group if attached.group is None else group * len(data) + attached.group[order]
+    place = partial(layout.packed, states=shape.states) if shape.packed else layout.bucketed
+    placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], shape.block_tokens)]
+
     tokens = jax.tree.map(_in_device_precision, tokens)
-    buckets = tuple(_bucket(data, placement, tokens, evidence, factors) for placement in placements)
+    buckets = tuple(_bucket(data, placement, tokens, evidence, factors, shape.with_words) for placement in placements)
     blocks = sum(len(placement.token) for placement in placements)
-    orders = random.permuted(np.tile(np.arange(blocks, dtype=np.int32), (EPOCH_ORDERS, 1)), axis=1)
-    total = _in_device_precision(data.weights @ data.lengths)
-    return Batch(buckets, _sample(data, tokens, evidence, random), orders, total, placements)
+    return Batch(
+        buckets,
+        _sample(data, tokens, evidence, random),
+        orders=random.permuted(np.tile(np.arange(blocks, dtype=np.int32), (EPOCH_ORDERS, 1)), axis=1),
+        tokens=_in_device_precision(data.weights @ data.lengths),
+        examples=layout.round_up(len(data), least=1024, steps_an_octave=1),
+        words=data.words().ids if shape.with_words else None,
+        exact=all(attached.exact for attached in factors),
+        placements=placements,
+    )
 
 
 def single_example(
@@ -75,7 +90,12 @@ def _in_device_precision(values: np.ndarray) -> np.ndarray:
 
 
 def _bucket(
-    data: Dataset, placement: Placement, tokens: PyTree, evidence: Evidence, factors: Sequence[Attached]
+    data: Dataset,
+    placement: Placement,
+    tokens: PyTree,
+    evidence: Evidence,
+    factors: Sequence[Attached],
+    numbered: bool = False,
 ) -> Block:
     real, number = placement.token >= 0, placement.example
     source = np.where(real, placement.token, placement.token.max(initial=0))
@@ -102,9 +122,14 @@ def _bucket(
     if evidence.targets[used].any():
         examples = examples.replace(targets=_in_device_precision(evidence.targets)[row])
 
+    def factor_data(attached: Attached) -> tuple[PyTree, PyTree]:
+        own = attached.per_example and attached.per_example(np.where(number >= 0, number, number.max()).ravel())
+        return gathered(attached.per_token), jax.tree.map(lambda rows: rows.reshape(number.shape + rows.shape[1:]), own)
+
     shared = tuple(attached.factor for attached in factors)
     shared = jax.tree.map(lambda array: np.broadcast_to(array, (len(real), *np.shape(array))), shared)
-    return Block(examples.replace(factor_data=tuple(gathered(attached.per_token) for attached in factors)), shared)
+    token = placement.token.astype(np.int32) if numbered else None
+    return Block(examples.replace(token=token, factor_data=tuple(map(factor_data, factors))), shared)
 
 
 def _sample(data: Dataset, tokens: PyTree, evidence: Evidence, random: np.random.Generator) -> Sample:

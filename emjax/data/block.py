@@ -22,11 +22,30 @@ class Inputs(NamedTuple):
     key: Any = None  # set while a model is trained by gradient, for dropout
 
 
-class Factor(Module):
-    """Evidence other than labels, such as rules. Its own arrays are shared by all examples."""
+class Bound(NamedTuple):
+    """at_least <= E[violations[rule]] / denominators[rule] <= at_most, in each example or in sums over the corpus."""
+
+    rule: int
+    at_least: float
+    at_most: float
+    per_example: bool
+
+
+class Factor(Module, kw_only=True):
+    """Evidence other than labels, such as rules. Its own arrays are shared by all examples.
+
+    The first factor of a batch may have bounds for posterior regularization. The structures that it makes then have a
+    part `violations` in their scores.
+    """
+
+    bounds: tuple[Bound, ...] = static(default=())
 
     def apply(self, structure: Structure, data: PyTree) -> Structure:
-        """Multiply the factor in, given one example's share of its data."""
+        """Multiply the factor in. `data` is the pair of an example's arrays: one entry a token, and its own."""
+        raise NotImplementedError
+
+    def denominators(self, structure: Structure, data: PyTree) -> Array:
+        """What each rule's violations are averaged over in this example."""
         raise NotImplementedError
 
 
@@ -39,6 +58,7 @@ class Example(Module):
     labels: Any = None  # [T], -1 where not known
     label_sets: Any = None  # [T, bytes]: a bit for each allowed label
     targets: Any = None  # [T, labels]: the probabilities of soft labels, else zeros
+    token: Any = None  # [T]: each position's number in the data set, or -1; only if the E-step asks
     factor_data: tuple[PyTree, ...] = ()
     positions: Positions | None = None  # set if this row is many examples, packed
     lanes: int | None = static(default=None)
@@ -52,8 +72,9 @@ class Example(Module):
         return jnp.arange(len(jax.tree.leaves(self.inputs.tokens)[0])) < self.inputs.length
 
     @property
-    def weighted_length(self) -> Array:
-        return self.weight * self.inputs.length if self.positions is None else self.positions.weight.sum()
+    def token_weight(self) -> Array:
+        """[T]: the weight of each position's example, and 0 in padding."""
+        return self.weight * self.real if self.positions is None else self.positions.weight
 
     def allowed(self, labels: int) -> Array | None:
         """Which of this many labels each position may take, or None if all may take any."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emjax.errors import InputError
+
 Label = str | int
 UNKNOWN = "_"
 
@@ -68,6 +70,17 @@ def label_set(given: Any) -> frozenset[Label]:
     if isinstance(given, str) or not isinstance(given, Collection):
         raise ValueError("expected a list of labels")
     return frozenset(map(_label, given))
+
+
+def checked_names(given: Collection[Any]) -> list[Label]:
+    """A model's labels, in the user's order."""
+    try:
+        labels = list(map(_label, given))
+    except ValueError as error:
+        raise InputError(f"labels: {error}") from None
+    if not labels or len(in_order(labels)) < len(labels):
+        raise InputError(f"the labels must be distinct, and at least one: {labels}")
+    return labels
 
 
 def _label(given: Any) -> Label:

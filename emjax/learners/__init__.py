@@ -1,6 +1,6 @@
 """The named learners. Each is a few lines that pair an E-step with an M-step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ import numpy as np
 from emjax import optimisation
 from emjax.errors import InputError
 from emjax.learners import losses
-from emjax.learners.e_steps import Annealed, Completion, Confident, EStep, Hard, Soft
+from emjax.learners.e_steps import Annealed, Completion, Confident, EStep, Hard, Soft, TopK
 from emjax.learners.gradient import FullBatch, Gradient, Hybrid
 from emjax.learners.learner import WARM_UP, Learner, State
 from emjax.learners.m_steps import ClosedForm, Info, MStep, Stepwise
 from emjax.learners.minibatch import Minibatch
+from emjax.learners.regularization import Projected
 
 __all__ = [
     "Annealed",
@@ -27,10 +28,13 @@ __all__ = [
     "Learner",
     "MStep",
     "Minibatch",
+    "Projected",
     "Soft",
     "State",
     "Stepwise",
+    "TopK",
     "annealed_em",
+    "codl",
     "em",
     "hard_em",
     "latent_perceptron",
@@ -38,6 +42,7 @@ __all__ = [
     "losses",
     "marginal_likelihood",
     "online_em",
+    "posterior_regularization",
     "self_training",
 ]
 
@@ -104,3 +109,31 @@ def latent_perceptron(**options: Any) -> Learner:
     """The averaged perceptron (Collins 2002), towards the best labelling that fits each example (Sun et al. 2009)."""
     settings = {"optimiser": optimisation.shared("sgd", 1.0), "l2": 0.0, "average": True, "sparse": True, **options}
     return Learner(Hard(), Minibatch(loss=losses.perceptron, **settings), iterations=10)
+
+
+def codl(
+    k: int = 1, supervised_weight: float = 0.1, m_step: MStep | None = None, complete: Callable | None = None
+) -> Learner:
+    """Constraint-driven learning (Chang, Ratinov and Roth 2007).
+
+    Train on the labelled examples. Then, five times: complete the rest with their `k` best labellings under the rules,
+    retrain, and mix the supervised model back in. `complete` may stand in for exact decoding, as beam search does.
+    """
+    if k < 1 or not 0 <= supervised_weight <= 1:
+        raise InputError("constraint-driven learning needs k of at least 1 and a supervised weight from 0 to 1")
+    e_step = complete or (Hard() if k == 1 else TopK(k))
+    return em(m_step).replace(e_step=e_step, iterations=5, start=_SUPERVISED, supervised_weight=supervised_weight)
+
+
+def posterior_regularization(m_step: MStep | None = None, supervised_weight: float = 0.0, **options: Any) -> Learner:
+    """EM whose completions keep the bounds of `C.expect` (Ganchev et al. 2010). `options` are those of `Projected`.
+
+    It raises the log-likelihood less the KL divergence from the posterior to the nearest distribution that does.
+    """
+    e_step = Projected(**options)
+    if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
+        raise InputError("the slack penalty and steps must be positive, sparsity at least 0, and the weight at most 1")
+    return em(m_step).replace(e_step=e_step, iterations=10, start=_SUPERVISED, supervised_weight=supervised_weight)
+
+
+_SUPERVISED = Learner(Soft(), iterations=3)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.data.batch import Blocks
-from emjax.data.block import Example, Factor
+from emjax.data.block import Bound, Example, Factor
 from emjax.models.base import Model, Params
 from emjax.module import Module, static
 from emjax.structures import Structure, logspace
@@ -42,11 +42,24 @@ def conditioned(model: Model, structure: Structure, example: Example, factors: t
 class EStep(Module):
     """An E-step is part of the learner's state, so it can carry a temperature or multipliers between iterations."""
 
-    packable: ClassVar[bool] = True
-    """Whether it may be shown many chains end to end as one."""
-
     exact: ClassVar[bool] = True
     """Whether it maximises its objective over Q, so that with an exact M-step the objective never falls."""
+
+    meets_bounds: ClassVar[bool] = False
+    """Whether it enforces expectation constraints."""
+
+    def packable(self, bounds: tuple[Bound, ...]) -> bool:
+        """Whether it may be shown many chains end to end as one."""
+        return True
+
+    @property
+    def uses_marginals(self) -> bool:
+        return True
+
+    @property
+    def needs_words(self) -> bool:
+        """Whether the batch must say which tokens are the same word."""
+        return False
 
     def init(self, model: Model, batch: Blocks) -> Self:
         return self
@@ -103,11 +116,37 @@ class Annealed(Soft, kw_only=True):
 class Hard(EStep):
     """Q is sure of the best labelling: temperature 0."""
 
+    @property
+    def uses_marginals(self) -> bool:
+        return False
+
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         if example.targets is None:
             return certain(structure, structure.argmax())
         best = structure.add(logspace.or_zero(logspace.log(model.to_states(example.targets)))).argmax()
         return posterior(model, structure.clamp(jnp.where(example.targets.any(1), -1, best)), example)
+
+
+class TopK(Hard):
+    """Q is even over the `k` best labellings."""
+
+    exact: ClassVar[bool] = False
+
+    k: int = static(default=1)
+
+    def packable(self, bounds: tuple[Bound, ...]) -> bool:
+        return False
+
+    def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
+        if example.targets is not None:
+            return super().complete(model, structure, example)
+        labellings, scores = structure.top_k(self.k)
+        counted = (scores > -jnp.inf).at[0].set(True)  # an impossible example must still show its -inf
+        shares = counted / counted.sum()
+        marginals = jax.tree.map(
+            lambda uses: jnp.tensordot(shares, uses, 1), jax.vmap(structure.indicators)(labellings)
+        )
+        return Completion(marginals, logspace.times(shares, scores).sum())
 
 
 class Confident(EStep):
@@ -129,10 +168,16 @@ class Confident(EStep):
 class Custom(EStep):
     """A user's `function(structure)`, which returns a labelling [T] or another structure to be Q."""
 
-    packable: ClassVar[bool] = False
     exact: ClassVar[bool] = False
 
     function: Callable[[Structure], Array | Structure] = static()
+
+    def packable(self, bounds: tuple[Bound, ...]) -> bool:
+        return False
+
+    @property
+    def uses_marginals(self) -> bool:
+        return False  # or if it does, the user asked for them
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         completed = self.function(structure)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.data.batch import Batch, Blocks
+from emjax.errors import InputError
+from emjax.learners.blending import Blended
 from emjax.learners.e_steps import Custom, EStep
 from emjax.learners.gradient import Hybrid
 from emjax.learners.m_steps import ClosedForm, Info, MStep
@@ -35,11 +37,15 @@ class Learner(Module):
         e_step: an `EStep`, or a function from an example's structure to a labelling or to another structure.
         m_step: by default the model's formula as far as it has one, else minibatch gradient descent.
         iterations: how many `fit` runs at most, unless told otherwise; by default the M-step's own number.
+        start: a learner to run first, on just the examples that have labels and without any rules.
+        supervised_weight: how much of the starting parameters to mix into every update, if there were labels.
     """
 
     e_step: EStep | Callable
     m_step: MStep | None = None
     iterations: int | None = static(default=None)
+    start: "Learner | None" = None
+    supervised_weight: float = static(default=0.0)
 
     @property
     def completion(self) -> EStep:
@@ -48,15 +54,24 @@ class Learner(Module):
     def update_for(self, model: Model) -> MStep:
         """The M-step, with whatever was left open chosen for this model."""
         if self.m_step is not None:
-            return self.m_step.suited_to(model)
-        if model.closed_form:
-            return ClosedForm()
-        return (Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=WARM_UP)).suited_to(model)
+            m_step = self.m_step
+        elif model.closed_form:
+            m_step = ClosedForm()
+        else:
+            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=0 if self.start else WARM_UP)
+        return (Blended(m_step, self.supervised_weight) if self.supervised_weight else m_step).suited_to(model)
 
     def init(self, key: Array, model: Model, batch: Blocks, params: Params = None) -> State:
         """The state before the first iteration, from `params` if they are given."""
         m_step = self.update_for(model)
         m_step.check(model, batch)
+        if batch.batch.bounds and not self.completion.meets_bounds:
+            raise InputError("only posterior regularization (the learner pr) can use C.expect")
+        if params is None and self.start is not None and batch.labelled is not None:
+            state = self.start.init(key, model, batch.labelled)
+            for _ in range(self.start.iterations or 1):
+                state, _ = self.start.step(model, state, batch.labelled)
+            params = state.params
         params = _initial_params(model, key, batch.batch) if params is None else params
         params, e_step = jax.tree.map(jnp.asarray, (params, self.completion.init(model, batch)))
         params, memory = m_step.init(model, params, batch, e_step, key)

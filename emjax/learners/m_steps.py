@@ -157,7 +157,7 @@ def _stepwise_update(
     params, (average, updates), data_term = carry
     statistics, value = block_statistics(block, model, params, complete)
     # A block counts in proportion to its weight, so a small one cannot swing the average.
-    share = block.map(lambda example: example.weighted_length).sum() / tokens
+    share = block.map(lambda example: example.token_weight).sum() / tokens
     rate = jnp.minimum((updates + 2.0) ** -step.decay * share * blocks, 0.9)
     average = jax.tree.map(lambda old, new: (1 - rate) * old + rate / share * new, average, statistics)
     new_params = model.m_step(params, average)

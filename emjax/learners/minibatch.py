@@ -107,7 +107,7 @@ def _descend(carry: tuple, block: Block, step: Minibatch, context: Pass, lookups
     whole, total = carry
     model, block = context.model, _with_lookups(block, context.model)
     context = context._replace(key=jax.random.fold_in(context.key, whole.updates))
-    share = block.map(lambda example: example.weighted_length).sum() / tokens
+    share = block.map(lambda example: example.token_weight).sum() / tokens
     local, descending, row_shares = block, whole, None
     if lookups is not None:
         local, rows = sparse.localise(block, len(lookups))

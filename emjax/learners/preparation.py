@@ -1,18 +1,34 @@
 """From a model and a data set to the pure world: a model with its sizes fixed, and a batch."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from emjax.constraints.constrained import Precision
+from emjax.constraints.rules import as_constraints
 from emjax.data.batch import Batch
 from emjax.data.batching import Shape, make_batch
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.learners.learner import Learner
 from emjax.models.base import Model
 
 
-def prepare(model: Model, data: Dataset, learner: Learner | None = None, *, seed: int = 0) -> tuple[Model, Batch]:
+def prepare(
+    model: Model,
+    data: Dataset,
+    learner: Learner | None = None,
+    *,
+    constraints: Any = (),
+    precision: Precision = Precision(),
+    seed: int = 0,
+) -> tuple[Model, Batch]:
     """Fix the model's labels, vocabulary and sizes, and lay the data out. This runs on the host.
 
     Args:
         learner: if given, the batch is laid out as `fit` would for it: in its minibatches, and packed if it allows.
+        constraints: rules for every example. A soft one without a penalty gets it from the labelled examples.
+        precision: when inference under the rules is pruned.
         seed: shuffles the examples.
     """
     if not isinstance(data, Dataset):
@@ -20,16 +36,49 @@ def prepare(model: Model, data: Dataset, learner: Learner | None = None, *, seed
     if not data.weights @ data.lengths:
         raise InputError("there are no tokens to learn from: the examples are none, empty, or of weight 0")
     model = model.prepare(data)
-    if learner is None:
-        return model, to_batch(model, data, seed=seed)
-    m_step = learner.update_for(model)
-    packed = learner.completion.packable and m_step.packable
-    return model, to_batch(model, data, seed=seed, packed=packed, block_tokens=m_step.minibatch_tokens)
+    constraints = model.with_penalties(as_constraints(constraints), data)
+    return model, to_batch(model, data, learner, constraints=constraints, precision=precision, seed=seed)
 
 
 def to_batch(
-    model: Model, data: Dataset, *, seed: int = 0, packed: bool = False, block_tokens: int | None = None
+    model: Model,
+    data: Dataset,
+    learner: Learner | None = None,
+    *,
+    constraints: Sequence[Any] = (),
+    precision: Precision = Precision(),
+    seed: int = 0,
 ) -> Batch:
     """Lay data out for a model that is already prepared."""
-    shape = Shape(packed and model.packable, block_tokens, model.states or 1)
-    return make_batch(data, model.encode(data), model.evidence(data), (), shape, seed)
+    factors, shape, labelled = model.factors(constraints, data, precision), Shape(), None
+    if learner is not None:
+        e_step, m_step = learner.completion, learner.update_for(model)
+        bounds = tuple(bound for attached in factors for bound in attached.factor.bounds)
+        packed = model.packable and e_step.packable(bounds) and m_step.packable and all(f.packable for f in factors)
+        shape = Shape(packed, m_step.minibatch_tokens, model.states or 1, e_step.needs_words)
+        has_labels = (data.per_example(data.annotated) > 0) & (data.weights > 0)
+        if learner.start is not None and has_labels.any():
+            labelled = to_batch(model, without_rules(data[has_labels]), learner.start, seed=seed)
+    return make_batch(data, model.encode(data), model.evidence(data), factors, shape, seed).replace(labelled=labelled)
+
+
+def without_rules(data: Dataset) -> Dataset:
+    """The data without what is said of whole examples."""
+    kept = {name: column for name, column in data.example_columns.items() if name not in ("kinds", "rule")}
+    return data.replace(example_columns=kept)
+
+
+def with_indirect(data: Dataset, indirect: Callable[[Any], Any] | None) -> Dataset:
+    """The data with `indirect(example_label)` added to each example's own rules."""
+    if indirect is None or (labels := data.example_columns.get("example_label")) is None:
+        return data
+    implied = []
+    for index, label in enumerate(labels.values):
+        try:
+            implied.append(as_constraints(None if label is None else indirect(label)))
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else repr(error)
+            raise InputError(f"{data.where(labels.first(index))}: indirect({label!r}) failed: {cause}") from error
+    own = data.example_columns.get("rule", Column.full(len(data))).map(as_constraints)
+    rules = own.zip(Column(implied, labels.ids)).map(lambda pair: pair[0] + pair[1] or None)
+    return data.replace(example_columns=data.example_columns | {"rule": rules})

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
@@ -22,7 +22,7 @@ class Runner:
     The blocks are summed in runs that do not depend on the number of cores, so neither does the result.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, pool: ThreadPoolExecutor | None = None) -> None:
         self.batch = batch
         self._buckets = [[batch.block(bucket, i) for i in range(size)] for bucket, size in enumerate(batch.sizes)]
         self._buckets = jax.device_put(self._buckets)
@@ -30,7 +30,11 @@ class Runner:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         # Settings such as `jax.enable_x64` belong to a thread, so the workers must be told.
         self._x64 = jax.enable_x64.value
-        self._pool = ThreadPoolExecutor(cores if jax.default_backend() == "cpu" else 1)
+        self._pool = pool or ThreadPoolExecutor(cores if jax.default_backend() == "cpu" else 1)
+
+    @cached_property
+    def labelled(self) -> "Runner | None":
+        return self.batch.labelled and Runner(self.batch.labelled, self._pool)
 
     def __enter__(self) -> Self:
         return self

@@ -9,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from emjax import constraints as C
 from emjax import optimisation
+from emjax.constraints.constrained import Precision
 from emjax.data import spans
 from emjax.data.batch import Batch
+from emjax.data.batching import Attached
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Evidence, Label, in_order
+from emjax.data.labels import Evidence, Label, checked_names, in_order
 from emjax.errors import InputError
+from emjax.models import chain_rules
 from emjax.module import Module, PyTree, static
 from emjax.structures import Chain, ChainScores, Structure, logspace
 from emjax.structures.base import Scores
@@ -44,6 +48,7 @@ class Model(Module):
             in turn, and with no labels at all the states are their own labels, 0, 1, ...
         labels: the labels, in order; by default those in the data.
         substates: the number of hidden states for each label.
+        ordered: False for bags of items, whose labels do not depend on their neighbours'.
     """
 
     generative: ClassVar[bool] = True
@@ -53,6 +58,7 @@ class Model(Module):
     _: KW_ONLY
     labels: Sequence[Label] | None = static(default=None)
     substates: int = static(default=1)
+    ordered: bool = static(default=True)
     state_labels: tuple[int, ...] | None = static(default=None, repr=False)
     allowed_moves: Any = None  # [states + 1, states + 1] if the labels mark spans; the last index is an example's edge
 
@@ -73,7 +79,7 @@ class Model(Module):
                 f"{states:,} states or labels are past the limit of {MAX_STATES:,}; is the label column right?"
             )
         state_labels = sorted(state % len(labels) for state in range(states))
-        moves = spans.allowed_moves(labels, data)
+        moves = spans.allowed_moves(labels, data) if self.ordered else None
         moves = None if moves is None else moves[np.ix_(*2 * [[*state_labels, len(labels)]])]
         return self.replace(states=states, labels=labels, state_labels=tuple(state_labels), allowed_moves=moves)
 
@@ -83,6 +89,22 @@ class Model(Module):
 
     def evidence(self, data: Dataset) -> Evidence:
         return data.evidence(self.label_names)
+
+    def with_penalties(self, constraints: Sequence[Any], data: Dataset) -> Sequence[Any]:
+        """The rules, with any missing penalty estimated on the fully labelled examples."""
+        if not any(isinstance(rule, C.SoftRule) and rule.penalty is None for rule in constraints):
+            return constraints
+        return tuple(C.estimate_penalties(constraints, self._rule_labels, chain_rules.labelled_examples(data)))
+
+    def factors(self, constraints: Sequence[Any], data: Dataset, precision: Precision) -> list[Attached]:
+        """The rules, and the examples' own, in the form that applies to this model's structures."""
+        return chain_rules.attach(constraints, data, self._rule_labels, self.state_labels, precision)
+
+    def rules_in_conflict(self, constraints: Sequence[Any], example: Dataset, structure: Structure) -> list[Any]:
+        """A least set of hard rules that no labelling of the structure keeps, for a data set of one example."""
+        own = chain_rules.own_rules(example)
+        rules, tokens = [*constraints, *(own.values[0] if own else ())], chain_rules.texts(example).tolist()
+        return C.conflicting_rules(structure, rules, self._rule_labels, tokens, self.state_labels) if rules else []
 
     def init(self, key: Array, batch: Batch) -> Params:
         raise NotImplementedError
@@ -132,6 +154,10 @@ class Model(Module):
     def log_prior(self, params: Params) -> Array:
         """The term that `m_step` adds to the log-likelihood, up to a constant."""
         return jnp.zeros(())
+
+    def free_parameters(self, params: Params) -> int | None:
+        """How many numbers are estimated, if AIC and BIC make sense for the model."""
+        return None
 
     @property
     def packable(self) -> bool:
@@ -209,16 +235,23 @@ class Model(Module):
     def states_are_labels(self) -> bool:
         return self.state_labels is None or len(self.state_labels) == len(self.label_names)
 
+    @property
+    def _rule_labels(self) -> list[str]:
+        return list(map(str, self.label_names))
+
     def _choose_labels(self, data: Dataset) -> Sequence[Label]:
         if min(self.substates, 1 if self.states is None else self.states) < 1:
             raise InputError("a model needs at least one state")
         if self.states is not None and self.substates > 1:
             raise InputError("give `states` or `substates`, not both")
         if self.labels is not None:
-            if len(in_order(self.labels)) != len(self.labels) or not self.labels:
-                raise InputError(f"the labels must be distinct, and at least one: {list(self.labels)}")
-            return self.labels
+            return checked_names(self.labels)
         labels = data.label_names
+        if "kinds" in data.example_columns:
+            kinds = frozenset().union(*filter(None, data.example_columns["kinds"].values))
+            if spans.parse(labels):
+                kinds = frozenset(f"{prefix}-{kind}" for kind in kinds - set(labels) for prefix in "BI")
+            labels = in_order([*(labels or [spans.OUTSIDE]), *kinds])
         if not labels and self.states is None:
             raise InputError("the data has no labels, so give the number of states or the names of the labels")
         if self.states is not None and all(isinstance(label, int) for label in labels):

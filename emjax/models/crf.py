@@ -65,6 +65,8 @@ class CRF(Model, kw_only=True):
 
     def structure(self, params: CRFParams, inputs: Inputs) -> Chain:
         unary = self.encoder.apply(params.encoder, inputs) + params.bias
+        if not self.ordered:
+            return Chain(unary, jnp.zeros_like(params.transition), length=inputs.length)
         return self.well_formed(Chain(unary, params.transition, params.start, params.end, inputs.length))
 
     @property

@@ -37,7 +37,7 @@ class HMM(Model):
     On examples of length one it is a mixture model whose weights are `start`.
 
     Args:
-        states: as for `Model`, like `labels` and `substates`.
+        states: as for `Model`, like `labels`, `substates` and `ordered`.
         emission: P(x_t | y_t). By default `Categorical` for words and for one column of integers, else `Gaussian`.
         prior: pseudo-counts for each start, transition and end.
         end: whether the model also says where a sequence stops.
@@ -57,6 +57,8 @@ class HMM(Model):
 
     def prepare(self, data: Dataset) -> Self:
         estimation.check_prior(self.prior)
+        if self.end and not self.ordered:
+            raise InputError("a bag has no end")
         model = super().prepare(data)
         evidence, state_labels = model.evidence(data), np.array(model.state_labels)
         emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
@@ -93,6 +95,7 @@ class HMM(Model):
 
     def structure(self, params: HMMParams, inputs: Inputs) -> Chain:
         start, transition, end = jax.tree.map(logspace.log, (params.start, params.transition, params.end))
+        transition = transition if self.ordered else jnp.broadcast_to(start, transition.shape)
         unary = self.emission.log_prob(params.emission, inputs.tokens)
         return self.well_formed(Chain(unary, transition, start, end, inputs.length))
 
@@ -104,10 +107,11 @@ class HMM(Model):
 
     def m_step(self, params: HMMParams, statistics: HMMParams) -> HMMParams:
         if "start" not in self.fixed:
-            params = params._replace(start=estimation.frequencies(statistics.start + self.prior, params.start))
+            starts = statistics.start if self.ordered else statistics.start + statistics.transition.sum(0)
+            params = params._replace(start=estimation.frequencies(starts + self.prior, params.start))
         if "emission" not in self.fixed:
             params = params._replace(emission=self.emission.m_step(params.emission, statistics.emission))
-        if "transition" in self.fixed:
+        if "transition" in self.fixed or not self.ordered:
             return params
         if self.end and "end" not in self.fixed:
             return self._with_rows(
@@ -161,10 +165,14 @@ class HMM(Model):
 
     def free_parameters(self, params: HMMParams) -> int:
         """How many numbers were estimated: fixed ones and structural zeros do not count."""
-        rows = params.transition if "end" in self.fixed else self._rows(params)
+        rows = (
+            np.column_stack([params.transition, params.end])
+            if self.end and "end" not in self.fixed
+            else params.transition
+        )
         counts = {
             "start": estimation.free_entries(params.start),
-            "transition": estimation.free_entries(rows),
+            "transition": estimation.free_entries(rows) * self.ordered,
             "emission": self.emission.free_parameters(params.emission),
         }
         return sum(count for name, count in counts.items() if name not in self.fixed)
@@ -174,7 +182,8 @@ class HMM(Model):
         state_key, emission_key = jax.random.split(key)
         stopped = self.state_count  # an extra state that is never left
         end = jnp.zeros(stopped) if params.end is None else params.end
-        moves = jnp.vstack([jnp.column_stack([params.transition, end]), jax.nn.one_hot(stopped, stopped + 1)])
+        transition = params.transition if self.ordered else jnp.tile(params.start, (stopped, 1))
+        moves = jnp.vstack([jnp.column_stack([transition, end]), jax.nn.one_hot(stopped, stopped + 1)])
         chain = Chain(jnp.zeros((steps, stopped + 1)), logspace.log(moves), logspace.log(jnp.append(params.start, 0)))
         states = chain.sample(state_key)
         real = states != stopped

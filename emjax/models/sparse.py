@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
 def look_up(table: Table, rows: Rows) -> Array:
     """The sum over the slots, [T, ..., K]."""
-    found = _take(table.rows, rows.ids)
+    found = take(table.rows, rows.ids)
     return (found if rows.values is None else found * rows.values[..., None]).sum(-2)
 
 
@@ -44,15 +44,15 @@ def localise(inputs: PyTree, size: int) -> tuple[PyTree, Array]:
     elected = jnp.full(size, -1, ids.dtype).at[ids].set(places, mode="drop", wrap_negative_indices=False)
 
     def renumber(node: Any) -> Any:
-        return node._replace(ids=_take(elected, node.ids, -1)) if isinstance(node, Rows) else node
+        return node._replace(ids=take(elected, node.ids, -1)) if isinstance(node, Rows) else node
 
     local = jax.tree.map(renumber, inputs, is_leaf=lambda node: isinstance(node, Rows))
-    return local, jnp.where(_take(elected, ids, -1) == places, ids, -1)
+    return local, jnp.where(take(elected, ids, -1) == places, ids, -1)
 
 
 def gather(tree: PyTree, ids: Array) -> PyTree:
     """`tree` with only these rows of every table in it."""
-    return _map_tables(lambda table: Table(_take(table.rows, ids)), lambda leaf: leaf, tree)
+    return _map_tables(lambda table: Table(take(table.rows, ids)), lambda leaf: leaf, tree)
 
 
 def scatter(tree: PyTree, ids: Array, gathered: PyTree) -> PyTree:
@@ -76,5 +76,6 @@ def _map_tables(on_table: Any, on_other: Any, *trees: PyTree) -> PyTree:
     return jax.tree.map(apply, *trees, is_leaf=lambda node: isinstance(node, Table))
 
 
-def _take(rows: Array, ids: Array, empty: int = 0) -> Array:
+def take(rows: Array, ids: Array, empty: int = 0) -> Array:
+    """The rows with these ids, and `empty` for a negative id."""
     return jnp.asarray(rows).at[ids].get(mode="fill", fill_value=empty, wrap_negative_indices=False)

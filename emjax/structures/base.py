@@ -61,6 +61,7 @@ class Structure(Module):
         """
         raise InputError(f"{type(self).__name__} cannot be trained on labels with probabilities")
 
+    @jax.jit
     def log_partition(self) -> Array:
         """log Z, or -inf if no labelling is allowed. Its gradient is the marginals."""
         return _log_partition(self)

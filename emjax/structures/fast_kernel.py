@@ -24,7 +24,8 @@ def solve(lattice: Lattice) -> Solution:
 
 @solve.defjvp
 def _solve_jvp(primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Solution, Solution]:
-    return jax.jvp(log_kernel.solve, primals, tangents)
+    # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
+    return solve(*primals), jax.jvp(log_kernel.solve, primals, tangents)[1]
 
 
 def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:

@@ -80,7 +80,7 @@ def test_grad_goes_through_em_steps(float64):
 def test_packing_changes_nothing(complete):
     data = mixed_data(200) + mixed_data(2, seed=1, longest=900)
     model, bucketed = emjax.prepare(HMM(substates=2, end=True), data)
-    packed = emjax.to_batch(model, data, packed=True)
+    packed = emjax.to_batch(model, data, learners.em())
     assert len(packed.buckets) == 2
     params = jax.jit(model.init)(KEY, bucketed)
     with Runner(packed) as runner, Runner(bucketed) as reference:
@@ -178,13 +178,12 @@ def test_a_users_own_completion(function, twin):
     chex.assert_trees_all_close(own.params, built_in.params, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("model", "learner"), [(HMM(prior=0), learners.em()), (HMM(prior=0), learners.hard_em()), (CRF(), None)]
-)
-def test_soft_labels_are_targets_and_stay_fixed(model, learner):
+@pytest.mark.parametrize("learner", [learners.em(), learners.hard_em()])
+def test_soft_labels_are_targets_and_stay_fixed(learner):
     soft = {"A": 0.7, "B": 0.3}
-    fitted = emjax.fit(model, Dataset(["xyx"] * 200, [[soft, None, soft]] * 200), learner=learner, iterations=20)
-    assert_allclose(fitted.marginals(["xyx"])[0][[0, 2], 0], 0.7, atol=0.03)
+    data = Dataset(["xyx"] * 200, [[soft, None, soft]] * 200)
+    assert_allclose(emjax.fit(HMM(prior=0), data, learner=learner, iterations=20).params.start, [0.7, 0.3], atol=1e-3)
+    assert_allclose(emjax.fit(CRF(), data, learner=learner).marginals(["xyx"])[0][[0, 2], 0], 0.7, atol=0.03)
 
 
 def test_online_em_gets_near_the_batch_optimum_in_two_passes():

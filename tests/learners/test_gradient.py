@@ -171,12 +171,12 @@ def test_every_learner_learns_from_scattered_labels(model, learner):
 
 @pytest.mark.parametrize("learner", [learners.marginal_likelihood(), learners.latent_svm()])
 def test_substates_learn_what_one_state_cannot(learner):
-    data = Dataset(["xxx" * 5] * 4, ["AAB" * 5] * 4)
-    encoder = emjax.Features(templates=["word"])
-    plain, split = (
-        emjax.fit(CRF(encoder=encoder, substates=count), data, learner=learner, iterations=20) for count in (1, 3)
-    )
-    assert split.predict(["x" * 15]) == [list("AAB" * 5)] != plain.predict(["x" * 15])
+    """A lies on both sides of B, so no one linear function of the token scores it."""
+    random = np.random.default_rng(0)
+    places = random.integers(-1, 2, size=(60, 10))
+    data = Dataset((places + 0.1 * random.normal(size=places.shape))[..., None], (places == 0).astype(int))
+    plain, split = (emjax.fit(CRF(substates=count), data, learner=learner, restarts=3) for count in (1, 3))
+    assert plain.evaluate(data)["accuracy"] < 0.75 < 0.97 < split.evaluate(data)["accuracy"]
 
 
 def test_a_users_own_loss_and_optimiser():

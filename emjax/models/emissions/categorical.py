@@ -18,6 +18,7 @@ from emjax.errors import InputError, unknown_name
 from emjax.models import estimation, kmeans
 from emjax.models.emissions.base import Emission, Start, refuse
 from emjax.models.emissions.spelling import LEVELS, Spelling
+from emjax.models.sparse import take
 from emjax.module import host, scratch, static
 from emjax.structures import logspace
 
@@ -39,7 +40,6 @@ class Hints(NamedTuple):
     frequency: Any  # [V]
     label_shares: Any = None  # [V, K]
     vectors: Any = None  # [V, dimensions]
-    same_label: Any = None  # [K, K]
 
 
 class Categorical(Emission):
@@ -94,11 +94,11 @@ class Categorical(Emission):
             guess = np.asarray(
                 self.spelling.average(labelled / (total + 1e-30), trust, self.spelling.classes, guess[0])
             )
-        same_label = state_labels[:, None] == state_labels
         prior_shares, label_shares = (
-            shares[:, state_labels] / same_label.sum(1) for shares in (guess, (labelled + 0.3 * guess) / (total + 0.3))
+            shares[:, state_labels] / np.bincount(state_labels)[state_labels]
+            for shares in (guess, (labelled + 0.3 * guess) / (total + 0.3))
         )
-        return self.replace(prior_shares=prior_shares, hints=Hints(frequency, label_shares, same_label=same_label))
+        return self.replace(prior_shares=prior_shares, hints=Hints(frequency, label_shares))
 
     def encode(self, data: Dataset) -> np.ndarray | WithUnseen:
         if self.vocabulary is not None:
@@ -121,7 +121,7 @@ class Categorical(Emission):
         if hints is None:  # the model was not prepared, so the sample is all there is
             return self.estimate(start, start.allowed * noise[start.tokens])
         if hints.label_shares is not None:
-            shares = hints.label_shares * noise * hints.same_label.sum(0) / (noise @ hints.same_label)
+            shares = hints.label_shares * noise
         else:
             clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, jnp.ones(noise.shape, bool))
             shares = 0.8 * clusters + 0.2 * noise / states
@@ -153,13 +153,12 @@ class Categorical(Emission):
         estimation.check_distributions("emission", params, axis=0)
 
     def log_prob(self, params: Array, tokens: Any) -> Array:
-        ids = _ids(tokens)[:, None]
-        probabilities = jnp.where(ids < 0, 1, params.at[ids[:, 0]].get(mode="fill", wrap_negative_indices=False))
+        probabilities = take(params, _ids(tokens), empty=1)
         if isinstance(tokens, WithUnseen) and self.spelling is not None:
             # Dividing by its frequency makes each rare word count once, as if it had been seen once.
             once = estimation.ratio(params, self.spelling.frequency[:, None], 0)
             guess = self.spelling.average(once, jnp.ones(len(params)), tokens.classes, once.mean() + 1e-12)
-            probabilities = jnp.where(ids == UNSEEN, guess, probabilities)
+            probabilities = jnp.where(tokens.ids[:, None] == UNSEEN, guess, probabilities)
         return logspace.log(probabilities)
 
     def statistics(self, params: Array, tokens: Any, posteriors: Array) -> Array:

@@ -1,0 +1,156 @@
+"""Files."""
+
+import gzip
+
+import pytest
+
+import emjax
+from emjax import Dataset, InputError
+from emjax.data.formats import Document
+
+COLUMNS = "#\tSYM\n_\t_\nNew York\tNOUN|PROPN\n\nNA\tX\n"
+CONLLU = """\
+# text = Vámonos ya
+1-2\tVámonos\t_\t_\t_\t_\t_\t_\t_\t_
+1\tVamos\tir\tVERB\tV|1\t_\t0\troot\t_\t_
+2\tnos\tyo\t_\tP\t_\t1\tobj\t_\tSpaceAfter=No
+2.1\tghost\t_\tX\t_\t_\t_\t_\t1:dep\t_
+
+1\t#\t_\tSYM\t_\t_\t0\troot\t_\t_
+
+"""
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.conll", COLUMNS),
+        ("a.TSV", "\ufeff" + COLUMNS.replace("\n", "\r\n")),
+        ("a.iob.gz", gzip.compress(COLUMNS.encode())),
+        ("a.bio", "-DOCSTART- -X- O\n\n\n" + COLUMNS.replace("\n\n", " \n\t\n \n").rstrip()),
+        ("a.conll", COLUMNS.replace("#\t", "#   ").replace("_\t_", "_\t")),
+        ("a.conll", COLUMNS.replace("\t", "\tmiddle\t")),
+    ],
+)
+def test_column_files_as_people_save_them(saved, name, content):
+    data = emjax.read(saved(name, content))
+    assert data.tokens() == [["#", "_", "New York"], ["NA"]]
+    assert data.labels() == [["SYM", None, ["NOUN", "PROPN"]], ["X"]]
+
+
+def test_one_column_has_no_labels(saved):
+    document = Document.load(saved("a.conll", "O\nb\n\nc\n"))
+    assert document.dataset().labels() == [[None, None], [None]]
+    assert document.filled([["A", "B"], [0]]) == "O\tA\nb\tB\n\nc\t0\n"
+
+
+def test_filling_a_column_file_changes_only_its_labels(saved):
+    document = Document.load(saved("a.conll", "-DOCSTART- -X- O\n\nEU  NNP  _\nsaid VBD O\n"))
+    assert document.filled([["B-org", "O"]]) == "-DOCSTART- -X- O\n\nEU  NNP  B-org\nsaid VBD O\n"
+
+
+def test_conllu(saved):
+    path = saved("a.conllu", CONLLU)
+    assert emjax.read(path).tokens() == [["Vamos", "nos"], ["#"]]
+    assert emjax.read(path).labels() == [["VERB", None], ["SYM"]]
+    assert emjax.read(path, column="xpos").labels() == [["V|1", "P"], [None]]
+    assert Document.load(path).filled([["VERB", "PRON"], ["SYM"]]) == CONLLU.replace("yo\t_", "yo\tPRON")
+    assert len(emjax.read(saved("empty.conllu", ""))) == 0
+
+
+def test_json_lines(saved):
+    line = (
+        '{"id": 7, "tokens": ["a\u2028", "b", "c"], "labels": [["A", "B"], {"A": 0.25, "B": 0.75}, null], "weight": 2}'
+    )
+    document = Document.load(saved("a.jsonl", f'{line}\n\n{{"tokens": []}}\n'))
+    data = document.dataset()
+    assert (data.labels(), data.weights.tolist()) == ([[["A", "B"], {"A": 0.25, "B": 0.75}, None], []], [2, 1])
+    assert document.filled([list("ABA"), []]).startswith(
+        '{"id": 7, "tokens": ["a\u2028", "b", "c"], "labels": ["A", "B", "A"]'
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.conll.gz", Dataset([["#", "é b"], ["_"]], [[{"A", "B"}, None], ["A"]])),
+        ("a.conllu", Dataset([["#", "é b"], ["_"]], [["A|B", None], ["A"]])),
+        (
+            "a.jsonl",
+            Dataset([["\n", None], []], [[{"A": 0.5, "B": 0.5}, 3], []], weights=[0.5, 1], kinds=[["A"], None]),
+        ),
+        ("a.jsonl", Dataset([[[1.5, None], [0.0, 2.0]]], example_labels=["spam"])),
+        ("a.jsonl", Dataset([[{"w": "a", "size": 2}, []]])),
+    ],
+)
+def test_what_is_written_is_read_back(tmp_path, name, data):
+    emjax.write(data, tmp_path / name)
+    back = emjax.read(tmp_path / name)
+    assert (repr(back.tokens()), back.labels(), list(back.weights)) == (
+        repr(data.tokens()),
+        data.labels(),
+        list(data.weights),
+    )
+    assert all(back.example_columns[name].tolist() == column.tolist() for name, column in data.example_columns.items())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        Dataset([["a\tb"]]),
+        Dataset([["-DOCSTART-"]]),
+        Dataset(["a"], [["A|B"]]),
+        Dataset(["a"], [[{"A": 0.5, "B": 0.5}]]),
+        Dataset(["a"], weights=[2]),
+        Dataset(["a"], kinds=[["A"]]),
+    ],
+)
+def test_writing_never_loses_anything(saved, data):
+    path = saved("a.conll", "before")
+    with pytest.raises(InputError, match="cannot hold"):
+        emjax.write(data, path)
+    assert path.read_text() == "before"
+
+
+def test_a_dictionary(saved):
+    assert emjax.read_dictionary(saved("d.tsv", "run\tN\r\nrun\tV\n\nà la\tA|P\n")) == {
+        "run": {"N", "V"},
+        "à la": {"A", "P"},
+    }
+    with pytest.raises(InputError, match=r"d\.tsv, line 2: expected a word, a tab and a label"):
+        emjax.read_dictionary(saved("d.tsv", "run\tN\nrun\n"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.conll", "", "a.conll: the file has no examples"),
+        ("a.jsonl", "\n \n", "a.jsonl: the file has no examples"),
+        ("a.conll", "a\tA\nb\n", r"a.conll, line 2: 1 column\(s\), but line 1 has 2"),
+        ("a.conll", "a\tA\n\tB\n", "line 2: the token is empty"),
+        ("a.conll", "a\tA\n\nb\tB\nc\tA|\n", r"example at line 3, token 2 \('c'\): '' is not a label"),
+        ("a.conll", "é".encode("latin-1"), "not UTF-8"),
+        ("a.conll", "a\tA".encode("utf-16-le"), "not UTF-8"),
+        ("a.conll.gz", gzip.compress(b"a\tA\n")[:-6], "a.conll.gz: Compressed file ended"),
+        ("a.dat", "a", "cannot tell the format"),
+        ("a.conllu", "1\ta\t_\n", "line 1: 3 tab-separated"),
+        ("a.conllu", CONLLU.replace("\n\n1", "\n1"), "line 6: expected word 3"),
+        ("a.jsonl", '{"tokens": ["a"]}\n{"tokens": ', "line 2: not a JSON object"),
+        ("a.jsonl", '{"text": "a"}', 'line 1: expected an object with a list of "tokens"'),
+        ("a.jsonl", '{"tokens": ["a"], "labels": "A"}', '"labels" must be a list'),
+        ("a.jsonl", '\n{"tokens": ["a"], "labels": []}', "example at line 2: 1 tokens, but 0 labels"),
+        ("a.jsonl", '{"tokens": [1, NaN]}', "line 1, token 2: nan is not"),
+    ],
+)
+def test_bad_files_are_named_with_the_cause(saved, name, content, message):
+    with pytest.raises(InputError, match=message):
+        emjax.read(saved(name, content))

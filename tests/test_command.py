@@ -1,0 +1,131 @@
+"""The command, as a user runs it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import emjax
+from emjax import Dataset, recipes
+from emjax.cli import arguments, main
+from emjax.demo import corpus
+from emjax.rules_file import read_rules
+
+TEXT = Dataset(*corpus(400))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command line in a folder that has some files, and return what it wrote."""
+    monkeypatch.chdir(tmp_path)
+    emjax.write(TEXT[:300], "train.conll")
+    emjax.write(TEXT[:300].with_labels(None), "plain.conll")
+    emjax.write(TEXT[300:], "test.conll")
+
+    def run(line):
+        main(line.split())
+        return capsys.readouterr()
+
+    return run
+
+
+def scores(output):
+    return {name.strip(): float(value) for name, _, value in (line.rpartition(" ") for line in output.out.splitlines())}
+
+
+def test_fit_predict_and_evaluate_agree(run):
+    fit = run("fit train.conll plain.conll --out model")
+    assert fit.out == ""
+    assert "learner marginal-likelihood, model crf, since some tokens have labels" in fit.err
+    Path("predicted.conll").write_text(run("predict model test.conll").out)
+    predicted = emjax.read("predicted.conll")
+    assert predicted.tokens() == TEXT[300:].tokens()
+    accuracy = 100 * emjax.metrics.accuracy(predicted.labels(), TEXT[300:].labels())
+    assert scores(run("evaluate model test.conll")) == {"accuracy": pytest.approx(accuracy, abs=0.01)}
+    assert 85 < accuracy < 100
+    assert run("predict model test.conll --keep-labels --decode viterbi").out == Path("test.conll").read_text()
+
+
+def test_induction(run):
+    assert (
+        "7 iteration(s): iteration limit"
+        in run("fit plain.conll --out model --model hmm --states 6 --iterations 7 --tolerance 0").err
+    )
+    assert list(scores(run("evaluate model test.conll"))) == ["many-to-one", "V-measure"]
+
+
+def test_the_dictionary_and_the_column_are_saved(run):
+    Path("dictionary.tsv").write_text("a\tX\nb\tY\nc\tY\n")
+    emjax.write(Dataset(["abab", "ba"]), "text.conllu")
+    emjax.write(Dataset(["cba"], ["UUU"]), "new.conllu")
+    assert (
+        "there is only a dictionary" in run("fit text.conllu --out model --dictionary dictionary.tsv --column xpos").err
+    )
+    Path("dictionary.tsv").unlink()
+    assert [line.split("\t")[3:5] for line in run("predict model new.conllu").out.split("\n")[:3]] == [
+        ["U", "Y"]
+    ] * 2 + [["U", "X"]]
+
+
+@pytest.mark.parametrize("name", ["series.jsonl", "series.tsv"])
+def test_numbers(run, name):
+    counts = np.random.default_rng(0).poisson(np.repeat([2, 30], 20)).tolist()
+    emjax.write(Dataset([counts if name.endswith("jsonl") else list(map(str, counts))], [["low"] + [None] * 39]), name)
+    run(f"fit {name} --out model --emission poisson --labels low,high")
+    Path(name).write_text(run(f"predict model {name}").out)
+    assert emjax.read(name).labels() == [["low"] * 20 + ["high"] * 20]
+
+
+def test_a_rules_file_hands_back_the_users_functions(run):
+    Path("own.py").write_text("print('chatter')\ndef letters(tokens, t):\n    return [tokens[t]]\n")
+    letters = read_rules("own.py").definitions["letters"]
+    emjax.fit(emjax.CRF(encoder=emjax.Features(letters)), Dataset(["ab"], ["AB"])).save("model")
+    Path("new.jsonl").write_text('{"tokens": ["a", "b"]}')
+    assert json.loads(run("predict model new.jsonl --rules own.py").out)["labels"] == ["A", "B"]
+    with pytest.raises(SystemExit, match="needs your own 'letters'"):
+        run("predict model new.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.conll --out model", "absent.conll: No such file"),
+        ("fit train.conll empty.conllu --out model", "empty.conllu: the file has no examples"),
+        ("fit train.conll --out .", "is not an emjax model"),
+        ("fit plain.conll --out model", "give the number of states"),
+        ("fit train.conll --out model --learner latent-svn", "did you mean 'latent-svm'"),
+        ("fit train.conll --out model --model crf --emission poisson", "belongs to the model hmm"),
+        ("fit train.conll --out model --labels NOUN,VERB", r"train.conll, example at line 1, token \d .*unknown label"),
+        ("fit train.conll --out model --labels A,,B", "'' is not a label"),
+        ("predict . test.conll", "not an emjax model"),
+        ("predict . test.conll --rules broken.py", "broken.py, line 2: ZeroDivisionError"),
+    ],
+)
+def test_errors_are_one_line(run, line, message):
+    Path("empty.conllu").touch()
+    Path("broken.py").write_text("\n1 / 0")
+    with pytest.raises(SystemExit, match=f"^emjax: error: .*{message}.*$"):
+        run(line)
+    assert not Path("model").exists()
+
+
+def test_help_lists_every_name():
+    for listed, table in (
+        (arguments.MODELS, recipes.MODELS),
+        (arguments.LEARNERS, recipes.LEARNERS),
+        (arguments.EMISSIONS, recipes.EMISSIONS),
+    ):
+        assert listed.split(", ") == list(table)
+
+
+def test_the_demo_says_that_it_is_synthetic_and_that_supervision_pays(tmp_path):
+    output = subprocess.run(
+        [sys.executable, "-m", "emjax", "demo"], cwd=tmp_path, capture_output=True, text=True
+    ).stdout
+    accuracies = [float(line.split()[-1]) for line in output.partition("new sentences\n")[2].splitlines()]
+    assert "synthetic" in output
+    assert accuracies == sorted(accuracies)
+    assert accuracies[-1] > accuracies[0] + 20
