@@ -12,6 +12,7 @@ from emjax.data import observations
 from emjax.data.column import Column
 from emjax.data.labels import Annotation, Evidence, Label, Probabilities
 from emjax.data.observations import Kind, Observations
+from emjax.data.votes import Votes, numbered
 from emjax.errors import InputError, unknown_name
 
 Dictionary = Mapping[str, Collection[Label]]
@@ -29,6 +30,8 @@ class Dataset:
         lengths: the lengths of the sequences that one array holds end to end.
         weights: how many times each example counts.
         dictionary: the labels that each listed word may take. Other words are free.
+        votes: for each example, a dict from each source (a heuristic or a worker) to its vote on every token: a label,
+            a set of labels or None. An empty dict says that all were silent, and None that none was asked.
         kinds: for each example, exactly the labels or span types that occur in it, `O` aside; or None.
         example_labels: for each example a label from a correlated task, or None. The `indirect` argument of `fit` says
             what it implies.
@@ -46,6 +49,7 @@ class Dataset:
     annotations: Column
     weights: np.ndarray
     dictionary: dict[str, frozenset[Label]] | None
+    votes: Votes | None
     token_columns: dict[str, Column]  # further facts about each token, such as the tags that a parser reads
     example_columns: dict[str, Column]  # and about each example; "file" and "line" say where it came from
 
@@ -57,6 +61,7 @@ class Dataset:
         lengths: Sequence[int] | np.ndarray | None = None,
         weights: Sequence[float] | np.ndarray | None = None,
         dictionary: Dictionary | None = None,
+        votes: Sequence[Mapping[str, Sequence[Any]] | None] | None = None,
         kinds: Sequence[Collection[Label] | None] | None = None,
         example_labels: Sequence[Any] | None = None,
         rules: Sequence[Any] | None = None,
@@ -76,6 +81,7 @@ class Dataset:
             if values is not None and any(value is not None for value in values):
                 self.example_columns[name] = self._checked_example_column(name, values)
         self.dictionary = None if dictionary is None else _checked_dictionary(dictionary)
+        self.votes = self._checked_votes(votes)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -92,6 +98,7 @@ class Dataset:
             observations=self.observations[tokens],
             annotations=self.annotations[tokens],
             weights=self.weights[numbers],
+            votes=None if self.votes is None else self.votes.at(tokens),
             token_columns={name: column[tokens] for name, column in self.token_columns.items()},
             example_columns={name: column[numbers] for name, column in example_columns.items()},
         )
@@ -106,12 +113,14 @@ class Dataset:
         if self.dictionary and other.dictionary and self.dictionary != other.dictionary:
             raise InputError("the two data sets have different dictionaries")
         sizes = (self.token_count, other.token_count)
+        is_voted = self.votes is not None or other.votes is not None
         return self.replace(
             offsets=np.concatenate([self.offsets, other.offsets[1:] + self.token_count]),
             observations=np.concatenate(pair) if self.kind == "numbers" else Column.concatenate(pair),
             annotations=Column.concatenate([self.annotations, other.annotations]),
             weights=np.concatenate([self.weights, other.weights]),
             dictionary=self.dictionary or other.dictionary,
+            votes=self.cast_votes.followed_by(other.cast_votes) if is_voted else None,
             token_columns=_joined(self.token_columns, other.token_columns, sizes),
             example_columns=_joined(self.example_columns, other.example_columns, (len(self), len(other))),
         )
@@ -119,6 +128,7 @@ class Dataset:
     def __repr__(self) -> str:
         names = " ".join(map(str, self.label_names[:20])) + (" ..." if len(self.label_names) > 20 else "")
         tokens = f"{self.token_count:,} tokens of which {self.annotated.sum():,} have labels"
+        tokens += f", {len(self.votes):,} votes from {len(self.votes.sources):,} sources" if self.votes else ""
         return f"Dataset({len(self):,} examples, {tokens}" + (f", labels: {names})" if names else ")")
 
     @property
@@ -139,9 +149,14 @@ class Dataset:
         return self.annotations.array(lambda annotation: annotation is not None, bool)
 
     @property
+    def cast_votes(self) -> Votes:
+        """The votes, in the same form whether or not there are any."""
+        return Votes.none(self.token_count) if self.votes is None else self.votes
+
+    @property
     def label_names(self) -> list[Label]:
-        """Every label that the annotations or the dictionary mention."""
-        sources = chain(self.annotations.values, set((self.dictionary or {}).values()))
+        """Every label that the annotations, the dictionary or the votes mention."""
+        sources = chain(self.annotations.values, set((self.dictionary or {}).values()), self.cast_votes.label.values)
         return annotations.in_order(chain.from_iterable(map(annotations.mentioned, sources)))
 
     def tokens(self) -> list[Any]:
@@ -184,6 +199,10 @@ class Dataset:
     def with_dictionary(self, dictionary: Dictionary | None) -> "Dataset":
         return self.replace(dictionary=None if dictionary is None else _checked_dictionary(dictionary))
 
+    def with_votes(self, votes: Sequence[Mapping[str, Sequence[Any]] | None] | Votes | None) -> "Dataset":
+        """The same examples with other votes, or with none."""
+        return self.replace(votes=self._checked_votes(votes))
+
     def evidence(self, labels: Sequence[Label]) -> Evidence:
         """The annotations and the dictionary together, over these labels."""
         listed = Column.full(self.token_count) if self.dictionary is None else self.words().map(self.dictionary.get)
@@ -217,8 +236,10 @@ class Dataset:
         found = {
             name: column.values[column.ids[example]] for name, column in self.example_columns.items() if len(column)
         }
-        if found.get("file") is not None:
+        if found.get("line") is not None:
             return f"{found['file']}, example at line {found['line']}"
+        if found.get("item") is not None:
+            return (f"{found['file']}, " if found.get("file") else "") + f"item {found['item']!r}"
         return f"example {example if found.get('number') is None else found['number']}"
 
     def where_token(self, token: int) -> str:
@@ -275,11 +296,7 @@ class Dataset:
         if flat is None:
             return Column.full(self.token_count)
         if not isinstance(flat, Column):
-            flat = flat.tolist() if hasattr(flat, "tolist") else flat
-            try:
-                flat = Column.of(flat)
-            except TypeError:  # sets and dicts cannot be numbered until they are made hashable below
-                flat = Column(list(flat), np.arange(len(flat)))
+            flat = numbered(flat.tolist() if hasattr(flat, "tolist") else flat)
         checked = []
         for index, given in enumerate(flat.values):
             try:
@@ -287,6 +304,15 @@ class Dataset:
             except ValueError as error:
                 raise InputError(f"{self.where_token(flat.first(index))}: {error}") from None
         return Column(checked, flat.ids).map(lambda annotation: annotation)
+
+    def _checked_votes(self, votes: Any) -> Votes | None:
+        if isinstance(votes, Votes):
+            if len(votes.polled) != self.token_count:
+                raise InputError(f"{self.token_count} tokens, but votes on {len(votes.polled)}")
+            return votes
+        if votes is None or all(given is None for given in votes):
+            return None
+        return Votes.of(votes, self.offsets, self.where, self.where_token)
 
     def _checked_example_column(self, name: str, values: Sequence[Any]) -> Column:
         if len(values) != len(self):

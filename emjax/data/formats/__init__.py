@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import Any
 
 from emjax.data.dataset import Dataset, Dictionary
-from emjax.data.formats import columns, conllu, jsonl
+from emjax.data.formats import columns, conllu, jsonl, vote_table, wrench_votes
 from emjax.data.labels import UNKNOWN
 from emjax.errors import InputError, unknown_name
 
 PathLike = str | os.PathLike[str]
 
-FORMATS = {"columns": columns, "conllu": conllu, "jsonl": jsonl}
+FORMATS = {"columns": columns, "conllu": conllu, "jsonl": jsonl, "votes": vote_table, "wrench": wrench_votes}
 EXTENSIONS = {extension: name for name, module in FORMATS.items() for extension in module.EXTENSIONS}
 MAX_CHARACTERS = 2**30
 
@@ -49,10 +49,10 @@ class Document:
 def read(
     path: PathLike, *, format: str | None = None, column: str = "upos", dictionary: Dictionary | None = None
 ) -> Dataset:
-    """Read a column, CoNLL-U or JSON Lines file, gzipped or not.
+    """Read a column, CoNLL-U, JSON Lines or WRENCH file, or a table of votes; gzipped or not.
 
     Args:
-        format: "columns", "conllu" or "jsonl". By default the extension decides.
+        format: "columns", "conllu", "jsonl", "wrench" or "votes". By default the extension decides.
         column: the field of a CoNLL-U file that holds the labels.
         dictionary: the labels that each listed word may take.
     """

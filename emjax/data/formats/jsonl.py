@@ -21,6 +21,7 @@ def parse(text: str, name: str, column: str) -> Dataset:
         [record["tokens"] for record in records],
         [record.get("labels") for record in records],
         weights=[1 if record.get("weight") is None else record["weight"] for record in records],
+        votes=[record.get("votes") for record in records],
         kinds=[record.get("kinds") for record in records],
         example_labels=[record.get("example_label") for record in records],
         example_columns=origins(name, np.array(list(lines), int)),
@@ -29,13 +30,15 @@ def parse(text: str, name: str, column: str) -> Dataset:
 
 def fill(text: str, labels: list[list[Any]], column: str) -> str:
     records = [json.loads(line) for line in text.split("\n") if line.strip()]
-    return "".join(_line(record | {"labels": new}) for record, new in zip(records, labels, strict=True))
+    return "".join(dumped(record | {"labels": new}) for record, new in zip(records, labels, strict=True))
 
 
 def render(data: Dataset, column: str) -> str:
     if "rule" in data.example_columns:
         raise InputError("a file cannot hold an example's own rule; give it an example_label instead")
     lines, columns = [], {name: data.example_columns[name].tolist() for name in EXTRAS if name in data.example_columns}
+    if data.votes is not None:
+        columns["votes"] = list(data.votes.records(data.offsets))
     for number, (tokens, labels, weight) in enumerate(
         zip(data.tokens(), data.labels(), data.weights.tolist(), strict=True)
     ):
@@ -45,11 +48,12 @@ def render(data: Dataset, column: str) -> str:
         if any(label is not None for label in labels):
             record["labels"] = labels
         record |= {name: plain(values[number]) for name, values in columns.items() if values[number] is not None}
-        lines.append(_line(record if weight == 1 else record | {"weight": weight}))
+        lines.append(dumped(record if weight == 1 else record | {"weight": weight}))
     return "".join(lines)
 
 
-def _line(record: dict[str, Any]) -> str:
+def dumped(record: dict[str, Any]) -> str:
+    """An object on one line."""
     # Half a surrogate pair is legal in JSON, but only as an escape.
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 

@@ -1,0 +1,90 @@
+"""WRENCH's JSON (Zhang et al. 2021): an object of examples, each with "data", "weak_labels" and "label".
+
+An item has a text, and a class id or -1 from each source. A sequence has a list of words, and either a row of tags for
+each word, in which `O` abstains, or a list of spans [start, end, type] from each source.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.formats.jsonl import dumped
+from emjax.data.spans import OUTSIDE, find
+from emjax.data.votes import span_votes
+from emjax.errors import InputError
+
+EXTENSIONS = (".json",)
+
+
+def parse(text: str, name: str, column: str) -> Dataset:
+    records, sources = _records(text, name), _source_names(Path(name).with_name("meta.json"))
+    examples = []
+    for key, record in records.items():
+        try:
+            tokens, labels, votes = _example(record)
+            if sources and votes and len(votes) != len(sources):
+                raise ValueError(f"it has votes from {len(votes)} sources, but meta.json names {len(sources)}")
+            examples.append((tokens, labels, dict(zip(sources or map(str, range(len(votes))), votes, strict=False))))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{name}, item {key!r}: not in WRENCH's form: {cause}") from None
+    tokens, labels, votes = ([example[part] for example in examples] for part in range(3))
+    origins = {"file": Column.full(len(records), name), "item": Column.of(records)}
+    return Dataset(tokens, labels, votes=votes, example_columns=origins)
+
+
+def fill(text: str, labels: list[list[Any]], column: str) -> str:
+    records = json.loads(text)
+    for record, new in zip(records.values(), labels, strict=True):
+        if isinstance(record["data"]["text"], str):
+            record["label"] = new[0]
+        else:
+            record["label"] = sorted(find(new)) if _lists_spans(record) else new
+    return dumped(records)
+
+
+def render(data: Dataset, column: str) -> str:
+    raise InputError("WRENCH's files are only read and filled in; write JSON Lines instead")
+
+
+def _records(text: str, name: str) -> dict[str, Any]:
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        advice = "; a file with an object on each line needs the extension .jsonl"
+        raise InputError(f"{name}: not one JSON object ({error}){advice}") from None
+    if not isinstance(records, dict):
+        raise InputError(f"{name}: expected WRENCH's object of examples; a list goes in JSON Lines, one a line")
+    return records
+
+
+def _source_names(meta: Path) -> list[str]:
+    """The names in the meta.json that lies beside sequence files."""
+    try:
+        return list(map(str, json.loads(meta.read_bytes()).get("lf", []))) if meta.is_file() else []
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{meta}: cannot read the names of the sources: {error}") from None
+
+
+def _example(record: dict[str, Any]) -> tuple[list[Any], list[Any] | None, list[Any]]:
+    """The tokens, the labels, and each source's votes or None."""
+    text, weak, label = record["data"]["text"], record["weak_labels"], record.get("label")
+    if isinstance(text, str):
+        return [text], [label], [None if vote == -1 else [vote] for vote in weak]
+    if _lists_spans(record):
+        votes = [_tags(marked, len(text), None) if marked else None for marked in weak]
+        return text, None if label is None else _tags(label, len(text), OUTSIDE), votes
+    return text, label, [[None if tag == OUTSIDE else tag for tag in tags] for tags in zip(*weak, strict=True)]
+
+
+def _lists_spans(record: dict[str, Any]) -> bool:
+    return not any(row and isinstance(row[0], str) for row in record["weak_labels"])
+
+
+def _tags(marked: list[Any], length: int, elsewhere: str | None) -> list[Any]:
+    tags = [elsewhere] * length
+    for position, tag in span_votes(marked, length):
+        tags[position] = tag
+    return tags

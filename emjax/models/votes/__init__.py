@@ -1,0 +1,1 @@
+"""Models of the votes that heuristics and workers cast."""

@@ -1,0 +1,128 @@
+"""What the models of votes share, and the simplest of them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data import spans
+from emjax.data.batch import Batch
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Label, in_order
+from emjax.data.vote_entries import Ragged
+from emjax.errors import InputError
+from emjax.models.base import Model
+from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
+from emjax.module import host
+from emjax.structures import Chain, ChainScores
+
+# Both costs are finite, so that a gold label or a constraint can always overrule the votes.
+UNVOTED_COST = 30.0
+BOUNDARY_COST = 10.0
+FREE, OPENS, GOES_ON = range(3)
+
+
+class VotedTokens(NamedTuple):
+    """An example's votes, on the device."""
+
+    heard: Any  # [T]: whether the votes, or the lack of them, say anything of the token
+    candidates: Any  # [T, classes]: the classes that the votes leave open
+    boundary: Any  # [T]: FREE, OPENS or GOES_ON; None unless the labels mark spans
+    entries: Any  # ids are source * classes + voted class
+
+
+class Voting(Model, kw_only=True):
+    """A chain over the labels, whose scores come from the votes and not from the text."""
+
+    sources: Any = host()
+    weights: Any = None  # [sources + 1]; the last source stands for any that training did not see
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.sources is not None:
+            return self
+        if not data.votes:
+            raise InputError(f"{type(self).__name__} learns from votes, and no source has cast one")
+        if self.states is not None or self.substates > 1:
+            raise InputError(f"{type(self).__name__} has one state for each label, so give no number of states")
+        sources = sorted(data.votes.sources)
+        return super().prepare(data).replace(sources=sources, weights=np.ones(len(sources) + 1))
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(self.label_names)
+
+    @property
+    def packable(self) -> bool:
+        return True
+
+    def ballots(self, data: Dataset) -> Ballots:
+        return Ballots.of(data, self.sources, self.classes)
+
+    def encode(self, data: Dataset) -> VotedTokens:
+        if new := sorted(set(data.cast_votes.sources) - set(self.sources)):
+            names = ", ".join(map(repr, new[:3])) + (", ..." if new[3:] else "")
+            warnings.warn(f"{len(new)} source(s) cast no vote in training, and count as average: {names}", stacklevel=2)
+        ballots = self.ballots(data)
+        tally, boundary = self.tally(data, ballots)
+        heard, entries = tally.any(1), Ragged(ballots.offsets, ballots.cell, ballots.amount)
+        return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
+
+    def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
+        """The weighted vote [tokens, classes], in which silence on spans is a vote for `O`; and the boundaries."""
+        weights, classes = np.asarray(self.weights), ballots.classes
+        tally = ballots.tally(weights * say)
+        if classes.tags is None:
+            return tally, None
+        outside, goes_on = ballots.span_layout(weights)
+        if classes.outside is not None:
+            tally[outside & data.cast_votes.polled] = np.arange(len(classes)) == classes.outside
+        return tally, np.where(outside, FREE, np.where(goes_on, GOES_ON, OPENS)).astype(np.int8)
+
+    def candidates(self, tally: np.ndarray) -> np.ndarray:
+        """Which classes [tokens, classes] each token may have."""
+        raise NotImplementedError
+
+    def fit_to_votes(self, tokens: VotedTokens, unvoted_cost: float = UNVOTED_COST) -> Array:
+        """Scores [T, labels] against classes that are not candidates, and boundaries that no source draws."""
+        classes = self.classes
+        scores = jnp.where(tokens.candidates, 0.0, -unvoted_cost)[:, classes.of_label.ids]
+        if classes.tags is None:
+            return scores
+        wrong = [FREE if not kind else OPENS if prefix in CONTINUING else GOES_ON for prefix, kind in classes.tags]
+        is_wrong = (tokens.boundary[:, None] == np.array([wrong])) & (tokens.boundary[:, None] != FREE)
+        return scores - BOUNDARY_COST * is_wrong
+
+    def _choose_labels(self, data: Dataset) -> Sequence[Label]:
+        """Whatever scheme the sources mark spans in, each voted type gets the prefixes of the gold labels, or BIO."""
+        labels = super()._choose_labels(data)
+        if both := [label for label in labels if f"B-{label}" in labels]:
+            raise InputError(f"both {both[0]} and B-{both[0]} occur; all sources must mark spans, or none")
+        if self.labels is not None or not (tags := spans.parse(labels)) or "B" in labels:
+            return labels
+        prefixes = {"B", "I"} | {str(label)[0] for label in data.with_votes(None).label_names} - {spans.OUTSIDE}
+        return in_order([spans.OUTSIDE, *(f"{prefix}-{kind}" for _, kind in tags if kind for prefix in prefixes)])
+
+
+class MajorityVote(Voting, kw_only=True):
+    """The baseline: the class that most sources name, with ties sharing the probability. It has nothing to learn."""
+
+    def candidates(self, tally: np.ndarray) -> np.ndarray:
+        return tally >= tally.max(1, keepdims=True) - 1e-6
+
+    def init(self, key: Array, batch: Batch) -> tuple[()]:
+        return ()
+
+    def structure(self, params: tuple[()], inputs: Inputs) -> Chain:
+        scores = jax.nn.log_softmax(self.fit_to_votes(inputs.tokens))
+        return self.well_formed(Chain(scores, jnp.zeros((self.state_count,) * 2), length=inputs.length))
+
+    def statistics(self, params: tuple[()], inputs: Inputs, marginals: ChainScores) -> tuple[()]:
+        return ()
+
+    def m_step(self, params: tuple[()], statistics: tuple[()]) -> tuple[()]:
+        return ()

@@ -1,0 +1,205 @@
+"""The vote model: Dawid-Skene for items, and its hidden Markov form for sequences."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data.batch import Batch
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.errors import InputError, unknown_name
+from emjax.models import estimation
+from emjax.models.votes import sources
+from emjax.models.votes.ballots import Ballots
+from emjax.models.votes.base import VotedTokens, Voting
+from emjax.module import host, scratch, static
+from emjax.structures import Chain, ChainScores, logspace
+
+LEAST_PROBABILITY = 1e-10  # of a vote, so that without a prior no new example is impossible
+MOVE_PRIOR = 0.1  # of `prior`
+
+
+class VoteParams(NamedTuple):
+    """Probabilities. The last source stands for any that training did not see."""
+
+    start: Any  # [labels]; for items, the class prior
+    transition: Any  # [labels, labels], indexed [previous, next]
+    confusion: Any  # [sources + 1, voted class, true class]: what a source says, given that it votes
+    firing: Any  # [sources + 1, true class]: how likely a rule is to vote
+
+
+class VoteCounts(NamedTuple):
+    start: Any
+    transition: Any
+    confusion: Any
+    heard: Any  # [classes]: the tokens on which a rule could have voted
+
+
+class VoteModel(Voting, kw_only=True):
+    """Each source emits its vote given the hidden class (Dawid and Skene 1979), and the labels form a Markov chain:
+
+        P(votes, y) = P(y) * prod_t prod_source P(vote of the source at t | class of y_t) ** weight[source].
+
+    The class of a span label is its type. A worker has a confusion table; a rule also has a firing rate for each
+    class, so that its silence counts.
+
+    Args:
+        prior: pseudo-counts for each row of a confusion table, centred on the source's agreement with the vote.
+        anchor: how many times the data's own weight holds the rules' firing rates to those under the weighted vote.
+            Rules are rarely independent, so the likelihood alone would let broad ones swallow narrow ones.
+        silence: the power to which a silent rule's probability is raised. Rules fall silent together, on whatever
+            they were not written for, so each counts for less than a vote.
+        rules: whether a source's silence is informative: one answer for all sources, or a dict for some. By default it
+            is for a source that keeps to a few of the classes, or marks spans and never says `O`.
+        copy_threshold: sources that agree on this share of their votes share one unit of weight. None turns that off.
+        only_voted: whether a token's class must be one that some source named there. Without this, EM finds clusters
+            of rules instead of labels.
+        labels: all the labels, in order; by default those that are voted for or given.
+    """
+
+    prior: float = 1.0
+    anchor: float = 10.0
+    silence: float = 0.25
+    rules: Any = host()
+    copy_threshold: float | None = static(default=0.9)
+    only_voted: bool = static(default=True)
+    is_rule: Any = None  # [sources + 1]
+    accuracy: Any = None  # [sources + 1]: the centre of each source's prior
+    firing_prior: Any = None  # pseudo-counts [2, sources + 1, classes] of firing and of silence
+    first_counts: Any = scratch()
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.sources is not None:
+            return self
+        for name in ("prior", "anchor", "silence"):
+            if not 0 <= getattr(self, name) < np.inf:
+                raise InputError(f"{name} must be at least 0, not {getattr(self, name)}")
+        if self.copy_threshold is not None and not 0 < self.copy_threshold <= 1:
+            raise InputError(f"copy_threshold is a share above 0 and at most 1, not {self.copy_threshold}")
+        model = super().prepare(data)
+        ballots, polled = model.ballots(data), int(data.cast_votes.polled.sum())
+        if self.copy_threshold is not None:
+            model = model.replace(weights=sources.shared_weights(ballots, polled, self.copy_threshold))
+        model = model.replace(is_rule=model._which_are_rules(ballots, polled))
+        counts = model._counts_of_the_vote(data, ballots)
+        right, cast = np.einsum("scc->s", counts.confusion), counts.confusion.sum((1, 2))
+        usual = (right.sum() + 1) / (cast.sum() + 2)
+        accuracy = (right + 2 * usual) / (cast + 2)
+        fired, shares = counts.confusion.sum(1), (counts.heard + 1) / (counts.heard + 1).sum()
+        silent = np.maximum(counts.heard - fired, 0)
+        firing_prior = np.stack([self.anchor * fired + self.prior * shares, self.anchor * silent + self.prior])
+        return model.replace(accuracy=accuracy, firing_prior=firing_prior, first_counts=counts)
+
+    def candidates(self, tally: np.ndarray) -> np.ndarray:
+        return (tally > 0) | (not self.only_voted)
+
+    def init(self, key: Array, batch: Batch) -> VoteParams:
+        """Start from the weighted vote."""
+        labels, sources, classes = self.state_count, len(self.weights), len(self.classes)
+        moves = jnp.ones((labels + 1, labels + 1)) * (1 if self.allowed_moves is None else self.allowed_moves)
+        moves = moves[:, :-1] / moves[:, :-1].sum(1, keepdims=True)
+        blank = VoteParams(moves[-1], moves[:-1], self._centre(), jnp.full((sources, classes), 0.5))
+        return blank if self.first_counts is None else self.m_step(blank, self.first_counts)
+
+    def checked(self, params: VoteParams, batch: Batch) -> VoteParams:
+        params = super().checked(params, batch)
+        for name, axis in (("start", 0), ("transition", 1), ("confusion", 1)):
+            estimation.check_distributions(name, getattr(params, name), axis)
+        if ((params.firing < 0) | (params.firing > 1)).any():
+            raise InputError("firing must be probabilities")
+        return params
+
+    def log_prob(self, params: VoteParams, tokens: VotedTokens) -> Array:
+        """log P(a token's votes | its label), [T, labels]."""
+        weights, is_rule = self.weights[:, None], self.is_rule[:, None]
+        fired, silent = (jnp.where(is_rule, _log(rate), 0) for rate in (params.firing, 1 - params.firing))
+        silent *= self.silence
+        # Every rule is first scored as silent, and a vote takes that back, so the work follows the votes cast.
+        table = jax.lax.collapse(weights[:, None] * (_log(params.confusion) + (fired - silent)[:, None]), 0, 2)
+        position, cell, amount = tokens.entries
+        cast = jax.ops.segment_sum(amount[:, None] * table[cell], position, len(tokens.heard))
+        scores = jnp.where(tokens.heard[:, None], cast + (weights * silent).sum(0, keepdims=True), 0)
+        return scores[:, self.classes.of_label.ids]
+
+    def structure(self, params: VoteParams, inputs: Inputs) -> Chain:
+        unary = self.log_prob(params, inputs.tokens) + self.fit_to_votes(inputs.tokens)
+        return self.well_formed(
+            Chain(unary, *map(logspace.log, (params.transition, params.start)), None, inputs.length)
+        )
+
+    def statistics(self, params: VoteParams, inputs: Inputs, marginals: ChainScores) -> VoteCounts:
+        classes, (position, cell, amount) = self.classes, inputs.tokens.entries
+        posteriors = marginals.unary
+        if len(classes) < self.state_count:
+            posteriors = jnp.matmul(posteriors, np.eye(len(classes))[classes.of_label.ids], precision="highest")
+        voted = amount[..., None] * jax.vmap(lambda row, at: row[at])(posteriors, position)
+        cells = len(self.weights) * len(classes)
+        confusion = estimation.count_symbols(jax.lax.collapse(voted, 0, 2), cell.ravel(), cells)
+        heard = jnp.where(inputs.tokens.heard[..., None], posteriors, 0).sum((0, 1))
+        return VoteCounts(
+            marginals.start.sum(0), marginals.transition.sum(0), confusion.reshape(params.confusion.shape), heard
+        )
+
+    def m_step(self, params: VoteParams, statistics: VoteCounts) -> VoteParams:
+        moves, confusion, (fired, silent) = self._pseudo_counts()
+        cast = statistics.confusion.sum(1)
+        fired, silent = fired + cast, silent + self.silence * jnp.maximum(statistics.heard[None] - cast, 0)
+        confusion = statistics.confusion + confusion
+        return VoteParams(
+            estimation.frequencies(statistics.start + moves, params.start),
+            estimation.frequencies(statistics.transition + moves, params.transition),
+            estimation.ratio(confusion, confusion.sum(1, keepdims=True), params.confusion),
+            estimation.ratio(fired, fired + silent, params.firing),
+        )
+
+    def log_prior(self, params: VoteParams) -> Array:
+        moves, confusion, firing = self._pseudo_counts()
+        weights = self.weights[:, None]
+        rates = zip(firing, (params.firing, 1 - params.firing), strict=True)
+        return (
+            estimation.log_dirichlet(moves, jnp.append(params.start, params.transition))
+            + estimation.log_dirichlet(weights[:, None] * confusion, params.confusion)
+            + sum(estimation.log_dirichlet(self.is_rule[:, None] * weights * count, rate) for count, rate in rates)
+        )
+
+    def _centre(self) -> Array:
+        """Confusion tables with each source's accuracy on the diagonal, and its mistakes spread evenly."""
+        classes, accuracy = len(self.classes), self.accuracy[:, None, None]
+        if classes == 1:
+            return jnp.ones_like(accuracy)
+        return jnp.where(np.eye(classes, dtype=bool)[None], accuracy, (1 - accuracy) / (classes - 1))
+
+    def _pseudo_counts(self) -> tuple[Any, Array, Array]:
+        """For moves, for confusion tables, and for a rule's firing and its silence."""
+        return MOVE_PRIOR * self.prior, self.prior * self._centre(), self.firing_prior
+
+    def _which_are_rules(self, ballots: Ballots, polled: int) -> np.ndarray:
+        if isinstance(self.rules, bool):
+            return np.append(np.full(len(self.sources), self.rules), False)
+        is_rule = sources.are_rules(ballots, polled)
+        for source, setting in (self.rules or {}).items():
+            if source not in self.sources:
+                raise InputError(unknown_name("source", source, self.sources))
+            is_rule[self.sources.index(source)] = setting
+        return is_rule
+
+    def _counts_of_the_vote(self, data: Dataset, ballots: Ballots) -> VoteCounts:
+        """The statistics if each token's class were drawn by the weighted vote, or were the gold one."""
+        of_label, evidence = self.classes.of_label.ids, self.evidence(data)
+        by_class = evidence.allowed @ np.eye(len(ballots.classes), dtype=bool)[of_label]
+        allowed = by_class[evidence.row] if evidence.informative.any() else None
+        tally, _ = self.tally(data, ballots, sources.first_say(ballots, self.is_rule, allowed))
+        weights = np.repeat(data.weights, data.lengths) * tally.any(1)
+        tally = tally if allowed is None else (tally + 1e-9) * allowed
+        shares = tally * (weights / np.maximum(tally.sum(1), 1e-30))[:, None]
+        heard = shares.sum(0)
+        per_label = (heard / np.bincount(of_label))[of_label]
+        confusion = (ballots.matrix.T @ shares).reshape(ballots.sources, len(heard), len(heard))
+        return VoteCounts(per_label, np.tile(per_label, (len(per_label), 1)), confusion, heard)
+
+
+def _log(probabilities: Array) -> Array:
+    return jnp.log(jnp.maximum(probabilities, LEAST_PROBABILITY))

@@ -1,0 +1,78 @@
+"""Votes and text together."""
+
+from typing import ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.errors import InputError
+from emjax.models.base import Model, Params
+from emjax.models.crf import CRF
+from emjax.models.votes.base import VotedTokens
+from emjax.models.votes.model import VoteModel, VoteParams
+from emjax.models.votes.texts import are_texts
+from emjax.module import PyTree
+from emjax.structures import Structure
+
+SPAN_TRUST = 0.5  # one vote for a span is counted at each of its tokens
+MISSED_SPANS = 0.5  # nats a token against `O`: the text model was taught that whatever the sources missed is no span
+
+
+class VotesAndTextParams(NamedTuple):
+    votes: VoteParams
+    text: Params
+
+
+class VotesAndText(Model, kw_only=True):
+    """P(y | text, votes) is proportional to P(y | text) * P(votes | y). Without votes it is the text model.
+
+    `fit` trains it in two stages: the vote model first, then the text model with its posteriors as targets. The text
+    labels what no source voted on and settles disputes. It may add, drop or reshape a span, but an item keeps a label
+    that was voted for.
+
+    Args:
+        votes: the vote model.
+        text: a conditional model of the labels given the tokens.
+        labels: as for `Model`, like `states` and `substates`.
+    """
+
+    generative: ClassVar[bool] = False
+
+    votes: VoteModel = VoteModel()
+    text: Model = CRF()
+
+    @classmethod
+    def of(cls, votes: VoteModel, text: Model) -> Self:
+        """From two prepared models with the same labels."""
+        shared = {name: getattr(text, name) for name in ("states", "labels", "state_labels", "allowed_moves")}
+        return cls(votes=votes, text=text, **shared)
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.state_labels is None:
+            raise InputError("VotesAndText is trained in two stages, so give it to fit, with data that has votes")
+        return self
+
+    def encode(self, data: Dataset) -> tuple[PyTree, VotedTokens]:
+        return self.text.encode(data), self.votes.encode(data)
+
+    def structure(self, params: VotesAndTextParams, inputs: Inputs) -> Structure:
+        (text, votes), classes = inputs.tokens, self.votes.classes
+        scores = self.votes.log_prob(params.votes, votes)
+        if classes.outside is None:
+            scores += self.votes.fit_to_votes(votes)
+        else:
+            missed = MISSED_SPANS * jnp.outer(votes.heard, classes.of_label.ids == classes.outside)
+            scores = SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0)) - missed
+        return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.to_states(scores))
+
+    @property
+    def packable(self) -> bool:
+        return self.text.packable
+
+
+def has_text(data: Dataset) -> bool:
+    """Whether the tokens can say anything of the labels, as the names of items cannot."""
+    if data.kind != "words":
+        return True
+    return len(data.words().values) > 1 and (data.lengths.max() > 1 or are_texts(data))
