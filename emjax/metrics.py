@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
 
 from emjax.data import spans
 from emjax.data.column import Column
@@ -31,8 +30,8 @@ def many_to_one(predicted: Labellings, gold: Labellings) -> float:
 def v_measure(predicted: Labellings, gold: Labellings) -> float:
     """The harmonic mean of homogeneity and completeness (Rosenberg and Hirschberg 2007)."""
     joint = _joint(predicted, gold)
-    separate = entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum()
-    return float(2 * (separate - entr(joint).sum()) / separate) if separate > 1e-12 else 1.0
+    separate = _entropy(joint.sum(0)) + _entropy(joint.sum(1))
+    return float(2 * (separate - _entropy(joint)) / separate) if separate > 1e-12 else 1.0
 
 
 def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
@@ -62,6 +61,10 @@ def evaluate(predicted: Labellings, gold: Labellings, labels: Sequence[Label]) -
         return span_scores(predicted, gold) | scores
     # Numbered states may or may not have been tied to the gold ids.
     return scores | clustering if all(isinstance(label, int) for label in labels) else scores
+
+
+def _entropy(probabilities: np.ndarray) -> float:
+    return -probabilities[probabilities > 0] @ np.log(probabilities[probabilities > 0])
 
 
 def _is_known(label: Any) -> bool:

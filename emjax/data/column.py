@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -15,6 +15,7 @@ class Column:
 
     values: list[Any]
     ids: np.ndarray
+    cache: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # of what follows from the values
 
     @classmethod
     def of(cls, items: Iterable[Any]) -> "Column":

@@ -1,7 +1,7 @@
 """Sparse features of tokens, as ids [tokens, slots] into one table, with -1 for an empty slot."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,9 +40,10 @@ class TemplateIndex(NamedTuple):
 
     def grown(self, data: Dataset) -> Self:
         """With the features of `data` too. A pair must occur twice, since most occur once and say little."""
-        types = [word for word in data.words().values if word is not None]
+        found_values = {view: words.viewed(data.words(), view).values for view in self.views}
         views = {
-            view: list(dict.fromkeys(chain(known, map(words.VIEWS[view], types)))) for view, known in self.views.items()
+            view: [value for value in dict.fromkeys(chain(known, found_values[view])) if value is not None]
+            for view, known in self.views.items()
         }
         grown, keys = self._replace(views=views), []
         for template, known, found in zip(self.templates, self.keys, grown._token_keys(data), strict=True):
@@ -60,7 +61,7 @@ class TemplateIndex(NamedTuple):
             if len(parts := _parts(template)) == 1:
                 table = np.full(len(self.views[parts[0][0]]) + 1, -1, np.int32)
                 table[known] = np.arange(start, start + len(known))
-                row[:] = table[found]
+                table.take(found, out=row, mode="wrap")
             else:
                 place = np.searchsorted(known, found)
                 row[:] = np.where(np.append(known, -2)[place] == found, start + place, -1)
@@ -84,13 +85,18 @@ class TemplateIndex(NamedTuple):
             return
         column, numbered = data.words(), {}
         for view, values in self.views.items():
-            number, see = dict(zip(values, range(len(values)), strict=True)).get, words.VIEWS[view]
-            numbered[view] = np.array([-1 if word is None else number(see(word), -1) for word in column.values] + [0])
+            number, seen = dict(zip(values, range(len(values)), strict=True)), words.viewed(column, view)
+            numbers = np.fromiter(map(number.get, seen.values, repeat(-1)), np.int32)
+            numbered[view] = np.append(numbers[seen.ids], np.int32(0))
         offsets = {offset for template in self.templates for _, offset in _parts(template)}
         shifted = {offset: words.neighbours(column.ids, data.offsets, offset, len(column.values)) for offset in offsets}
         for template in self.templates:
-            first, *second = (numbered[view][shifted[offset]] for view, offset in _parts(template))
-            yield np.where((first < 0) | (second[0] < 0), -1, first * 2**31 + second[0]) if second else first
+            first, *second = (numbered[view].take(shifted[offset]) for view, offset in _parts(template))
+            yield (
+                np.where((first < 0) | (second[0] < 0), -1, first.astype(np.int64) * 2**31 + second[0])
+                if second
+                else first
+            )
 
 
 def _parts(template: str) -> list[tuple[str, int]]:

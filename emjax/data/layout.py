@@ -7,6 +7,7 @@ import numpy as np
 
 BLOCK_TOKENS = 2**14
 MAX_LANES = 128
+CACHED_SCORES = 2**19  # past this, the allocator hands a block's memory back and faults it in again for the next
 MAX_BLOCK_SCORES = 2**23
 TIERS = 256 * 8 ** np.arange(9)  # examples are packed with those of their tier, so that one long one inflates nothing
 
@@ -74,7 +75,8 @@ def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> 
     if block_tokens:
         return steps, min(max(round(block_tokens / steps), 1), len(lengths))
     needed = round_up(-(-lengths.sum() // steps), 1 if steps > TIERS[0] else 16, steps_an_octave=1)
-    return steps, min(needed, MAX_LANES, max(MAX_BLOCK_SCORES // (steps * states), 1))
+    wanted = MAX_LANES if steps * states * MAX_LANES <= CACHED_SCORES else MAX_LANES // 2
+    return steps, min(needed, wanted, max(MAX_BLOCK_SCORES // (steps * states), 1))
 
 
 def _fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:

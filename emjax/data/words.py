@@ -1,17 +1,18 @@
 """What can be said of a word without labels: how it is spelled, and the company it keeps."""
 
-import re
 from collections.abc import Callable
+from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 from scipy import sparse
 
 from emjax.data.column import Column
+from emjax.errors import InputError, unknown_name
 
 CONTEXT_WORDS = 1000
 RARE_DAMPING = 5
 SPELLING_WEIGHT = 3
-REPEATS = re.compile(r"(.)\1+")
 
 
 class _CharacterClasses(dict[int, str]):
@@ -32,7 +33,12 @@ def shape(word: str) -> str:
     >>> shape("McCoy"), shape("Ελλάδα"), shape("3.14")
     ('XxXx', 'Xx', 'd.d')
     """
-    return REPEATS.sub(r"\1", word.translate(_CLASSES))[:6]
+    return _runs(word.translate(_CLASSES))
+
+
+@lru_cache(2**14)
+def _runs(classes: str) -> str:
+    return "".join(kind for kind, _ in groupby(classes))[:6]
 
 
 def _suffix(length: int) -> Callable[[str], str]:
@@ -50,6 +56,16 @@ VIEWS: dict[str, Callable[[str], str]] = {
     **{f"suffix{length}": _suffix(length) for length in range(1, 6)},
     **{f"prefix{length}": _prefix(length) for length in range(1, 6)},
 }
+
+
+def viewed(words: Column, view: str) -> Column:
+    """A view of each distinct word, or None for a missing one."""
+    if view not in VIEWS:
+        raise InputError(unknown_name("view", view, VIEWS))
+    if view not in words.cache:
+        see = VIEWS[view]
+        words.cache[view] = Column.of([None if word is None else see(word) for word in words.values])
+    return words.cache[view]
 
 
 def spelling_class(word: str) -> str:

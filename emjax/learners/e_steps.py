@@ -205,5 +205,7 @@ def bound(structure: Structure, q: Structure) -> Array:
     return q.expectation(structure.scores) + q.entropy()
 
 
-def weighted(completion: Completion, weight: Array) -> Completion:
-    return jax.tree.map(lambda part: logspace.times(weight, part), completion)
+def weighted(completion: Completion, example: Example) -> Completion:
+    if example.positions is not None:  # packed chains carry their own weights
+        return completion
+    return jax.tree.map(lambda part: logspace.times(example.weight, part), completion)

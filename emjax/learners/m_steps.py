@@ -138,9 +138,7 @@ def lower_bound(model: Model, params: Params, batch: Blocks, q: Params, tilt: Ca
 
 def block_statistics(block: Block, model: Model, params: Params, complete: EStep) -> tuple[Statistics, Array]:
     def row(example: Example) -> Completion:
-        return weighted(
-            complete(model, model_structure(model, params, example), example, block.factors), example.weight
-        )
+        return weighted(complete(model, model_structure(model, params, example), example, block.factors), example)
 
     marginals, values = block.map(row)
     return model.statistics(params, block.examples.inputs, marginals), values.sum()

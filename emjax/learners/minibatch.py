@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -15,9 +16,24 @@ from emjax.learners.gradient import Gradient, Pass
 from emjax.learners.m_steps import Info
 from emjax.models import sparse
 from emjax.models.base import Model, Params
-from emjax.module import PyTree, static
+from emjax.module import Module, PyTree, static
 
 LEAST_UPDATES = 25  # in an iteration, so that a tiny data set is visited several times
+
+TABLE_SIZES = np.ceil(2 ** np.arange(8, 30, 0.5)).astype(np.int32)
+
+
+class Lookups(Module):
+    """How the minibatches read a table."""
+
+    counts: Array  # for each row, over an epoch
+    most_rows: int | None = static()  # that one minibatch reads, if that is known
+
+    @classmethod
+    def of(cls, model: Model, table: sparse.Table, batch: Blocks) -> Self:
+        counts, too_small = batch.sum(_count_lookups, model, table)
+        is_traced = isinstance(too_small, jax.core.Tracer)
+        return cls(counts, None if is_traced else int(TABLE_SIZES[np.count_nonzero(too_small)]))
 
 
 class Descending(NamedTuple):
@@ -40,7 +56,7 @@ class Minibatch(Gradient, kw_only=True):
         warm_up: iterations before the first, with targets that are not fixed, to find a good start.
     """
 
-    tokens: int = static(default=600)
+    tokens: int = static(default=1200)
     epochs: int = static(default=1)
     average: bool = static(default=False)
     sparse: bool | None = static(default=None)
@@ -71,7 +87,7 @@ class Minibatch(Gradient, kw_only=True):
         if optax.tree.get(descending.optimiser, "grad") is not None:
             raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
         tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
-        memory = descending, batch.sum(_count_lookups, model, tables[0]) if tables else None
+        memory = descending, Lookups.of(model, tables[0], batch) if tables else None
         # An untrained model's hard choices would teach it nothing but its own mistakes, unless the loss has a margin.
         warming, complete = self.replace(fixed_targets=False), Soft() if self.probabilistic else complete
         for iteration in range(-self.warm_up, 0):
@@ -102,7 +118,9 @@ class Minibatch(Gradient, kw_only=True):
         )
 
 
-def _descend(carry: tuple, block: Block, step: Minibatch, context: Pass, lookups: Array | None, tokens: Array) -> tuple:
+def _descend(
+    carry: tuple, block: Block, step: Minibatch, context: Pass, lookups: Lookups | None, tokens: Array
+) -> tuple:
     assert step.optimiser is not None
     whole, total = carry
     model, block = context.model, _with_lookups(block, context.model)
@@ -110,10 +128,10 @@ def _descend(carry: tuple, block: Block, step: Minibatch, context: Pass, lookups
     share = block.map(lambda example: example.token_weight).sum() / tokens
     local, descending, row_shares = block, whole, None
     if lookups is not None:
-        local, rows = sparse.localise(block, len(lookups))
+        local, rows = sparse.localise(block, len(lookups.counts), lookups.most_rows)
         descending = sparse.gather(whole, rows)
         # Each lookup pays its part of the row's penalty, so that an epoch pays it exactly once.
-        row_shares = _count_lookups(local, None, sparse.Table(rows)) / jnp.maximum(lookups[rows], 1)
+        row_shares = _occurrences(sparse.all_ids(local), len(rows)) / sparse.take(lookups.counts, rows, 1)
 
     def objective(trainable: PyTree) -> tuple[Array, Array]:
         loss, reported = step.block_loss(trainable, local, context, block)
@@ -121,7 +139,7 @@ def _descend(carry: tuple, block: Block, step: Minibatch, context: Pass, lookups
             trainable = sparse.scale(trainable, jnp.sqrt(row_shares / share))
         return loss + share * step.penalty(model, context.params, trainable), reported
 
-    gradient, reported = jax.grad(objective, has_aux=True)(descending.trainable)
+    gradient, reported = jax.lax.optimization_barrier(jax.grad(objective, has_aux=True)(descending.trainable))
     change, optimiser = step.optimiser.update(gradient, descending.optimiser, descending.trainable)
     lag = optax.tree.add_scale(descending.lag, descending.updates, change) if step.average else None
     descending = Descending(optax.apply_updates(descending.trainable, change), optimiser, lag, descending.updates + 1)
@@ -133,8 +151,11 @@ def _with_lookups(block: Block, model: Model) -> Block:
     return block.replace(examples=block.examples.replace(inputs=inputs))
 
 
-def _count_lookups(block: Block, model: Model | None, table: sparse.Table) -> Array:
-    """How often the block reads each row of the table, padding and all."""
-    lookups = sparse.find(block if model is None else _with_lookups(block, model), sparse.Rows)
-    ids = jnp.concatenate([rows.ids.ravel() for rows in lookups])
-    return jax.ops.segment_sum(jnp.ones(len(ids)), ids, len(table.rows))
+def _count_lookups(block: Block, model: Model, table: sparse.Table) -> tuple[Array, Array]:
+    """How often the block reads each row of the table, padding and all; and the sizes that are too small for those."""
+    counts = _occurrences(sparse.all_ids(_with_lookups(block, model)), len(table.rows))
+    return counts, ((counts > 0).sum() > TABLE_SIZES).astype(counts.dtype)
+
+
+def _occurrences(ids: Array, rows: int) -> Array:
+    return jax.ops.segment_sum(jnp.ones(len(ids)), ids, rows)

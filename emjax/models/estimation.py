@@ -1,6 +1,6 @@
 """Counting and normalising, for closed-form M-steps."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from emjax.errors import InputError, unknown_name
+from emjax.module import PyTree
 from emjax.structures import logspace
 
 LONGEST_SUM = 1024  # terms added in sequence; the rounding error of such a sum grows with their number
@@ -40,6 +41,19 @@ def weighted_sums(posteriors: Array, values: Array) -> Array:
 
     run = min(len(values), LONGEST_SUM)
     return jnp.einsum("rnk,rnd->rkd", in_runs(posteriors), in_runs(values), precision="highest").sum(0)
+
+
+def sum_of(term: Callable[..., PyTree], *arrays: Array, unroll: int = 1) -> PyTree:
+    """The sum of `term` over the leading axis of the arrays. XLA would write out every term of a `sum` first."""
+
+    def add(total: PyTree, entries: tuple) -> tuple:
+        return jax.tree.map(jnp.add, total, term(*entries)), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, *(array[0] for array in arrays)))
+    # The barriers keep the work from being fused into its neighbours, and so repeated or left unvectorised.
+    return jax.lax.optimization_barrier(
+        jax.lax.scan(add, zeros, jax.lax.optimization_barrier(arrays), unroll=unroll)[0]
+    )
 
 
 def count_symbols(posteriors: Array, ids: Array, symbols: int) -> Array:

@@ -25,43 +25,50 @@ class Rows(NamedTuple):
 
 def look_up(table: Table, rows: Rows) -> Array:
     """The sum over the slots, [T, ..., K]."""
-    found = take(table.rows, rows.ids)
-    return (found if rows.values is None else found * rows.values[..., None]).sum(-2)
+    weights = jnp.where(rows.ids < 0, 0, 1 if rows.values is None else rows.values).astype(table.rows.dtype)
+    return jnp.einsum("...s,...sk->...k", weights, _any_rows(table.rows, rows.ids), precision="highest")
 
 
 def find(tree: PyTree, kind: type) -> list[Any]:
     return [node for node in jax.tree.leaves(tree, lambda node: isinstance(node, kind)) if isinstance(node, kind)]
 
 
-def localise(inputs: PyTree, size: int) -> tuple[PyTree, Array]:
-    """Renumber the lookups in `inputs` for a small table that has a row for each of them.
+def all_ids(inputs: PyTree) -> Array:
+    return jnp.concatenate([rows.ids.ravel() for rows in find(inputs, Rows)])
 
-    Returns the new inputs, and the row of the large table that each small one stands for. That is -1 for all but one of
-    the lookups that share a row; electing the one by a scatter needs no sort.
+
+def localise(inputs: PyTree, size: int, most_rows: int | None) -> tuple[PyTree, Array]:
+    """Renumber the lookups in `inputs` for a small table of just the rows that they read.
+
+    Returns the new inputs, and the row of the large table that each small one stands for, or -1.
     """
-    ids = jnp.concatenate([rows.ids.ravel() for rows in find(inputs, Rows)])
+    ids = all_ids(inputs)
     places = jnp.arange(len(ids), dtype=ids.dtype)
-    elected = jnp.full(size, -1, ids.dtype).at[ids].set(places, mode="drop", wrap_negative_indices=False)
+    # Of the lookups that share a row, the one that wins a scatter stands for all. That needs no sort.
+    winners = _put(jnp.full(size, -1, ids.dtype), ids, places)
+    numbers = jnp.where(take(winners, ids, -1) == places, 1, 0).astype(ids.dtype)
+    numbers = numbers * numbers.cumsum() - 1
 
     def renumber(node: Any) -> Any:
-        return node._replace(ids=take(elected, node.ids, -1)) if isinstance(node, Rows) else node
+        return node._replace(ids=take(numbers, take(winners, node.ids, -1), -1)) if isinstance(node, Rows) else node
 
     local = jax.tree.map(renumber, inputs, is_leaf=lambda node: isinstance(node, Rows))
-    return local, jnp.where(take(elected, ids, -1) == places, ids, -1)
+    return local, _put(jnp.full(min(most_rows or len(ids), len(ids)), -1, ids.dtype), numbers, ids)
 
 
 def gather(tree: PyTree, ids: Array) -> PyTree:
-    """`tree` with only these rows of every table in it."""
-    return _map_tables(lambda table: Table(take(table.rows, ids)), lambda leaf: leaf, tree)
+    """`tree` with only these rows of every table in it, and any row in place of a negative id."""
+    # Fused into the optimiser's arithmetic, a gather would keep that from being vectorised.
+    return jax.lax.optimization_barrier(_map_tables(lambda t: Table(_any_rows(t.rows, ids)), lambda leaf: leaf, tree))
 
 
 def scatter(tree: PyTree, ids: Array, gathered: PyTree) -> PyTree:
     """`gathered`, with its rows put back into the tables of `tree`."""
 
     def put(table: Table, small: Table) -> Table:
-        return Table(table.rows.at[ids].set(small.rows, mode="drop", wrap_negative_indices=False))
+        return Table(_put(table.rows, ids, small.rows))
 
-    return _map_tables(put, lambda _, new: new, tree, gathered)
+    return _map_tables(put, lambda _, new: new, tree, jax.lax.optimization_barrier(gathered))
 
 
 def scale(tree: PyTree, factors: Array) -> PyTree:
@@ -69,13 +76,21 @@ def scale(tree: PyTree, factors: Array) -> PyTree:
     return _map_tables(lambda table: Table(table.rows * factors[:, None]), lambda leaf: leaf, tree)
 
 
+def take(rows: Array, ids: Array, empty: int = 0) -> Array:
+    """The rows with these ids, and `empty` for a negative id."""
+    return jnp.asarray(rows).at[ids].get(mode="fill", fill_value=empty, wrap_negative_indices=False)
+
+
+def _put(rows: Array, ids: Array, new: Array) -> Array:
+    return rows.at[ids].set(new, mode="drop", wrap_negative_indices=False)
+
+
+def _any_rows(rows: Array, ids: Array) -> Array:
+    return jnp.asarray(rows).at[ids].get(mode="clip", wrap_negative_indices=False)
+
+
 def _map_tables(on_table: Any, on_other: Any, *trees: PyTree) -> PyTree:
     def apply(*nodes: Any) -> Any:
         return on_table(*nodes) if isinstance(nodes[0], Table) else on_other(*nodes)
 
     return jax.tree.map(apply, *trees, is_leaf=lambda node: isinstance(node, Table))
-
-
-def take(rows: Array, ids: Array, empty: int = 0) -> Array:
-    """The rows with these ids, and `empty` for a negative id."""
-    return jnp.asarray(rows).at[ids].get(mode="fill", fill_value=empty, wrap_negative_indices=False)

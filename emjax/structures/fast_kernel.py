@@ -5,6 +5,8 @@ way on. So each step leaks a little mass into every allowed state. The true part
 and the leaky one, the backward pass measures that gap, and a lane where it is not negligible is redone in log space.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -35,10 +37,11 @@ def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:
     unary_shift, bank_shift = logspace.peak(lattice.unary, 1), logspace.peak(lattice.bank, (1, 2))
     factors = jnp.where(lattice.unary == -jnp.inf, FORBIDDEN, jnp.exp(lattice.unary - unary_shift))
     bank = jnp.exp(lattice.bank - bank_shift)
+    forwards = jax.lax.optimization_barrier(bank.mT)  # or XLA transposes it again at every step
 
     def step_forward(previous: Array, inputs: tuple) -> tuple:
         factor, link = inputs
-        mass = jnp.where(factor == FORBIDDEN, 0, propagate(bank, link, previous) * factor + leak)
+        mass = jnp.where(factor == FORBIDDEN, 0, propagate(forwards, link, previous) * factor + leak)
         inverse_total = 1 / mass.sum(0, keepdims=True)
         filtered = mass * inverse_total
         return filtered, (filtered, inverse_total)
@@ -47,7 +50,7 @@ def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:
         future, sensitivity = carry
         factor, link, inverse_total = inputs
         worth = jnp.where(factor == FORBIDDEN, 0, future * inverse_total)
-        return (propagate(bank.mT, link, worth * factor), sensitivity + worth), future
+        return (propagate(bank, link, worth * factor), sensitivity + worth), future
 
     ones = jnp.ones_like(factors[0])
     _, (filtered, inverse_totals) = jax.lax.scan(step_forward, ones, (factors, lattice.link))
@@ -60,32 +63,36 @@ def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:
     trusted = gap < 8 * limits.eps
     marginals = filtered * future
     reachable = marginals > jnp.where(trusted, 2 * gap, jnp.inf)
-    weight = lattice.weight[:, None] / marginals.sum(1, keepdims=True)  # the sum is 1 but for drift over long lanes
-    leaving = jnp.where(reachable, filtered, 0)
-    arriving = jnp.where(reachable, future * inverse_totals * factors * weight, 0)
-    counts = bank * _count_pairs(lattice, leaving[:-1], arriving[1:])
+    weight = lattice.weight[:, None]
+    if len(marginals) > LONGEST_PRODUCT:
+        weight /= marginals.sum(1, keepdims=True)  # the sum is 1 but for drift
+
+    def arriving(chosen: Array) -> Array:
+        return jnp.where(trusted, future * jnp.maximum(factors, 0) * (inverse_totals * weight * chosen[:, None]), 0)[1:]
+
+    counts = bank * _count_pairs(lattice, jnp.where(reachable, filtered, 0)[:-1], arriving)
 
     link_shift = jnp.where(lattice.link == UNLINKED, 0, bank_shift[:, 0, 0][lattice.link])
     log_normalisers = (unary_shift - jnp.log(inverse_totals))[:, 0] + link_shift
     return Solution(log_normalisers, jnp.where(reachable, marginals * weight, 0), counts), ~trusted
 
 
-def _count_pairs(lattice: Lattice, leaving: Array, arriving: Array) -> Array:
-    """For each matrix, the sum of outer products over the steps that use it."""
-    link = lattice.link[1:]
+def _count_pairs(lattice: Lattice, leaving: Array, arriving: Callable[[Array], Array]) -> Array:
+    """For each matrix, the sum of outer products over the steps that use it. `arriving` is 0 at steps not chosen."""
     if not lattice.small_bank:
-        pairs = jnp.einsum("til,tjl->tlij", leaving, jnp.where(link[:, None] == UNLINKED, 0, arriving))
-        return jnp.zeros_like(lattice.bank).at[link].add(pairs)
+        pairs = jnp.einsum("til,tjl->tlij", leaving, arriving(lattice.link != UNLINKED))
+        return jnp.zeros_like(lattice.bank).at[lattice.link[1:]].add(pairs)
 
     steps, states, lanes = leaving.shape
-    # A product for each step needs no transpose, but its result must be no larger than its inputs.
-    run = 1 if states <= lanes else min(max(steps, 1), LONGEST_PRODUCT)
+    run = min(max(steps, 1), LONGEST_PRODUCT)
 
     def in_runs(messages: Array) -> Array:
         return jnp.pad(messages, ((0, -steps % run), (0, 0), (0, 0))).reshape(-1, run, states, lanes)
 
     def count(matrix: int) -> Array:
-        used = jnp.where(link[:, None] == matrix, arriving, 0)
+        used = arriving(lattice.link == matrix)
+        if states <= lanes:  # a product for each step needs no transpose, and its result is no larger than its inputs
+            return jnp.einsum("til,tjl->tij", leaving, used, precision="highest").sum(0)
         return jnp.einsum("rtil,rtjl->rij", in_runs(leaving), in_runs(used), precision="highest").sum(0)
 
     return jnp.stack([count(matrix) for matrix in range(len(lattice.bank))])

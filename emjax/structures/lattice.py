@@ -53,13 +53,13 @@ class Solution(NamedTuple):
 
 
 def propagate(bank: Array, link: Array, messages: Array) -> Array:
-    """Push probabilities [K, L] through each lane's matrix. An unlinked lane starts afresh from ones."""
+    """Multiply probabilities [K, L] by each lane's matrix [to, from]. An unlinked lane starts afresh from ones."""
 
     def through(matrix: Array) -> Array:
-        return jnp.matmul(matrix.T, messages, precision="highest")
+        return jnp.matmul(matrix, messages, precision="highest")
 
     if len(bank) > SMALL_BANK:
-        return jnp.where(link == UNLINKED, 1, jnp.einsum("lij,il->jl", bank[link], messages, precision="highest"))
+        return jnp.where(link == UNLINKED, 1, jnp.einsum("lji,il->jl", bank[link], messages, precision="highest"))
     result = jnp.ones_like(messages)
     for index in range(len(bank)):
         result = jnp.where(link == index, through(bank[index]), result)

@@ -37,8 +37,8 @@ def multipliers(lattice: Lattice, targets: Array, membership: Array) -> Array:
 
     def round_trip(carry: tuple) -> tuple:
         past, added, _, rounds = carry
-        future, added, _ = sweep(bank.mT, lattice.next_link, past, added, reverse=True)
-        past, added, errors = sweep(bank, lattice.link, future, added, reverse=False)
+        future, added, _ = sweep(bank, lattice.next_link, past, added, reverse=True)
+        past, added, errors = sweep(bank.mT, lattice.link, future, added, reverse=False)
         return past, added, errors.max(), rounds + 1
 
     zeros = jnp.zeros_like(lattice.unary)

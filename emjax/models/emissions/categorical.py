@@ -14,7 +14,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.layout import round_up
-from emjax.errors import InputError, unknown_name
+from emjax.errors import InputError
 from emjax.models import estimation, kmeans
 from emjax.models.emissions.base import Emission, Start, refuse
 from emjax.models.emissions.spelling import LEVELS, Spelling
@@ -153,6 +153,9 @@ class Categorical(Emission):
         estimation.check_distributions("emission", params, axis=0)
 
     def log_prob(self, params: Array, tokens: Any) -> Array:
+        if not isinstance(tokens, WithUnseen) and len(params) <= 4 * len(tokens):
+            # Over the whole table the logarithm vectorises for any number of states; the barrier keeps it there.
+            return take(jax.lax.optimization_barrier(logspace.log(params)), tokens)
         probabilities = take(params, _ids(tokens), empty=1)
         if isinstance(tokens, WithUnseen) and self.spelling is not None:
             # Dividing by its frequency makes each rare word count once, as if it had been seen once.
@@ -200,10 +203,8 @@ class Categorical(Emission):
         return self.replace(vocabulary=vocabulary, real_rows=real_rows)
 
     def _viewed(self, data: Dataset) -> Column:
-        if self.view not in words.VIEWS:
-            raise InputError(unknown_name("view", self.view, words.VIEWS))
-        view = words.VIEWS[self.view]
-        return data.words().map(lambda word: word and view(word))
+        seen = words.viewed(data.words(), self.view)
+        return Column(seen.values, seen.ids[data.words().ids])
 
     def _encode_words(self, column: Column) -> np.ndarray | WithUnseen:
         index = {word: number for number, word in enumerate(self.vocabulary)}

@@ -17,6 +17,7 @@ from emjax.models.emissions.base import Emission, Start, observed, refuse_other_
 from emjax.module import static
 
 COVARIANCES = ("spherical", "diagonal", "full", "tied")
+CACHED_RESIDUALS = 2**14
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -95,24 +96,44 @@ class Gaussian(Emission):
             )
 
     def log_prob(self, params: GaussianParams, tokens: Array) -> Array:
-        residuals, present = _residuals(params, tokens)
+        # With the tokens on the last axis, any number of states and dimensions vectorises.
+        values, present = observed(tokens.T)
         if not self._correlated:
-            variances = self._variances(params)[..., None]
-            return -0.5 * (present * (residuals**2 * (1 / variances) + (jnp.log(variances) + LOG_TWO_PI))).sum(1).T
+
+            def term(value: Array, present: Array, mean: Array, precision: Array, constant: Array) -> Array:
+                return present * ((value - mean) ** 2 * precision + constant)
+
+            variances = self._variances(params).T[..., None]
+            constants = -0.5 * (jnp.log(variances) + LOG_TWO_PI)
+            per_dimension = (values, present, params.means.T[..., None], -0.5 / variances, constants)
+            return estimation.sum_of(term, *per_dimension, unroll=8).T
+
+        def distances(state: tuple) -> Array:
+            mean, whitening = state
+            return (jnp.matmul(whitening, values - mean[:, None], precision="highest") ** 2).sum(0)
+
         whitening, log_determinant = self._whitening(params)
-        distances = (jnp.matmul(whitening, residuals, precision="highest") ** 2).sum(1)
-        return -0.5 * (present[0] * (distances + log_determinant[:, None] + len(present) * LOG_TWO_PI)).T
+        whitening = jnp.broadcast_to(whitening, (len(params.means), *whitening.shape[1:]))
+        squares = jax.lax.map(distances, (params.means, whitening))
+        return -0.5 * (present[0] * (squares + log_determinant[:, None] + len(values) * LOG_TWO_PI)).T
 
     def statistics(self, params: GaussianParams, tokens: Array, posteriors: Array) -> Moments:
-        residuals, present = _residuals(params, tokens)
-        weights = posteriors.T[:, None] * present
-        weighted = weights * residuals
-        second = (
-            jnp.matmul(weighted, residuals.mT, precision="highest")
-            if self._correlated
-            else (weighted * residuals).sum(-1)
+        lanes = int(np.clip(CACHED_RESIDUALS // params.means.size, 16, 256))
+
+        def in_lanes(rows: Array) -> Array:
+            return jnp.pad(rows.T, ((0, 0), (0, -len(rows) % lanes))).reshape(rows.shape[1], -1, lanes).swapaxes(0, 1)
+
+        def powers(tokens: Array, posteriors: Array) -> Moments:
+            values, present = observed(tokens)
+            weights, residuals = posteriors[:, None] * present, values - params.means[..., None]
+            first = weights * residuals
+            if self._correlated:
+                return Moments(weights, first, jnp.matmul(first, residuals.mT, precision="highest")[..., None])
+            return Moments(weights, first, first * residuals)
+
+        return Moments(
+            *(moment.sum(-1) for moment in estimation.sum_of(powers, in_lanes(tokens), in_lanes(posteriors)))
         )
-        return Moments(weights.sum(-1), weighted.sum(-1), second)
 
     def m_step(self, params: GaussianParams, statistics: Moments) -> GaussianParams:
         old = params
@@ -185,12 +206,6 @@ class Gaussian(Emission):
             roots, jnp.broadcast_to(jnp.eye(dimensions), roots.shape), lower=True
         )
         return inverses, 2 * jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(1)
-
-
-def _residuals(params: GaussianParams, tokens: Array) -> tuple[Array, Array]:
-    """x minus each mean [K, D, N], and 1 where x is present [D, N]. With N last, any K and D vectorise."""
-    values, present = observed(tokens.T)
-    return values - params.means[..., None], present
 
 
 def _small_step(column: np.ndarray) -> float:

@@ -136,7 +136,7 @@ class Features(Encoder):
 
     @property
     def descent(self) -> Descent:
-        return Descent(optimisation.shared("adagrad", 0.15), iterations=4)
+        return Descent(optimisation.shared("adagrad", 0.2), iterations=3)
 
     def _names(self) -> list[tuple[bool, str]]:
         """A listed feature may be called the same as a template's, so each says which it is."""
