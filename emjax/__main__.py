@@ -1,4 +1,4 @@
-from emjax.cli import main
+from emjax.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

@@ -188,7 +188,7 @@ class Fitted:
         if (decode := decode or (self.decode if batch and batch.exact else "viterbi")) not in DECODERS:
             raise InputError(unknown_name("decoding", decode, DECODERS))
         labels, confidences = self._per_token(DECODERS[decode], data, np.zeros((2, 0), int), batch)
-        if (confidences < 0).any():
+        if not (confidences >= 0).all():
             self.check_possible(_unweighted(data))
         return labels
 

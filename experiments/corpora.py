@@ -7,13 +7,17 @@ import csv
 import gzip
 import hashlib
 import os
+import re
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 import emjax
 from emjax.data.formats import read_text
+
+TOKEN = re.compile(r"\w+|[^\w\s]")
 
 # Major earthquakes in the world in each year from 1900 to 2006, as in Zucchini and MacDonald (2009).
 EARTHQUAKES = np.fromstring(
@@ -88,3 +92,40 @@ def with_scattered_labels(data: emjax.Dataset, share: float, seed: int) -> emjax
     """A random share of the tokens keeps its label."""
     kept = np.random.default_rng(seed).random(data.token_count) < share
     return data.with_labels(data.split(np.where(kept, np.array(data.annotations.tolist(), object), None)))
+
+
+@cache
+def citations(split: str) -> emjax.Dataset:
+    """Cora's references, with a field for each token: 300 to train on, then 100 each for development and testing."""
+    examples = []
+    for line in text("cora_citations/cora.tagged.txt.gz").splitlines():
+        fields = re.findall(r"<(\w+)>(.*?)</\1>", line)
+        if pairs := [(token, name) for name, field in fields for token in TOKEN.findall(field)]:
+            examples.append(tuple(zip(*pairs, strict=True)))
+    chosen = {"train": examples[:300], "dev": examples[300:400], "test": examples[400:]}[split]
+    return emjax.Dataset(*zip(*chosen, strict=True))
+
+
+@cache
+def plain_citations() -> emjax.Dataset:
+    """1,000 distinct references from Rexa, without labels and without a leading marker such as [12]."""
+    references = []
+    for block in text("rexa_citations/rexa_citations.txt.1000.filtered.gz").strip().split("\n\n"):
+        _, tokens, tags = (line.split("\t") for line in block.strip("\n").split("\n"))
+        marker = len(list(takewhile("O".__eq__, tags))) % len(tags)
+        references.append(tuple(TOKEN.findall(" ".join(tokens[marker:]))))
+    return emjax.Dataset(list(filter(None, dict.fromkeys(references)))[:1000])
+
+
+@cache
+def snips(split: str) -> emjax.Dataset:
+    """Requests to a voice assistant, with BIO slots."""
+    parts = (text(f"snips/{split}.seq.{side}.gz").splitlines() for side in ("in", "out"))
+    return emjax.Dataset(*([line.split() for line in lines] for lines in parts))
+
+
+@cache
+def wnut(split: str) -> emjax.Dataset:
+    """Social media posts, with BIO entities."""
+    name = {"train": "wnut17train.conll", "dev": "emerging.dev.conll", "test": "emerging.test.annotated"}[split]
+    return emjax.read(fetch(f"wnut17/{name}.gz"), format="columns")

@@ -1,6 +1,7 @@
 """CRFsuite as a baseline, with the usual word, affix, shape and window features. It imports nothing of emjax."""
 
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -26,7 +27,24 @@ def features(words: list[str]) -> list[list[str]]:
     ]
 
 
-def trainer(sentences: list, tags: list, algorithm: str = "lbfgs", **settings: float) -> pycrfsuite.Trainer:
+def emjax_features(words: list[str]) -> list[list[str]]:
+    """Those, and the others that emjax's default templates have."""
+    lower, shapes = ["<s>", *(word.lower() for word in words), "</s>"], ["<s>", *map(shape, words), "</s>"]
+    return [
+        [
+            *usual,
+            *("W=" + word, "s4=" + low[-4:], "-shape=" + shapes[t], "+shape=" + shapes[t + 2]),
+            *("-s3=" + before[-3:], "+s3=" + after[-3:], f"-pair={before} {low}", f"+pair={low} {after}"),
+        ]
+        for t, (usual, word, before, low, after) in enumerate(
+            zip(features(words), words, lower, lower[1:], lower[2:], strict=False)
+        )
+    ]
+
+
+def trainer(
+    sentences: list, tags: list, algorithm: str = "lbfgs", features: Callable = features, **settings: float
+) -> pycrfsuite.Trainer:
     """A trainer that holds the features of fully labelled data."""
     loaded = pycrfsuite.Trainer(algorithm, {"c2": 0.1, **settings} if algorithm == "lbfgs" else settings, verbose=False)
     for words, labels in zip(sentences, tags, strict=True):
@@ -42,5 +60,5 @@ def train(loaded: pycrfsuite.Trainer) -> pycrfsuite.Tagger:
     return tagger
 
 
-def tag(tagger: pycrfsuite.Tagger, sentences: list[list[str]]) -> list[list[str]]:
+def tag(tagger: pycrfsuite.Tagger, sentences: list[list[str]], features: Callable = features) -> list[list[str]]:
     return [tagger.tag(features(words)) for words in sentences]

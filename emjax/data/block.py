@@ -62,6 +62,7 @@ class Example(Module):
     factor_data: tuple[PyTree, ...] = ()
     positions: Positions | None = None  # set if this row is many examples, packed
     lanes: int | None = static(default=None)
+    fallback: bool = static(default=True)  # if not, a packed row that needs the log-space kernel gives NaN
     fully_labelled: bool = static(default=False)
 
     @property
@@ -89,7 +90,8 @@ class Example(Module):
         if self.positions is None or self.lanes is None:
             return structure
         assert isinstance(structure, Chain)
-        return PackedChains(*structure.scores, kernel=structure.kernel, positions=self.positions, lanes=self.lanes)
+        kernel = "fast or NaN" if structure.kernel == "fast" and not self.fallback else structure.kernel
+        return PackedChains(*structure.scores, kernel=kernel, positions=self.positions, lanes=self.lanes)
 
 
 class Block(Module):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from emjax.data.column import Column
 from emjax.errors import InputError, unknown_name
@@ -89,8 +89,10 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int) -> np
     rank = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), CONTEXT_WORDS)[symbols.ids]
     contexts = [neighbours(rank, offsets, distance, edge=CONTEXT_WORDS + 1) for distance in (-1, 1)]
     cells = (np.tile(symbols.ids, 2), np.concatenate([contexts[0], contexts[1] + CONTEXT_WORDS + 2]))
-    table = sparse.csr_array((np.ones(len(cells[0]), np.float32), cells), (len(counts), 2 * CONTEXT_WORDS + 4)).sqrt()
-    rows, columns = (sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
+    table = scipy.sparse.csr_array(
+        (np.ones(len(cells[0]), np.float32), cells), (len(counts), 2 * CONTEXT_WORDS + 4)
+    ).sqrt()
+    rows, columns = (scipy.sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
     table = rows @ table @ columns
     return _unit(table @ _principal_axes(table, dimensions))
 
@@ -108,10 +110,10 @@ def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndar
 def group_means(vectors: np.ndarray, groups: Column) -> np.ndarray:
     """The mean of the vectors in each group."""
     members = (1 / groups.counts()[groups.ids], (groups.ids, np.arange(len(groups))))
-    return sparse.csr_array(members, dtype=np.float32) @ vectors
+    return scipy.sparse.csr_array(members, dtype=np.float32) @ vectors
 
 
-def _principal_axes(table: sparse.csr_array, count: int) -> np.ndarray:
+def _principal_axes(table: "scipy.sparse.csr_array", count: int) -> np.ndarray:
     """The leading right singular vectors, by subspace iteration (Halko et al. 2011)."""
     axes = np.random.default_rng(0).standard_normal((table.shape[1], count), np.float32)
     for _ in range(3):

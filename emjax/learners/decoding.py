@@ -33,7 +33,7 @@ def by_marginals(block: Block, model: Model, params: Params) -> tuple[Array, Arr
         marginals = model.to_labels(structure.marginals().unary)
         labels = model.label_of(structure.scale(0.0).add(model.to_states(marginals)).argmax())
         # An impossible example has no marginals, which the caller sees as a negative confidence.
-        return labels, jnp.where(marginals.sum(1) > 0, jnp.take_along_axis(marginals, labels[:, None], 1)[:, 0], -1)
+        return labels, jnp.where(marginals.sum(1) == 0, -1, jnp.take_along_axis(marginals, labels[:, None], 1)[:, 0])
 
     return block.map(row)
 

@@ -159,10 +159,12 @@ class Confident(EStep):
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         best = structure.argmax()
         agreement = model.to_states(model.to_labels(structure.marginals().unary))
-        sure = jnp.take_along_axis(agreement, best[:, None], 1)[:, 0] >= self.threshold
+        confidence = jnp.take_along_axis(agreement, best[:, None], 1)[:, 0]
+        sure = confidence >= self.threshold
         if example.targets is not None:
             sure &= ~example.targets.any(1)
-        return posterior(model, structure.clamp(jnp.where(sure, best, -1)), example)
+        marginals, value = posterior(model, structure.clamp(jnp.where(sure, best, -1)), example)
+        return Completion(marginals, value + 0 * confidence.sum())  # or the comparison would hide a NaN
 
 
 class Custom(EStep):

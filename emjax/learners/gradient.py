@@ -95,7 +95,8 @@ class Gradient(MStep):
         )
 
     @jax.jit
-    def info(self, model: Model, params: Params, data_term: Array) -> Info:
+    def info(self, model: Model, params: Params, total: Array, epochs: int) -> Info:
+        data_term = total / epochs
         return Info(data_term - self.penalty(model, params, model.trainable(params)), data_term)
 
 

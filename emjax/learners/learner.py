@@ -1,10 +1,10 @@
 """A learner is an E-step and an M-step."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from emjax.data.batch import Batch, Blocks
@@ -24,7 +24,7 @@ class State(NamedTuple):
     """All that is needed to go on."""
 
     params: Params
-    iteration: Array
+    iteration: Any
     key: Array
     e_step: EStep
     memory: PyTree  # the M-step's
@@ -73,9 +73,9 @@ class Learner(Module):
                 state, _ = self.start.step(model, state, batch.labelled)
             params = state.params
         params = _initial_params(model, key, batch.batch) if params is None else params
-        params, e_step = jax.tree.map(jnp.asarray, (params, self.completion.init(model, batch)))
+        params, e_step = jax.device_put((params, self.completion.init(model, batch)))
         params, memory = m_step.init(model, params, batch, e_step, key)
-        return State(params, jnp.zeros((), jnp.int32), key, e_step, memory)
+        return State(params, np.int32(0), key, e_step, memory)
 
     def step(self, model: Model, state: State, batch: Blocks) -> tuple[State, Info]:
         """One iteration."""

@@ -100,8 +100,10 @@ class Minibatch(Gradient, kw_only=True):
         descending, lookups = memory
         epochs = max(self.epochs, -(-LEAST_UPDATES // sum(batch.batch.sizes)))
         context = (self, Pass(model, complete, params, key), lookups, batch.batch.tokens)
-        descending, total = batch.sweep(_descend, (descending, jnp.zeros(())), iteration, epochs, *context)
-        return self._result(model, params, descending), (descending, lookups), self.info(model, params, total / epochs)
+        descending, total = batch.sweep(
+            _descend, (descending, np.zeros((), batch.batch.tokens.dtype)), iteration, epochs, *context
+        )
+        return self._result(model, params, descending), (descending, lookups), self.info(model, params, total, epochs)
 
     @jax.jit
     def _at_rest(self, model: Model, params: Params) -> Descending:

@@ -3,33 +3,48 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
+from itertools import islice
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from emjax.data.batch import Batch, Total
+from emjax.data.batch import Batch
 from emjax.data.block import Block
 from emjax.module import PyTree
 
-RUN = 8  # blocks whose results are added without compensation
+RUN = 8  # blocks whose results are added in sequence; the runs are then added in pairs, which rounds less
+
+
+def _redone_if_nan(fold: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    @wraps(fold)
+    def careful(runner: "Runner", *args: Any) -> PyTree:
+        result = fold(runner, *args)
+        if not runner._hopeful or not any(np.isnan(np.asarray(leaf)).any() for leaf in jax.tree.leaves(result)):
+            return result
+        runner._hopeful, runner._blocks = False, [_with_fallback(block, True) for block in runner._blocks]
+        return fold(runner, *args)
+
+    return careful
 
 
 class Runner:
     """XLA keeps a scan of small steps on one core, so blocks go to threads. Use it as a context manager.
 
-    The blocks are summed in runs that do not depend on the number of cores, so neither does the result.
+    The blocks are summed in an order that does not depend on the number of cores.
+
+    The fast kernel's log-space fallback is a third of the time that compiling takes, and is seldom needed. So packed
+    blocks first run with a kernel that gives NaN instead, and a fold that ends in NaN is done again with the fallback.
     """
 
     def __init__(self, batch: Batch, pool: ThreadPoolExecutor | None = None) -> None:
         self.batch = batch
-        self._buckets = [[batch.block(bucket, i) for i in range(size)] for bucket, size in enumerate(batch.sizes)]
-        self._buckets = jax.device_put(self._buckets)
-        self._blocks = [block for bucket in self._buckets for block in bucket]
+        blocks = [batch.block(bucket, index) for bucket, size in enumerate(batch.sizes) for index in range(size)]
+        self._hopeful = blocks[0].examples.lanes is not None
+        self._blocks = jax.device_put([_with_fallback(block, not self._hopeful) for block in blocks])
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        # Settings such as `jax.enable_x64` belong to a thread, so the workers must be told.
-        self._x64 = jax.enable_x64.value
         self._pool = pool or ThreadPoolExecutor(cores if jax.default_backend() == "cpu" else 1)
 
     @cached_property
@@ -42,48 +57,65 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    @_redone_if_nan
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         args = jax.device_put(args)
-        shapes = _call.eval_shape(function, self._blocks[0], args)
+        shapes = _traced.eval_shape(function, self._blocks[0], args)
 
         def run(blocks: list[Block]) -> PyTree:
-            total = _zeros(
-                jax.tree.structure(shapes), tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(shapes))
-            )
+            total = _donatable(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
             for block in blocks:
                 total = _accumulate(function, total, block, args)
             return total
 
         runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * RUN)))
-        results = self._on_threads(run, [self._blocks[first::runs] for first in range(runs)])
-        total = Total(next(results), None)
-        for result in results:
-            total = _merge(total, result)
-        return total.value
+        return _pairwise_sum(self._on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
 
+    @_redone_if_nan
     def sweep(
         self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
     ) -> PyTree:
-        carry, args = jax.device_put(carry, may_alias=False), jax.device_put(args)  # a copy, as it will be donated
+        carry, args = _donatable(carry), jax.device_put(args)
         for number in self.batch.order(int(iteration), epochs).tolist():
             carry = _advance(function, carry, self._blocks[number], args)
         return carry
 
+    @_redone_if_nan
     def per_token(self, function: Callable[..., PyTree], token_count: int, *args: PyTree) -> PyTree:
         """The results [rows, T, ...] of `function(block, *args)`, as NumPy arrays in the order of the data's tokens."""
         args = jax.device_put(args)
         results = self._on_threads(lambda block: _call(function, block, args), self._blocks)
-        stacked = [jax.tree.map(lambda *parts: np.stack(parts), *(next(results) for _ in b)) for b in self._buckets]
+        stacked = [jax.tree.map(lambda *parts: np.stack(parts), *islice(results, size)) for size in self.batch.sizes]
         return jax.tree.map(lambda *buckets: self.batch.per_token(list(buckets), token_count), *stacked)
 
     def _on_threads(self, work: Callable[[Any], PyTree], items: list) -> Iterator[PyTree]:
+        x64 = jax.enable_x64.value  # a setting of this thread, so the workers must be told
+
         def finish(item: Any) -> PyTree:
-            with jax.enable_x64(self._x64):
+            with jax.enable_x64(x64):
                 return jax.block_until_ready(work(item))
 
-        if len(items) == 1:
-            return iter([work(items[0])])
-        return self._pool.map(finish, items)
+        return map(work, items) if len(items) == 1 else self._pool.map(finish, items)
+
+
+def _with_fallback(block: Block, wanted: bool) -> Block:
+    return block.replace(examples=block.examples.replace(fallback=wanted))
+
+
+def _donatable(tree: PyTree) -> PyTree:
+    return jax.device_put(tree, may_alias=False)
+
+
+def _pairwise_sum(terms: Iterator[PyTree], count: int) -> PyTree:
+    return (
+        next(terms) if count == 1 else _add(_pairwise_sum(terms, count // 2), _pairwise_sum(terms, count - count // 2))
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _traced(function: Callable[..., PyTree], block: Block, args: tuple) -> PyTree:
+    """Its trace is shared by all that call it."""
+    return function(block, *args)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -93,7 +125,7 @@ def _call(function: Callable[..., PyTree], block: Block, args: tuple) -> PyTree:
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _accumulate(function: Callable[..., PyTree], total: PyTree, block: Block, args: tuple) -> PyTree:
-    return jax.tree.map(jax.numpy.add, total, _call(function, block, args))
+    return jax.tree.map(jnp.add, total, _traced(function, block, args))
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -101,11 +133,6 @@ def _advance(function: Callable[..., PyTree], carry: PyTree, block: Block, args:
     return function(carry, block, *args)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _zeros(structure: Any, leaves: tuple) -> PyTree:
-    return jax.tree.unflatten(structure, [jax.numpy.zeros(*leaf) for leaf in leaves])
-
-
 @jax.jit
-def _merge(total: Total, term: PyTree) -> Total:
-    return total._replace(lost=jax.tree.map(jax.numpy.zeros_like, term) if total.lost is None else total.lost).add(term)
+def _add(first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, first, second)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy import sparse
 
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
@@ -213,4 +213,4 @@ def _label_pairs(data: Dataset, evidence: Evidence) -> np.ndarray:
     shares = np.block([[evidence.shares, np.zeros((rows, 1))], [np.zeros(labels), 1]])
     path = np.insert(evidence.row, data.offsets, rows)
     weights = np.repeat(data.weights, data.lengths + 1)
-    return shares.T @ (sparse.coo_array((weights, (path[:-1], path[1:])), (rows + 1, rows + 1)).tocsr() @ shares)
+    return shares.T @ (scipy.sparse.coo_array((weights, (path[:-1], path[1:])), (rows + 1, rows + 1)).tocsr() @ shares)

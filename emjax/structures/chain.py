@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -16,7 +16,11 @@ from emjax.structures import fast_kernel, log_kernel, logspace, matching, paths
 from emjax.structures.base import Structure
 from emjax.structures.lattice import UNLINKED, Lattice, Solution
 
-KERNELS: dict[str, Callable[[Lattice], Solution]] = {"fast": fast_kernel.solve, "log": log_kernel.solve}
+KERNELS: dict[str, Callable[[Lattice], Solution]] = {
+    "fast": fast_kernel.solve,
+    "log": log_kernel.solve,
+    "fast or NaN": partial(fast_kernel.solve, fallback=False),
+}
 
 
 class ChainScores(NamedTuple):
@@ -63,7 +67,7 @@ class Chain(Structure):
     length: Array | int | None = None
     _: KW_ONLY
     transition_index: Array | None = None
-    kernel: Literal["fast", "log"] = static(default="fast")
+    kernel: str = static(default="fast")
 
     def __post_init__(self) -> None:
         if self.kernel not in KERNELS:

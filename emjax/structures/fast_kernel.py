@@ -6,6 +6,7 @@ and the leaky one, the backward pass measures that gap, and a lane where it is n
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,16 +19,21 @@ FORBIDDEN = -1.0  # marks -inf among exponentiated scores, where 0 may be mere u
 LONGEST_PRODUCT = 1024  # steps; a matrix product adds in sequence, so its rounding error grows with its length
 
 
-@jax.custom_jvp
-def solve(lattice: Lattice) -> Solution:
-    """What `log_kernel.solve` gives, to rounding, about ten times faster."""
-    return _repair(lattice, *_rescaled(lattice))
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def solve(lattice: Lattice, fallback: bool = True) -> Solution:
+    """What `log_kernel.solve` gives, to rounding. Without the fallback, a lane that needs it makes the result NaN."""
+    solution, untrusted = _rescaled(lattice)
+    if fallback:
+        return _repair(lattice, solution, untrusted)
+    poison = jnp.where(untrusted, jnp.nan, 0)
+    marginals = jax.lax.optimization_barrier(solution.unary + poison)  # fused into a transpose, they are slower
+    return Solution(solution.log_normalisers + poison, marginals, solution.bank + poison.sum())
 
 
 @solve.defjvp
-def _solve_jvp(primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Solution, Solution]:
+def _solve_jvp(fallback: bool, primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Solution, Solution]:
     # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
-    return solve(*primals), jax.jvp(log_kernel.solve, primals, tangents)[1]
+    return solve(*primals, fallback), jax.jvp(log_kernel.solve, primals, tangents)[1]
 
 
 def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy import sparse
 
 from emjax.data import words
 from emjax.data.column import Column
@@ -83,7 +83,7 @@ class Categorical(Emission):
         if not evidence.informative.any():
             return self.replace(hints=Hints(frequency, vectors=self._vectors(ids, data.offsets)), prior_shares=None)
 
-        usage = sparse.coo_array(
+        usage = scipy.sparse.coo_array(
             (weights[seen], (ids[seen], evidence.row[seen])), (size, len(evidence.allowed))
         ).tocsr()
         labelled = usage @ evidence.shares
