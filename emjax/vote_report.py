@@ -9,7 +9,6 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
 from emjax.errors import InputError
 from emjax.models.votes.ballots import Ballots, Classes
-from emjax.models.votes.sources import class_counts
 
 
 class SourceRow(NamedTuple):
@@ -53,7 +52,7 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     ballots, evidence = Ballots.of(data, names, classes), data.replace(dictionary=None).evidence(labels)
     membership = np.eye(len(classes))[classes.of_label.ids]
     gold = np.where(evidence.known[:, None] >= 0, membership[evidence.known], 0)[evidence.row]
-    named = class_counts(ballots) > 0
+    named = ballots.counts > 0
 
     def per_source(values: np.ndarray) -> np.ndarray:
         return np.bincount(ballots.source, ballots.amount * values, ballots.sources)

@@ -1,6 +1,7 @@
 """Examples with any mix of supervision."""
 
 import copy
+import gc
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any
@@ -180,7 +181,13 @@ class Dataset:
 
     def split(self, flat: Any) -> list[Any]:
         """Cut a list or array with an entry for each token into one for each example."""
-        return [flat[start:end] for start, end in pairwise(self.offsets.tolist())]
+        collecting = gc.isenabled()
+        gc.disable()  # so many new lists would set off full collections, which take ten times as long as the cutting
+        try:
+            return [flat[start:end] for start, end in pairwise(self.offsets.tolist())]
+        finally:
+            if collecting:
+                gc.enable()
 
     def per_example(self, flat: np.ndarray) -> np.ndarray:
         """Sum an array with an entry for each token over each example."""

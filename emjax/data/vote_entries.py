@@ -31,7 +31,7 @@ class Ragged:
         *rows, steps = tokens.shape
         place, entry = members(self.offsets, tokens.ravel())
         counts = np.diff(np.searchsorted(place, np.arange(int(np.prod(rows)) + 1) * steps)).reshape(*rows, 1)
-        used = np.arange(round_up(counts.max(), least=8, steps_an_octave=8)) < counts
+        used = np.arange(round_up(counts.max(), least=max(steps // 2, 8), steps_an_octave=8)) < counts
 
         def padded(values: np.ndarray, dtype: Any) -> np.ndarray:
             result = np.zeros(used.shape, jax.dtypes.canonicalize_dtype(dtype))

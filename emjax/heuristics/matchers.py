@@ -98,10 +98,10 @@ class Gazetteer(Matcher):
     entries: Any
 
     def __post_init__(self) -> None:
-        listed = self.entries.items() if hasattr(self.entries, "items") else [(None, "")]
-        entries = {str(label): None if isinstance(phrases, str) else list(phrases) for label, phrases in listed}
-        if not all(phrases is not None and set(map(type, phrases)) <= {str} for phrases in entries.values()):
-            raise InputError(f"gazetteer {self.name!r} needs a dict from each label to a list of strings")
+        try:
+            entries = {str(label): _strings(phrases) for label, phrases in self.entries.items()}
+        except (AttributeError, TypeError):
+            raise InputError(f"gazetteer {self.name!r} needs a dict from each label to a list of strings") from None
         object.__setattr__(self, "entries", entries)
 
     @classmethod
@@ -145,3 +145,9 @@ class Gazetteer(Matcher):
                 votes[key] = annotation({*mentioned(votes[key]), label}) if key in votes else label
         automaton = AhoCorasick(votes, implementation=Implementation.ContiguousNFA, store_patterns=False)
         return automaton, list(votes.values())
+
+
+def _strings(phrases: Any) -> list[str]:
+    if isinstance(phrases, str):
+        raise TypeError("one string is no list of phrases")
+    return list(map(str.strip, phrases))

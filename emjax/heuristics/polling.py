@@ -1,6 +1,8 @@
 """Running heuristics over a data set."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
 from numbers import Integral
 from typing import Any
 
@@ -65,7 +67,8 @@ def apply(heuristics: Heuristics | None, data: Dataset) -> Dataset:
     for number, (example, start) in enumerate(zip(data.tokens(), data.offsets.tolist(), strict=False)):
         for name, heuristic in named.items() if len(example) else ():
             try:
-                cast = list(_votes(heuristic(example.copy()), len(example)))
+                with redirect_stdout(sys.stderr):  # away from any predictions
+                    cast = list(_votes(heuristic(example.copy()), len(example)))
             except Exception as error:
                 cause = error if isinstance(error, InputError) else repr(error)
                 raise InputError(f"{data.where(number)}: heuristic {name!r} failed: {cause}") from error

@@ -91,7 +91,7 @@ class Ballots:
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        return np.append(0, np.bincount(self.token, minlength=self.tokens).cumsum())
+        return np.append(0, np.bincount(self.token, minlength=self.tokens).cumsum()).astype(np.int32)
 
     @cached_property
     def cell(self) -> np.ndarray:
@@ -102,6 +102,11 @@ class Ballots:
     def matrix(self) -> sparse.csr_array:
         """The amounts [tokens, cells]."""
         return sparse.csr_array((self.amount, self.cell, self.offsets), (self.tokens, self.sources * len(self.classes)))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """[sources, classes]: how often each source names each class."""
+        return self.matrix.sum(0).reshape(self.sources, -1)
 
     def tally(self, weights: np.ndarray) -> np.ndarray:
         """[tokens, classes]: the summed weights of the sources that name each class."""

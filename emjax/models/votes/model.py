@@ -1,5 +1,6 @@
 """The vote model: Dawid-Skene for items, and its hidden Markov form for sequences."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,7 +16,7 @@ from emjax.models import estimation
 from emjax.models.votes import sources
 from emjax.models.votes.ballots import Ballots
 from emjax.models.votes.base import VotedTokens, Voting
-from emjax.module import host, scratch, static
+from emjax.module import host, scratch
 from emjax.structures import Chain, ChainScores, logspace
 
 LEAST_PROBABILITY = 1e-10  # of a vote, so that without a prior no new example is impossible
@@ -64,8 +65,8 @@ class VoteModel(Voting, kw_only=True):
     anchor: float = 10.0
     silence: float = 0.25
     rules: Any = host()
-    copy_threshold: float | None = static(default=0.9)
-    only_voted: bool = static(default=True)
+    copy_threshold: float | None = 0.9
+    only_voted: bool = True
     is_rule: Any = None  # [sources + 1]
     accuracy: Any = None  # [sources + 1]: the centre of each source's prior
     firing_prior: Any = None  # pseudo-counts [2, sources + 1, classes] of firing and of silence
@@ -179,6 +180,8 @@ class VoteModel(Voting, kw_only=True):
     def _which_are_rules(self, ballots: Ballots, polled: int) -> np.ndarray:
         if isinstance(self.rules, bool):
             return np.append(np.full(len(self.sources), self.rules), False)
+        if not isinstance(self.rules, Mapping | None):
+            raise InputError(f"rules must be True or False, or a dict from sources to those, not {self.rules!r}")
         is_rule = sources.are_rules(ballots, polled)
         for source, setting in (self.rules or {}).items():
             if source not in self.sources:

@@ -1,7 +1,7 @@
 """What can be told of the sources from their votes alone, before any label is inferred."""
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from emjax.models.votes.ballots import Ballots
 
@@ -9,20 +9,16 @@ CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
 LEAST_KAPPA = 0.75
 
 
-def class_counts(ballots: Ballots) -> np.ndarray:
-    """[sources, classes]: how often each source names each class."""
-    return np.bincount(ballots.cell, ballots.amount, ballots.matrix.shape[1]).reshape(ballots.sources, -1)
-
-
 def are_rules(ballots: Ballots, polled: int) -> np.ndarray:
     """Whether each source keeps to a few classes, or never says `O`, though a worker with as many votes would not."""
-    counts = class_counts(ballots)
+    counts = ballots.counts
     overall, one_sided = counts.sum(0), (counts > 0).mean(1) <= 0.5
     if (outside := ballots.classes.outside) is not None:
         overall[outside] += polled - len(np.unique(ballots.token))
         one_sided |= counts[:, outside] == 0
     named = (counts > 0) @ overall / max(overall.sum(), 1)
-    return one_sided & (named ** counts.sum(1) < CHANCE)
+    choices = special.comb(len(overall), (counts > 0).sum(1))  # any of these would have looked as odd
+    return one_sided & (named ** counts.sum(1) < CHANCE / choices)
 
 
 def first_say(ballots: Ballots, is_rule: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
@@ -31,7 +27,7 @@ def first_say(ballots: Ballots, is_rule: np.ndarray, allowed: np.ndarray | None)
     Where a narrow rule meets a broad one, it is most often the exception to it, so a rule's say falls with its
     coverage. Gold labels, as the classes that each token is `allowed`, multiply a source's say by its odds on them.
     """
-    cast = class_counts(ballots).sum(1) + 1
+    cast = ballots.counts.sum(1) + 1
     say = np.where(is_rule, np.median(cast[is_rule]) / cast, 1) if is_rule.any() else np.ones(len(cast))
     if allowed is None:
         return say
@@ -46,10 +42,12 @@ def shared_weights(ballots: Ballots, polled: int, threshold: float) -> np.ndarra
     Two sources are copies if their agreements, over the geometric mean of their vote counts, reach `threshold`. They
     must also agree well beyond chance (Cohen's kappa), since all sources agree when one class is nearly everything.
     """
-    counts = class_counts(ballots)
-    choices = (np.sqrt(ballots.amount), (ballots.token * len(ballots.classes) + ballots.voted, ballots.source))
-    choice = sparse.csr_array(choices, (ballots.tokens * len(ballots.classes), ballots.sources))
-    agreements = (choice.T @ choice).tocoo()
+    counts = ballots.counts
+    choices, classes = ballots.matrix.sqrt(), len(ballots.classes)
+    meetings = (choices.T @ choices).tocoo()
+    same = meetings.row % classes == meetings.col % classes
+    pairs = (meetings.row[same] // classes, meetings.col[same] // classes)
+    agreements = sparse.csr_array((meetings.data[same], pairs), (ballots.sources,) * 2).tocoo()
     totals = counts.sum(1)
     # The extra vote keeps two workers who met once from being copies.
     most = np.sqrt(totals[agreements.row] * totals[agreements.col]) + 1

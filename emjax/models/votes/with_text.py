@@ -2,8 +2,6 @@
 
 from typing import ClassVar, NamedTuple, Self
 
-import jax.numpy as jnp
-
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
@@ -16,7 +14,6 @@ from emjax.module import PyTree
 from emjax.structures import Structure
 
 SPAN_TRUST = 0.5  # one vote for a span is counted at each of its tokens
-MISSED_SPANS = 0.5  # nats a token against `O`: the text model was taught that whatever the sources missed is no span
 
 
 class VotesAndTextParams(NamedTuple):
@@ -57,13 +54,12 @@ class VotesAndText(Model, kw_only=True):
         return self.text.encode(data), self.votes.encode(data)
 
     def structure(self, params: VotesAndTextParams, inputs: Inputs) -> Structure:
-        (text, votes), classes = inputs.tokens, self.votes.classes
+        text, votes = inputs.tokens
         scores = self.votes.log_prob(params.votes, votes)
-        if classes.outside is None:
+        if self.votes.classes.outside is None:
             scores += self.votes.fit_to_votes(votes)
         else:
-            missed = MISSED_SPANS * jnp.outer(votes.heard, classes.of_label.ids == classes.outside)
-            scores = SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0)) - missed
+            scores = SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
         return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.to_states(scores))
 
     @property
