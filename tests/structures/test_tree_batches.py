@@ -4,13 +4,14 @@ import functools
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
-from emjax.structures.trees.graph import Graph, in_blocks
+from emjax.structures.trees.graph import Graph, GraphMarginals, differentiable, in_blocks
 from tests.structures.trees import all_trees, is_tree, random_tree
 
 WORDS = 160
@@ -139,3 +140,20 @@ def test_blocks_of_uneven_size_hold_similar_lengths_and_keep_their_order():
     seen, spare = jax.vmap(in_blocks(lambda block, longest: (block.length, longest - block.length)))(graphs)
     assert_array_equal(seen, lengths)
     assert 0 <= spare.min() < spare.max() < 10
+
+
+def test_a_gradient_through_a_scan_of_vmaps_whatever_axis_the_reference_batches_on():
+    def reference(graph):
+        # This leaves the batch axis last, and `in_blocks` puts it first.
+        return GraphMarginals(graph.root.sum(), jnp.sin(graph.arcs), graph.root)
+
+    def total(solve, arcs):
+        def step(arcs, _):
+            return jax.vmap(lambda arcs: solve(Graph(arcs, arcs[0], jnp.int32(3))).arcs, 2, 2)(arcs), None
+
+        return (jax.lax.scan(step, arcs, length=2)[0] * np.arange(27).reshape(3, 3, 3)).sum()
+
+    solve = differentiable(in_blocks(lambda block, _: jax.vmap(reference)(block)), reference)
+    arcs = np.random.default_rng(0).normal(size=(3, 3, 3)).astype("f4")
+    expected = np.arange(27).reshape(3, 3, 3) * np.cos(np.sin(arcs)) * np.cos(arcs)
+    assert_allclose(jax.grad(total, 1)(solve, arcs), expected, rtol=1e-5)

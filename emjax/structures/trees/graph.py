@@ -70,7 +70,8 @@ def differentiable(
 ) -> Callable[[Graph], GraphMarginals]:
     """The values of `fast`, with the derivatives of `reference`, whose loops have fixed bounds."""
     solve = jax.custom_jvp(fast)
-    solve.defjvp(lambda primals, tangents: jax.jvp(reference, primals, tangents))
+    # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
+    solve.defjvp(lambda primals, tangents: (solve(*primals), jax.jvp(reference, primals, tangents)[1]))
     return solve
 
 
