@@ -1,0 +1,159 @@
+"""Rules on the arcs of a dependency tree. Logic joins them arc by arc, and each arc that fails is one violation."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emjax.constraints.alphabet import Alphabet
+from emjax.constraints.expectations import Expectation, Quantity, ViolationsQuantity
+from emjax.constraints.rules import (
+    AndRule,
+    Constraint,
+    ImpliesRule,
+    NotRule,
+    OrRule,
+    Rule,
+    SoftRule,
+    as_rule,
+    call,
+    checked_whole,
+)
+from emjax.constraints.terms import Term
+from emjax.errors import InputError, unknown_name
+
+ROOT = "ROOT"  # the tag of the root
+DIRECTIONS = {"left": -1, "right": 1}
+NEEDS_A_PARSER = "it is about arcs, so it needs a parser"
+
+Tags = str | Iterable[str] | None
+
+
+class Arcs(NamedTuple):
+    """Arcs to judge, as arrays that broadcast together."""
+
+    head: np.ndarray  # tags
+    dependent: np.ndarray
+    offset: np.ndarray  # the dependent's position less the head's, and 0 for an arc from the root
+
+
+class ArcRule(Rule):
+    head: tuple[str, ...] | None = None
+    dependent: tuple[str, ...] | None = None
+    direction: str | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+
+    def matches(self, arcs: Arcs) -> np.ndarray:
+        length = abs(arcs.offset)
+        matches = (length >= (self.min_length or 0)) & (self.max_length is None or length <= self.max_length)
+        if self.direction is not None:
+            matches &= np.sign(arcs.offset) == DIRECTIONS[self.direction]
+        return matches & is_among(arcs.head, self.head) & is_among(arcs.dependent, self.dependent)
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        raise InputError(NEEDS_A_PARSER)
+
+    def __repr__(self) -> str:
+        tags = {"head": _shortest(self.head), "dependent": _shortest(self.dependent)}
+        return call("arc", **tags, direction=self.direction, min_length=self.min_length, max_length=self.max_length)
+
+
+class ArcShareQuantity(Quantity):
+    rule: Rule
+    among: tuple[str, ...] | None = None
+
+    def numerator(self, alphabet: Alphabet) -> list[Term]:
+        raise InputError(NEEDS_A_PARSER)
+
+    def __repr__(self) -> str:
+        return call("arc_share", self.rule, among=_shortest(self.among))
+
+
+def arc(
+    head: Tags = None,
+    dependent: Tags = None,
+    *,
+    direction: str | None = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
+) -> Rule:
+    """Every arc is like this. What is not given may be anything.
+
+    Args:
+        head: a tag or several. The root has the tag "ROOT", and its arc has no direction and a length of 0.
+        dependent: likewise.
+        direction: "left" or "right", the side of its head on which the dependent lies.
+        min_length: neighbours are at a length of 1.
+
+    >>> ~arc(head=["DET", "ADP"]) & arc(max_length=20)
+    ~C.arc(head=('DET', 'ADP')) & C.arc(max_length=20)
+    """
+    if direction not in (None, *DIRECTIONS):
+        raise InputError(unknown_name("direction", str(direction), DIRECTIONS))
+    shortest = None if min_length is None else checked_whole("min_length", min_length, 0)
+    longest = None if max_length is None else checked_whole("max_length", max_length, shortest or 0)
+    return ArcRule(_checked_tags(head), _checked_tags(dependent), direction, shortest, longest)
+
+
+def arc_share(rule: Rule, among: Tags = None) -> Quantity:
+    """The share of words whose arc keeps a rule, among all words or those with these tags."""
+    return ArcShareQuantity(as_rule(rule), _checked_tags(among))
+
+
+def counted(constraint: Constraint | Quantity, arcs: Arcs) -> np.ndarray:
+    """The arcs that a constraint acts on: those that break its rule, or those that make up its share."""
+    match constraint:
+        case Expectation(quantity):
+            return counted(quantity, arcs)
+        case ArcShareQuantity(rule, among):
+            return ~counted(rule, arcs) & is_among(arcs.dependent, among)
+        case SoftRule(rule) | ViolationsQuantity(rule):
+            return counted(rule, arcs)
+        case NotRule(rule):
+            return ~counted(rule, arcs)
+        case AndRule(rules):
+            return np.any([counted(rule, arcs) for rule in rules], 0)
+        case OrRule(rules):
+            return np.all([counted(rule, arcs) for rule in rules], 0)
+        case ImpliesRule(condition, consequence):
+            return ~counted(condition, arcs) & counted(consequence, arcs)
+        case ArcRule():
+            return np.broadcast_to(~constraint.matches(arcs), np.broadcast(*arcs).shape)
+    raise InputError(f"{constraint!r} is not about arcs; a parser takes C.arc(...) and C.arc_share(...)")
+
+
+def named_tags(constraints: Iterable[Constraint]) -> list[str]:
+    named = (getattr(part, field, None) for part in _parts(constraints) for field in ("head", "dependent", "among"))
+    return sorted({tag for tags in named if isinstance(tags, tuple) for tag in tags} - {ROOT})
+
+
+def reach(constraints: Iterable[Constraint]) -> int:
+    """A length from which on the rules treat all arcs alike."""
+    rules = [part for part in _parts(constraints) if isinstance(part, ArcRule)]
+    return 1 + max((length or 0 for rule in rules for length in (rule.min_length, rule.max_length)), default=0)
+
+
+def is_among(tags: np.ndarray, chosen: tuple[str, ...] | None) -> np.ndarray:
+    return np.ones(tags.shape, bool) if chosen is None else np.isin(tags, chosen)
+
+
+def _parts(values: Iterable[Any]) -> Iterator[Constraint | Quantity]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _parts(value)
+        elif isinstance(value, Constraint | Quantity):
+            yield from (value, *_parts(vars(value).values()))
+
+
+def _checked_tags(tags: Tags) -> tuple[str, ...] | None:
+    if tags is None:
+        return None
+    listed = list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    if not listed or not all(isinstance(tag, str) and tag for tag in listed):
+        raise InputError(f"expected a tag or a list of tags, not {tags!r}")
+    return tuple(dict.fromkeys(map(str, sorted(listed) if isinstance(tags, set | frozenset) else listed)))
+
+
+def _shortest(tags: tuple[str, ...] | None) -> Any:
+    return tags[0] if tags and len(tags) == 1 else tags

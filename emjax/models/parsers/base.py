@@ -1,0 +1,61 @@
+"""What all parsers share: their labels are heads, and their rules are about arcs."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from emjax.constraints.constrained import Precision
+from emjax.data.batching import Attached
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence
+from emjax.data.parsing import tags_of
+from emjax.errors import InputError
+from emjax.models.base import Model
+from emjax.models.parsers import heads, rules
+from emjax.module import static
+from emjax.structures import Structure
+from emjax.structures.trees import DependencyTree, ProjectiveTree
+
+
+class Parser(Model, kw_only=True):
+    """A model whose structures are dependency trees. A new parser defines `encode`, `init` and `structure`.
+
+    Where no tree of its kind has all of a sentence's given heads, as when two arcs cross, as many as possible are kept
+    and the others count as unknown, with a warning.
+    """
+
+    tags: tuple[str, ...] | None = static(default=None, repr=False)  # those of the training data, commonest first
+
+    @property
+    def tree(self) -> type[DependencyTree]:
+        """The kind of its structures."""
+        return ProjectiveTree
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.states is not None or self.labels is not None or self.substates != 1 or not self.ordered:
+            raise InputError("a parser's labels are heads, so it takes no labels, states, substates or `ordered`")
+        heads.check_lengths(data)
+        return self if self.tags is not None else self.replace(tags=commonest_tags(data))
+
+    def evidence(self, data: Dataset) -> Evidence:
+        if self.tags and data.token_count and not commonest_tags(data):
+            raise InputError(f"{data.where(0)}: the parser was trained on tagged words, but no word here has a tag")
+        return heads.evidence(data, self.tree)
+
+    def with_penalties(self, constraints: Sequence[Any], data: Dataset) -> Sequence[Any]:
+        return rules.with_penalties(constraints, data)
+
+    def factors(self, constraints: Sequence[Any], data: Dataset, precision: Precision) -> list[Attached]:
+        return rules.attach(constraints, data, self.tags or ())
+
+    def rules_in_conflict(self, constraints: Sequence[Any], example: Dataset, structure: Structure) -> list[Any]:
+        return rules.in_conflict(constraints, example, structure)
+
+    @property
+    def label_names(self) -> Sequence[int]:
+        return range(heads.MAX_WORDS + 1)
+
+
+def commonest_tags(data: Dataset) -> tuple[str, ...]:
+    tags = tags_of(data)
+    counts = {tag: count for tag, count in zip(tags.values, tags.counts(), strict=True) if tag is not None}
+    return tuple(sorted(counts, key=lambda tag: (-counts[tag], tag)))

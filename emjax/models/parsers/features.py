@@ -1,0 +1,155 @@
+"""Sparse features of arcs, after McDonald et al. (2005).
+
+A sentence has too many arcs to list their features on the host, so each token gets a hash of each of its views, and the
+device combines them. A minibatch reads about as many weights as the table has, so the table is updated whole.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax import optimisation
+from emjax.data.block import Inputs
+from emjax.data.dataset import Dataset
+from emjax.data.parsing import tag_ids
+from emjax.errors import InputError, unknown_name
+from emjax.models.base import Descent
+from emjax.models.parsers import heads, views
+from emjax.models.parsers.base import commonest_tags
+from emjax.models.parsers.scorer import ArcScorer, distances
+from emjax.module import static
+
+ARC_TEMPLATES = (
+    *("distance", "h.tag distance", "d.tag distance", "h.lower", "d.lower distance"),
+    *("h.tag d.tag", "h.tag d.tag distance", "h.tag d.tag rivals", "h.tag d.tag peers", "h.tag rivals", "d.tag peers"),
+    *("h.lower d.tag", "h.tag d.lower", "h.lower d.lower", "h.lower d.tag distance", "h.tag d.lower distance"),
+    *("h.tag d.lower rivals", "h.tag h.suffix2 d.tag", "h.tag d.tag d.suffix2", "h.tag h.suffix3 d.tag distance"),
+    *("h.tag h.shape d.tag d.shape",),
+    *("h.tag h.tag+1 d.tag-1 d.tag", "h.tag-1 h.tag d.tag-1 d.tag"),
+    *("h.tag h.tag+1 d.tag d.tag+1", "h.tag-1 h.tag d.tag d.tag+1"),
+    *("h.tag-1 h.tag d.tag", "h.tag h.tag+1 d.tag", "h.tag d.tag-1 d.tag", "h.tag d.tag d.tag+1"),
+    *("h.tag-1 h.tag d.tag distance", "h.tag h.tag+1 d.tag distance"),
+    *("h.tag d.tag-1 d.tag distance", "h.tag d.tag d.tag+1 distance"),
+    *("h.tag-2 h.tag-1 h.tag d.tag", "h.tag d.tag-2 d.tag-1 d.tag", "h.tag d.tag d.tag+1 d.tag+2"),
+    *("h.lower-1 h.tag d.tag", "h.tag h.lower+1 d.tag", "h.tag d.lower-1 d.tag", "h.tag d.tag d.lower+1"),
+    *("h.tag d.lower-2 d.tag", "h.tag d.lower d.tag+1"),
+    *("h.tag d.tag d.opener", "h.lower d.tag d.opener", "h.tag h.opener d.tag", "h.tag h.opener d.tag d.opener"),
+    *("h.tag d.tag d.opener rivals", "h.tag d.tag d.closer", "h.tag h.closer d.tag"),
+    *("h.tag h.place d.tag d.place", "h.tag h.place h.opener d.tag"),
+)
+"""A template joins views of the head (h.) and the dependent (d.), at most one relation, and the arc's direction."""
+
+RELATIONS = ("direction", "distance", "rivals", "peers")
+PART = re.compile(r"([hd])\.([a-z]+\d?)([+-]\d+)?")
+COUNTED_TAGS = 18
+MIXER = np.uint32(0x9E3779B1)  # 2**32 over the golden ratio
+
+
+class ArcFeatureParams(NamedTuple):
+    hashed: Any  # [2 ** bits]
+    between: Any  # [head's tag, dependent's tag, direction, a tag that occurs between them]
+
+
+class ArcFeatures(ArcScorer):
+    """A hashed weight for each feature of an arc, and one for each common tag that occurs between its ends.
+
+    Args:
+        templates: such as "h.tag d.lower-1 distance". The views are those of `Features`, "tag", "opener", "closer"
+            and "place", with an optional offset. The relations are "distance"; "rivals", how many words between the
+            two have the head's tag; and "peers", how many have the dependent's.
+        bits: the table has 2 ** bits weights. By default it grows with the training text, from 12 to 21 bits.
+    """
+
+    templates: Sequence[str] = static(default=ARC_TEMPLATES, repr=False)
+    _: KW_ONLY
+    bits: int | None = static(default=None)
+    counted_tags: tuple[str, ...] | None = static(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "templates", tuple(self.templates))
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.counted_tags is not None:
+            return self
+        bits = min(max(data.token_count.bit_length() + 2, 12), 21) if self.bits is None else self.bits
+        if not self.templates or not 1 <= bits <= 28:
+            raise InputError("arc features need at least one template, and from 1 to 28 bits")
+        return self.replace(bits=bits, counted_tags=commonest_tags(data)[:COUNTED_TAGS])
+
+    def encode(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        return views.hashes(data, _Recipe.of(self.templates).views), tag_ids(data, self.counted_tags or ())
+
+    def init(self, key: Array, inputs: Inputs) -> ArcFeatureParams:
+        assert self.bits is not None and self.counted_tags is not None
+        tags = len(self.counted_tags) + 1
+        return ArcFeatureParams(jnp.zeros(2**self.bits), jnp.zeros((tags + 1, tags, 2, tags)))
+
+    def apply(self, params: ArcFeatureParams, inputs: Inputs) -> Array:
+        (hashes, tags), classes = inputs.tokens, params.between.shape[-1]
+        direction, head_tags = np.sign(heads.offsets(len(tags))), jnp.pad(tags, (1, 0), constant_values=classes)
+        is_tag = jax.nn.one_hot(head_tags, classes)
+        through = jnp.tri(len(is_tag)) @ is_tag
+        before = through - is_tag
+        between = jnp.maximum(before[1:, None] - through[None], before[None] - through[1:, None]).clip(0, 3)
+        rivals, peers = (between * is_tag[None]).sum(2), (between * is_tag[1:, None]).sum(2)
+        relations = jnp.stack([0 * direction, distances(len(tags)), rivals, peers]) * 3 + direction[None] + 2
+
+        keys = _Recipe.of(self.templates).keys(hashes, relations.astype(jnp.uint32))
+        rows = keys >> (33 - len(params.hashed).bit_length())
+        hashed = jnp.asarray(params.hashed).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        crossed = jnp.asarray(params.between)[head_tags[None], tags[:, None], (direction > 0).astype(np.int32)]
+        return hashed.sum(0) + jnp.where(between > 0, crossed, 0).sum(2)
+
+    @property
+    def descent(self) -> Descent:
+        return Descent(optimisation.shared("adagrad", 0.07), iterations=3)
+
+
+class _Recipe(NamedTuple):
+    """A feature's key is the sum of its views' hashes times odd factors, plus its relation's value times a salt."""
+
+    views: list[tuple[str, int]]
+    factors: np.ndarray  # [head or dependent, templates, views]; 0 for a view that the template lacks
+    relation: np.ndarray  # [templates]
+    salt: np.ndarray  # [templates]
+
+    @classmethod
+    def of(cls, templates: Sequence[str]) -> Self:
+        parts = [{part: _view(part) for part in each.split() if part not in RELATIONS} for each in templates]
+        used = sorted({view for named in parts for view in named.values()})
+        factors, relation = np.zeros((2, len(templates), len(used)), np.uint32), np.zeros(len(templates), np.int32)
+        for number, (template, named) in enumerate(zip(templates, parts, strict=True)):
+            for part, view in named.items():
+                factors["hd".index(part[0]), number, used.index(view)] = views.stable_hash(f"{part} in {template}") | 1
+            if len(related := [RELATIONS.index(part) for part in template.split() if part in RELATIONS]) > 1:
+                raise InputError(f"a template has at most one relation, not {template!r}")
+            relation[number] = sum(related)
+        return cls(
+            used, factors, relation, np.array([views.stable_hash(template) | 1 for template in templates], np.uint32)
+        )
+
+    def keys(self, hashes: Array, relations: Array) -> Array:
+        """[templates, T, T + 1], from the views' hashes [T, views] and the relations' values [relations, T, T + 1]."""
+
+        def of_template(parts: tuple) -> Array:
+            of_head, of_dependent, relation, salt = parts
+            keys = of_head[None] + of_dependent[1:, None] + relations[relation] * salt
+            return (keys ^ (keys >> 15)) * MIXER
+
+        ends = jnp.asarray(self.factors) @ jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=views.ROOT).T
+        # Without a loop, XLA fuses all of this into the lookup, which it then cannot vectorise: three times slower.
+        return jax.lax.map(of_template, (*ends, self.relation, self.salt))
+
+
+def _view(part: str) -> tuple[str, int]:
+    if (found := PART.fullmatch(part)) is None:
+        raise InputError(f"{part!r} in a template is neither a view such as h.tag or d.lower-1 nor in {RELATIONS}")
+    if found[2] not in views.NAMES:
+        raise InputError(unknown_name("view", found[2], views.NAMES))
+    return found[2], int(found[3] or 0)

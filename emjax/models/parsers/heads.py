@@ -1,0 +1,101 @@
+"""Given heads as evidence: checked, and cut down to what a tree can satisfy."""
+
+import warnings
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from emjax.data import layout
+from emjax.data.dataset import Dataset
+from emjax.data.labels import Evidence, Probabilities, mentioned
+from emjax.data.parsing import known_heads, sentence_starts
+from emjax.errors import InputError
+from emjax.structures.trees import DependencyTree
+
+MAX_WORDS = 512  # inference is cubic in a sentence's length, and memory is quadratic
+BLOCK_TOKENS = 2**12
+SLACK = 2**15  # padded tokens that cost about as much as compiling a tree's inference for one more shape
+
+
+def offsets(words: int) -> np.ndarray:
+    """[T, T + 1]: each arc's dependent's position less its head's, and 0 for an arc from the root."""
+    dependent, head = np.ogrid[1 : words + 1, : words + 1]
+    return np.where(head == 0, 0, dependent - head).astype(np.int32)
+
+
+def check_lengths(data: Dataset) -> None:
+    if (long := data.lengths > MAX_WORDS).any():
+        number = int(long.argmax())
+        cause = f"{data.lengths[number]:,} words are past a parser's limit of {MAX_WORDS}; split the sentence"
+        raise InputError(f"{data.where(number)}: {cause}")
+
+
+def check(data: Dataset) -> None:
+    """Raise InputError unless every head is a word of its sentence or the root, and the known ones form no cycle."""
+    for index, given in enumerate(data.annotations.values):
+        if isinstance(given, Probabilities) or not all(isinstance(head, int) for head in mentioned(given)):
+            found = "probabilities" if isinstance(given, Probabilities) else repr(min(mentioned(given), key=str))
+            cause = f"a head is a word's number, 0 for the root, or a set of those, not {found}"
+            raise InputError(f"{data.where_token(data.annotations.first(index))}: {cause}")
+    highest = data.annotations.array(lambda given: max(mentioned(given), default=0))
+    lengths = np.repeat(data.lengths, data.lengths)
+    if (outside := highest > lengths).any():
+        token = int(outside.argmax())
+        cause = f"has head {highest[token]}, but the sentence has {lengths[token]} word(s)"
+        raise InputError(f"{data.where_token(token)}: {cause}")
+
+    heads, top = known_heads(data), data.token_count
+    ancestors = np.append(np.where(heads > 0, sentence_starts(data) + heads - 1, top), top)
+    for _ in range(int(lengths.max(initial=0)).bit_length()):
+        ancestors = ancestors[ancestors]
+    if (ancestors < top).any():
+        raise InputError(f"{data.where_token(int(ancestors.min()))}: its heads lead back to it in a cycle")
+
+
+def evidence(data: Dataset, tree: type[DependencyTree]) -> Evidence:
+    """The heads that each token may take, among those of the longest sentence."""
+    if data.dictionary or data.votes is not None:
+        raise InputError("a parser takes no dictionary and no votes, since a head is a place in one sentence")
+    check_lengths(data)
+    check(data)
+    given = data.annotations
+    allowed = np.ones((len(given.values) + 1, data.lengths.max(initial=1) + 1), bool)  # the last row is for unknown
+    for row, heads in zip(allowed, given.values, strict=False):
+        if heads is not None:
+            row[:] = np.isin(np.arange(len(row)), list(mentioned(heads)))
+    lost = _unsatisfiable(data, allowed, tree)
+    if lost.any():
+        count = f"{lost.sum():,} of {data.annotated.sum():,} given heads"
+        first = data.where_token(int(lost.argmax()))
+        message = f"{count} fit no {tree.__name__} with the others, and count as unknown; the first is at {first}"
+        warnings.warn(message, stacklevel=2)
+    return Evidence(allowed, np.zeros(allowed.shape), np.where(lost, len(given.values), given.ids))
+
+
+def _unsatisfiable(data: Dataset, allowed: np.ndarray, tree: type[DependencyTree]) -> np.ndarray:
+    """The fewest tokens without whose heads each sentence has a tree."""
+    lost, annotated = np.zeros(data.token_count, bool), data.annotated
+    doubtful = np.flatnonzero(data.per_example(annotated) > 1)  # some tree has any one arc
+    if not len(doubtful):
+        return lost
+    for placement in layout.bucketed(data.offsets, doubtful, BLOCK_TOKENS, slack=2 * SLACK):
+        width = placement.token.shape[-1] + 1
+        table = np.pad(allowed, ((0, 0), (0, width)))[:, :width]
+        for tokens in placement.token:
+            real = tokens >= 0
+            wanted = table[data.annotations.ids[tokens]] & annotated[tokens][..., None]
+            kept = np.asarray(_kept(tree, wanted, real.sum(1)))
+            lost[tokens[real & ~kept]] = True
+    return lost & annotated
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.vmap, in_axes=(None, 0, 0))
+def _kept(tree: type[DependencyTree], wanted: Array, length: Array) -> Array:
+    """Which words [T] have a wanted head in the tree that has the most. Among equals, short arcs are kept."""
+    bonus = 1 / (len(wanted) * (2 + abs(offsets(len(wanted)))))  # all of them together are worth less than one arc
+    heads = tree(jnp.where(wanted, 1 + bonus, 0), length).argmax()
+    return jnp.take_along_axis(wanted, heads[:, None], 1)[:, 0]
