@@ -71,7 +71,7 @@ def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
     if not isinstance(teacher.model, Voting):
         raise InputError(f"targets come from a model of votes, not from a {type(teacher.model).__name__}")
     data, labels = heuristics.apply(teacher.heuristics, data), teacher.labels
-    heard = teacher.model.tally(data, teacher.model.ballots(data))[0].any(1)
+    heard = teacher.model.tally(data, teacher.model.ballots(data))[0].sum(1) > 0
     posteriors = np.concatenate(replace(teacher, heuristics=None).marginals(data, keep_labels=True))
     # No more than the largest probability is ever rounded away, however many labels share the mass.
     levels = np.rint(posteriors / posteriors.max(1, keepdims=True) * LEVELS).astype(np.uint8)

@@ -26,6 +26,7 @@ HEADINGS = {
 NEEDED = ("item", "worker", "label")
 DELIMITERS = ",;\t|"
 TITLE_LINES = 20
+WHOLE_NUMBER = re.compile(r"\A(-?\d+)\.0\Z")  # as pandas writes the integers of a column that has gaps
 # A spreadsheet would run such a cell. An apostrophe in front keeps it text, and is taken off again on reading.
 FORMULA = re.compile(r"'*(?![-+]?\d+\.?\d*\Z)[-=+@\t\r]")
 
@@ -41,7 +42,8 @@ class VoteRows(NamedTuple):
         if name not in self.columns:
             return Column.full(len(self.rows))
         index = self.columns[name]
-        return Column.of(row[index] for row in self.rows).map(lambda cell: _unguarded(cell).strip() or None)
+        cells = Column.of(row[index] for row in self.rows).map(lambda cell: _unguarded(cell).strip())
+        return cells.map(lambda cell: (cell if name == "text" else WHOLE_NUMBER.sub(r"\1", cell)) or None)
 
 
 def parse(text: str, name: str, column: str) -> Dataset:
@@ -86,7 +88,7 @@ def render(data: Dataset, column: str) -> str:
         raise InputError("a table holds only items of one text with their votes and labels; write JSON Lines instead")
     names = data.example_columns["item"].tolist() if "item" in data.example_columns else []
     items = names if len(set(names) - {None}) == len(data) else range(len(data))
-    rows = [["item", "worker", "label", "text", "gold"]]
+    rows: list[list[Any]] = [["item", "worker", "label", "text", "gold"]]
     records = data.cast_votes.records(data.offsets)
     for number, (item, (text,), (gold,), votes) in enumerate(
         zip(items, data.tokens(), data.labels(), records, strict=True)

@@ -20,7 +20,7 @@ EXTENSIONS = (".json",)
 
 def parse(text: str, name: str, column: str) -> Dataset:
     records, sources = _records(text, name), _source_names(Path(name).with_name("meta.json"))
-    examples = []
+    examples: list[tuple] = []
     for key, record in records.items():
         try:
             tokens, labels, votes = _example(record)

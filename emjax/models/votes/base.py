@@ -18,7 +18,7 @@ from emjax.data.vote_entries import Ragged
 from emjax.errors import InputError
 from emjax.models.base import Model
 from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
-from emjax.module import host
+from emjax.module import host, static
 from emjax.structures import Chain, ChainScores
 
 # Both costs are finite, so that a gold label or a constraint can always overrule the votes.
@@ -41,6 +41,7 @@ class Voting(Model, kw_only=True):
 
     sources: Any = host()
     weights: Any = None  # [sources + 1]; the last source stands for any that training did not see
+    silence_is_outside: bool = static(default=True, repr=False)  # unless all sources say `O` when they mean it
 
     def prepare(self, data: Dataset) -> Self:
         if self.sources is not None:
@@ -50,7 +51,9 @@ class Voting(Model, kw_only=True):
         if self.states is not None or self.substates > 1:
             raise InputError(f"{type(self).__name__} has one state for each label, so give no number of states")
         sources = sorted(data.votes.sources)
-        return super().prepare(data).replace(sources=sources, weights=np.ones(len(sources) + 1))
+        say_outside = np.unique(data.votes.source.ids[data.votes.label.array(lambda vote: vote == spans.OUTSIDE)])
+        model = super().prepare(data).replace(sources=sources, weights=np.ones(len(sources) + 1))
+        return model.replace(silence_is_outside=len(say_outside) < len(sources))
 
     @property
     def classes(self) -> Classes:
@@ -69,7 +72,7 @@ class Voting(Model, kw_only=True):
             warnings.warn(f"{len(new)} source(s) cast no vote in training, and count as average: {names}", stacklevel=2)
         ballots = self.ballots(data)
         tally, boundary = self.tally(data, ballots)
-        heard, entries = tally.any(1), Ragged(ballots.offsets, ballots.cell, ballots.amount)
+        heard, entries = tally.sum(1) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
         return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
 
     def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
@@ -80,7 +83,8 @@ class Voting(Model, kw_only=True):
             return tally, None
         outside, goes_on = ballots.span_layout(weights)
         if classes.outside is not None:
-            tally[outside & data.cast_votes.polled] = np.arange(len(classes)) == classes.outside
+            judged = data.cast_votes.polled if self.silence_is_outside else tally.any(1)
+            tally[outside & judged] = np.arange(len(classes)) == classes.outside
         return tally, np.where(outside, FREE, np.where(goes_on, GOES_ON, OPENS)).astype(np.int8)
 
     def candidates(self, tally: np.ndarray) -> np.ndarray:

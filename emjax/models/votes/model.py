@@ -127,9 +127,8 @@ class VoteModel(Voting, kw_only=True):
 
     def structure(self, params: VoteParams, inputs: Inputs) -> Chain:
         unary = self.log_prob(params, inputs.tokens) + self.fit_to_votes(inputs.tokens)
-        return self.well_formed(
-            Chain(unary, *map(logspace.log, (params.transition, params.start)), None, inputs.length)
-        )
+        transition, start = logspace.log(params.transition), logspace.log(params.start)
+        return self.well_formed(Chain(unary, transition, start, length=inputs.length))
 
     def statistics(self, params: VoteParams, inputs: Inputs, marginals: ChainScores) -> VoteCounts:
         classes, (position, cell, amount) = self.classes, inputs.tokens.entries

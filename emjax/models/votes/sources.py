@@ -31,7 +31,7 @@ def first_say(ballots: Ballots, is_rule: np.ndarray, allowed: np.ndarray | None)
     say = np.where(is_rule, np.median(cast[is_rule]) / cast, 1) if is_rule.any() else np.ones(len(cast))
     if allowed is None:
         return say
-    judged, right = ballots.amount * ~allowed.all(1)[ballots.token], allowed[ballots.token, ballots.voted]
+    judged, right = ballots.amount * ~allowed[ballots.token].all(1), allowed[ballots.token, ballots.voted]
     hits, misses = (np.bincount(ballots.source, judged * outcome, len(say)) for outcome in (right, ~right))
     return say * (hits + 1) / (misses + 1)
 
