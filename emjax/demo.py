@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emjax.data.dataset import Dataset
+from emjax.learners import em
 from emjax.models.hmm import HMM
 from emjax.training import fit
 
@@ -56,7 +57,7 @@ def report() -> Iterator[str]:
     yield f"\n{'Supervision':52}Accuracy on {TEST_SENTENCES} new sentences"
 
     def row(name: str, data: Dataset) -> str:
-        fitted = fit(HMM(labels=list(WORDS)), data, unlabelled_weight=1, progress=False)
+        fitted = fit(HMM(labels=list(WORDS)), data, learner=em(), progress=False)
         return f"{name:52}{100 * fitted.evaluate(test)['accuracy']:.1f}"
 
     full = Dataset(tokens, tags)

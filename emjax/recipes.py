@@ -48,100 +48,95 @@ EMISSIONS = {
     "gaussian-tied": emissions.Gaussian("tied"),
     "gaussian-mixture": emissions.Mixture(),
 }
-PLAIN_TEXT_SHARE = 0.1
+MANY_LABELS = 5000  # tokens; past about this, EM on plain text makes an HMM tagger worse (Merialdo 1994)
 
 
 class Recipe(NamedTuple):
     model: Model
     learner: Learner
+    unlabelled_weight: float
     description: str
 
 
 def choose(
     data: Dataset,
-    model: Model | None = None,
-    learner: Learner | None = None,
+    model: Model | str | None = None,
+    learner: Learner | str | None = None,
     constraints: Sequence[Any] = (),
+    unlabelled_weight: float | None = None,
     **settings: Any,
 ) -> Recipe:
-    """Fill in the model, the learner or both. `settings` are for a model that is chosen here."""
-    name, reason = "", ""
-    if learner is None and any(isinstance(rule, Expectation) for rule in constraints):
-        learner = learners.posterior_regularization()
+    """Fill in whatever is None, and look up whatever is a name. `settings` are for a model that is made here."""
+    model_name, learner_name, reason = model, learner, None
+    learner = _look_up("learner", learner, LEARNERS)() if isinstance(learner, str) else learner
     if model is None:
-        name, usual_learner, reason = _by_supervision(data, learner, constraints)
-        model = MODELS[name](**settings)
-        learner = learner or usual_learner
-    learner = learner or (learners.em() if model.generative else learners.marginal_likelihood())
-    return Recipe(model, learner, f"{name}, since {reason}" if name else "")
+        model, reason = _model_for(data, learner, constraints)
+        model_name = f"{model}, since {reason}"
+    if isinstance(model, str):
+        model = _look_up("model", model, MODELS)(**settings)
 
-
-def named(
-    data: Dataset,
-    model: str | None,
-    learner: str | None,
-    emission: str | None,
-    constraints: Sequence[Any],
-    **settings: Any,
-) -> Recipe:
-    """`choose`, by name."""
-    if emission is not None:
-        if model not in (None, "hmm"):
-            raise InputError(f"an emission belongs to the model hmm, not {model}")
-        model, settings = "hmm", settings | {"emission": _look_up("emission", emission, EMISSIONS)}
-    given_model = None if model is None else _look_up("model", model, MODELS)(**settings)
-    given_learner = None if learner is None else _look_up("learner", learner, LEARNERS)()
-    recipe = choose(data, given_model, given_learner, constraints, **settings)
-    return recipe._replace(
-        description=f"learner {learner or _name_of(recipe.learner)}, model {model or recipe.description}"
-    )
-
-
-def reweighted(
-    data: Dataset, model: Model, learner: Learner, constraints: Sequence[Any], unlabelled_weight: float | None
-) -> Dataset:
-    """The data with the weight of each example that has no label multiplied by `unlabelled_weight`."""
-    unlabelled = data.per_example(data.annotated) == 0
-    if (own := own_rules(data)) is not None:
-        unlabelled &= ~own.array(bool)
-    if unlabelled_weight is None:
-        mass = data.weights * data.lengths
-        labelled, plain = mass[~unlabelled].sum(), mass[unlabelled].sum()
-        if not labelled or not plain or data.dictionary or constraints:
-            unlabelled_weight = 1
-        elif not model.generative and isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets:
-            unlabelled_weight = 0  # their gradient is 0, so they would only cost time
+    has_rules = bool(constraints) or own_rules(data) is not None
+    is_plain = _is_plain(data) & (data.lengths > 0)
+    # Plain examples that nothing else speaks of, beside labelled ones, are the case that needs care.
+    is_mixed = is_plain.any() and data.annotated.any() and not has_rules and not data.dictionary
+    weight = 1.0
+    if learner is None:
+        if any(isinstance(rule, Expectation) for rule in constraints):
+            learner_name, learner = "pr", learners.posterior_regularization()
+        elif not model.generative:
+            learner_name, learner = "marginal-likelihood", learners.marginal_likelihood()
+        elif is_mixed and data.kind == "words" and unlabelled_weight is None:
+            if data.annotated.sum() < MANY_LABELS:
+                learner_name, learner = "em, mixed with the supervised model", _ANCHORED_EM
+            else:
+                learner_name, learner, weight = "em, on the labelled examples alone", learners.em(), 0.0
+        elif reason == _NO_LABELS:
+            learner_name, learner = "em, stopped early", _BRIEF_EM
         else:
-            unlabelled_weight = min(1, PLAIN_TEXT_SHARE * labelled / plain) if data.kind == "words" else 1
+            learner_name, learner = "em", learners.em()
+    if is_mixed and not model.generative and isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets:
+        weight = 0.0  # their gradient is 0, so they would only cost time
+    weight = weight if unlabelled_weight is None else unlabelled_weight
+    return Recipe(model, learner, weight, f"learner {learner_name}; model {model_name}")
+
+
+def emission_named(name: str) -> emissions.Emission:
+    return _look_up("emission", name, EMISSIONS)
+
+
+def reweighted(data: Dataset, unlabelled_weight: float) -> Dataset:
+    """The data with the weight of each example that has no label or rule of its own multiplied."""
     if not 0 <= unlabelled_weight < np.inf:
         raise InputError(f"the weight of unlabelled data is at least 0, not {unlabelled_weight}")
-    return data.replace(weights=np.where(unlabelled, unlabelled_weight, 1) * data.weights)
+    return data.replace(weights=np.where(_is_plain(data), unlabelled_weight, 1) * data.weights)
 
 
-def _by_supervision(
-    data: Dataset, learner: Learner | None, constraints: Sequence[Any]
-) -> tuple[str, Learner | None, str]:
-    """A model's name, the learner if it is not the model's usual one, and the reason."""
+_NO_LABELS = "there are no labels"
+# The likelihood goes on rising, but the states drift from word classes towards topics and phrases.
+_BRIEF_EM = learners.em().replace(iterations=5)
+# Weighting the plain text down instead would pay a spare state for taking all of its words.
+_ANCHORED_EM = learners.em().replace(supervised_weight=0.8, iterations=10)
+
+
+def _model_for(data: Dataset, learner: Learner | None, constraints: Sequence[Any]) -> tuple[str, str]:
+    """A model's name, and the reason for it."""
     m_step = None if learner is None else learner.m_step
-    if isinstance(m_step, learners.ClosedForm):
-        return "hmm", None, "the learner needs a closed form"
-    if isinstance(m_step, Gradient) or data.kind == "features":
-        return "crf", None, "the learner or the tokens need one"
-    if data.kind == "numbers":
-        return "hmm", None, "the tokens are numbers"
-    if constraints and not data.annotated.all():
-        return "hmm", None, "rules must complete missing labels"
-    if data.annotated.any() or own_rules(data):
-        return "crf", None, "some tokens have labels"
-    if data.dictionary:
-        return "hmm", None, "there is only a dictionary"
-    return "feature-hmm", learners.em().replace(iterations=5), "there are no labels"
+    table = [
+        ("hmm", "the learner needs a closed form", isinstance(m_step, learners.ClosedForm)),
+        ("crf", "the learner follows a gradient", isinstance(m_step, Gradient)),
+        ("crf", "the tokens are features", data.kind == "features"),
+        ("hmm", "the tokens are numbers", data.kind == "numbers"),
+        ("hmm", "rules must complete plain examples", constraints and _is_plain(data).any()),
+        ("crf", "some tokens or examples have labels", not _is_plain(data).all()),
+        ("hmm", "there is only a dictionary", data.dictionary),
+        ("feature-hmm", _NO_LABELS, True),
+    ]
+    return next((name, reason) for name, reason, applies in table if applies)
 
 
-def _name_of(learner: Learner) -> str:
-    if isinstance(learner.e_step, learners.Projected):
-        return "pr"
-    return "marginal-likelihood" if isinstance(learner.m_step, Gradient) else "em"
+def _is_plain(data: Dataset) -> np.ndarray:
+    own = own_rules(data)
+    return (data.per_example(data.annotated) == 0) & (True if own is None else ~own.array(bool))
 
 
 def _look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:

@@ -61,8 +61,8 @@ def fit(
         restarts: the number of starts. The best is kept: by `dev` if there is one, else by the objective.
         dev: held-out data, scored after every iteration: by its labels, or without any by its likelihood. The best
             parameters are kept, and the fit stops after `patience` iterations without a gain.
-        unlabelled_weight: multiplies the weight of examples that have no label. By default plain text weighs little
-            beside labelled text, which it would otherwise drown (Merialdo 1994).
+        unlabelled_weight: multiplies the weight of examples that have no label. By default 1, or 0 where they
+            can only cost time or accuracy.
         callback: gets the model so far after every iteration, and stops the fit by returning True.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
 
@@ -79,13 +79,13 @@ def fit(
         constraints = model.with_constraints(constraints).constraints
         model = model.model
     data, constraints = with_indirect(data, indirect), as_constraints(constraints)
-    given, learner, _ = recipes.choose(data, model, learner, constraints)
+    given, learner, unlabelled_weight, _ = recipes.choose(data, model, learner, constraints, unlabelled_weight)
     if (iterations or 0) < 0 or not tolerance >= 0 or restarts < 1 or patience < 1 or not 0 <= seed < 2**31 - restarts:
         raise InputError("iterations, tolerance and seed must be at least 0, and restarts and patience at least 1")
     if restarts > 1 and params is not None:
         raise InputError("every restart from given parameters would be the same")
 
-    data = recipes.reweighted(data, given, learner, constraints, unlabelled_weight)
+    data = recipes.reweighted(data, unlabelled_weight)
     model, batch = prepare(given, data, learner, constraints=constraints, precision=precision, seed=seed)
     if learner.completion.uses_marginals:
         warn_if_pruned(batch, precision)

@@ -82,10 +82,12 @@ def ocr(split: str) -> emjax.Dataset:
     return words if split == "test" else words[(np.arange(len(words)) % 5 == 4) == (split == "dev")]
 
 
-def with_few_labelled(data: emjax.Dataset, count: int, seed: int) -> tuple[emjax.Dataset, emjax.Dataset]:
-    """`count` examples at random, and the others without their labels."""
+def with_few_labelled(
+    data: emjax.Dataset, count: int, seed: int, hide: bool = True
+) -> tuple[emjax.Dataset, emjax.Dataset]:
+    """`count` examples at random, and the others, by default without their labels."""
     order = np.random.default_rng(seed).permutation(len(data))
-    return data[order[:count]], data[order[count:]].with_labels(None)
+    return data[order[:count]], data[order[count:]].with_labels(None) if hide else data[order[count:]]
 
 
 def with_scattered_labels(data: emjax.Dataset, share: float, seed: int) -> emjax.Dataset:

@@ -14,8 +14,8 @@ def measure(seed: int, split: str) -> Iterator[Measurement]:
         labelled, plain = corpora.with_few_labelled(train, count, seed)
         fits = {"labels alone": emjax.fit(model, labelled)}
         for iterations in (3, 30):
-            fits[f"{iterations} iterations, full weight"] = emjax.fit(
-                model, labelled + plain, unlabelled_weight=1, iterations=iterations, tolerance=0
+            fits[f"{iterations} iterations of plain EM"] = emjax.fit(
+                model, labelled + plain, learner=emjax.learners.em(), iterations=iterations, tolerance=0
             )
         fits["HMM's defaults"] = emjax.fit(model, labelled + plain)
         fits["default model (CRF), labels alone"] = emjax.fit(None, labelled)

@@ -39,7 +39,7 @@ def scores(output):
 def test_fit_predict_and_evaluate_agree(run):
     fit = run("fit train.conll plain.conll --out model")
     assert fit.out == ""
-    assert "learner marginal-likelihood, model crf, since some tokens have labels" in fit.err
+    assert "learner marginal-likelihood; model crf, since some tokens or examples have labels" in fit.err
     Path("predicted.conll").write_text(run("predict model test.conll").out)
     predicted = emjax.read("predicted.conll")
     assert predicted.tokens() == TEXT[300:].tokens()
@@ -87,6 +87,22 @@ def test_a_rules_file_hands_back_the_users_functions(run):
     assert json.loads(run("predict model new.jsonl --rules own.py").out)["labels"] == ["A", "B"]
     with pytest.raises(SystemExit, match="needs your own 'letters'"):
         run("predict model new.jsonl")
+
+
+def test_a_rules_file(run):
+    Path("rules.py").write_text(
+        "from emjax import constraints as C\nconstraints = [C.soft(C.token('b', 'B'), 9.0)]\n"
+        "def indirect(example_label):\n    return C.token('c', example_label)\n"
+    )
+    emjax.write(Dataset(["ab", "c"], [["A", None], None], example_labels=[None, "C"]), "train.jsonl")
+    run("fit train.jsonl --out model --rules rules.py --labels A,B,C --learner codl")
+    Path("new.conll").write_text("b\tA\n\nc\tA\n")
+    assert run("predict model new.conll").out == "b\tB\n\nc\tC\n"
+    assert (
+        "1 ( 50.0%)           1  C.soft(C.token('b', 'B')" in run("check new.conll --rules rules.py --labels A,B").out
+    )
+    Path("more.py").write_text("from emjax import constraints as C\nconstraints = [C.starts_with('A')]")
+    assert run("predict model new.conll --rules more.py").out == Path("new.conll").read_text()
 
 
 @pytest.mark.parametrize(

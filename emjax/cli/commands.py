@@ -31,20 +31,20 @@ def fit(options: Namespace) -> None:
         _say("example_label is not used, since no rules file defines `indirect`")
     data = with_indirect(data, rules.indirect)
 
-    recipe = recipes.named(
-        data,
-        options.model,
-        options.learner,
-        options.emission,
-        rules.constraints,
-        labels=_labels(options),
-        states=options.states,
-        substates=options.substates,
+    settings = {"labels": _labels(options), "states": options.states, "substates": options.substates}
+    if options.emission is not None:
+        if options.model not in (None, "hmm"):
+            raise InputError(f"an emission belongs to the model hmm, not {options.model}")
+        options.model, settings["emission"] = "hmm", recipes.emission_named(options.emission)
+    model, learner, weight, description = recipes.choose(
+        data, options.model, options.learner, rules.constraints, options.unlabelled_weight, **settings
     )
-    _say(f"{data}\nfitting {recipe.description}")
-    names = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight")
-    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    fitted = training.fit(recipe.model, data, learner=recipe.learner, constraints=rules.constraints, dev=dev, **given)
+    _say(f"{data}\n{description}")
+    given = {name: getattr(options, name) for name in ("iterations", "tolerance", "restarts", "seed")}
+    given = {name: value for name, value in given.items() if value is not None}
+    fitted = training.fit(
+        model, data, learner=learner, constraints=rules.constraints, dev=dev, unlabelled_weight=weight, **given
+    )
     replace(fitted, column=options.column).save(options.out)
     _say(f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}; saved in {options.out}")
 

@@ -75,6 +75,11 @@ def make_batch(
     )
 
 
+def with_weight(data: Dataset) -> Dataset:
+    """The examples that count."""
+    return data if data.weights.all() else data[data.weights > 0]
+
+
 def single_example(
     data: Dataset, number: int, tokens: PyTree, evidence: Evidence, factors: Sequence[Attached] = ()
 ) -> Block:

@@ -28,7 +28,7 @@ def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
 
 
 def bucketed(
-    offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = 2**13
+    offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = 2**16
 ) -> Iterator[Placement]:
     """One example a row, padded to a power of two. `order` lists the examples to place.
 

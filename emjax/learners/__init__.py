@@ -122,7 +122,7 @@ def codl(
     if k < 1 or not 0 <= supervised_weight <= 1:
         raise InputError("constraint-driven learning needs k of at least 1 and a supervised weight from 0 to 1")
     e_step = complete or (Hard() if k == 1 else TopK(k))
-    return em(m_step).replace(e_step=e_step, iterations=5, start=_SUPERVISED, supervised_weight=supervised_weight)
+    return em(m_step).replace(e_step=e_step, iterations=5, supervised_weight=supervised_weight)
 
 
 def posterior_regularization(m_step: MStep | None = None, supervised_weight: float = 0.0, **options: Any) -> Learner:
@@ -133,7 +133,4 @@ def posterior_regularization(m_step: MStep | None = None, supervised_weight: flo
     e_step = Projected(**options)
     if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
         raise InputError("the slack penalty and steps must be positive, sparsity at least 0, and the weight at most 1")
-    return em(m_step).replace(e_step=e_step, iterations=10, start=_SUPERVISED, supervised_weight=supervised_weight)
-
-
-_SUPERVISED = Learner(Soft(), iterations=3)
+    return em(m_step).replace(e_step=e_step, iterations=5, supervised_weight=supervised_weight)

@@ -1,5 +1,7 @@
 """What a trained model says of each token in a block."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -7,7 +9,6 @@ from emjax.data.block import Block, Example
 from emjax.learners.e_steps import conditioned, model_structure
 from emjax.models.base import Model, Params
 from emjax.structures import Structure, logspace
-from emjax.structures.packed import PackedChains
 
 
 def posterior_structure(model: Model, params: Params, example: Example, factors: tuple) -> Structure:
@@ -52,8 +53,8 @@ def by_viterbi(block: Block, model: Model, params: Params) -> tuple[Array, Array
 def log_likelihood_terms(block: Block, model: Model, params: Params) -> Array:
     """Terms [rows, T] that sum to each example's log P(x, evidence), or log P(evidence | x) for a conditional model."""
 
-    def terms(structure: Structure, example: Example) -> Array:
-        if isinstance(structure, PackedChains):
+    def terms(structure: Any, example: Example) -> Array:
+        if example.positions is not None:
             return structure.log_normalisers()
         return logspace.times(jnp.arange(len(example.real)) == 0, structure.log_partition())
 

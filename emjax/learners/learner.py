@@ -10,7 +10,7 @@ from jax import Array
 from emjax.data.batch import Batch, Blocks
 from emjax.errors import InputError
 from emjax.learners.blending import Blended
-from emjax.learners.e_steps import Custom, EStep
+from emjax.learners.e_steps import Custom, EStep, Soft
 from emjax.learners.gradient import Hybrid
 from emjax.learners.m_steps import ClosedForm, Info, MStep
 from emjax.learners.minibatch import Minibatch
@@ -37,14 +37,15 @@ class Learner(Module):
         e_step: an `EStep`, or a function from an example's structure to a labelling or to another structure.
         m_step: by default the model's formula as far as it has one, else minibatch gradient descent.
         iterations: how many `fit` runs at most, unless told otherwise; by default the M-step's own number.
-        start: a learner to run first, on just the examples that have labels and without any rules.
-        supervised_weight: how much of the starting parameters to mix into every update, if there were labels.
+        supervised_weight: how much of the supervised model to mix into every update.
+
+    Where there are rules or a supervised weight, it starts from the supervised model: one trained on just the examples
+    that have labels. Rules say what is possible, but only a model that knows something can choose well within that.
     """
 
     e_step: EStep | Callable
     m_step: MStep | None = None
     iterations: int | None = static(default=None)
-    start: "Learner | None" = None
     supervised_weight: float = static(default=0.0)
 
     @property
@@ -58,7 +59,7 @@ class Learner(Module):
         elif model.closed_form:
             m_step = ClosedForm()
         else:
-            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=0 if self.start else WARM_UP)
+            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=WARM_UP)
         return (Blended(m_step, self.supervised_weight) if self.supervised_weight else m_step).suited_to(model)
 
     def init(self, key: Array, model: Model, batch: Blocks, params: Params = None) -> State:
@@ -67,10 +68,10 @@ class Learner(Module):
         m_step.check(model, batch)
         if batch.batch.bounds and not self.completion.meets_bounds:
             raise InputError("only posterior regularization (the learner pr) can use C.expect")
-        if params is None and self.start is not None and batch.labelled is not None:
-            state = self.start.init(key, model, batch.labelled)
-            for _ in range(self.start.iterations or 1):
-                state, _ = self.start.step(model, state, batch.labelled)
+        if params is None and batch.labelled is not None:
+            state = supervised(model).init(key, model, batch.labelled)
+            for _ in range(WARM_UP):
+                state, _ = supervised(model).step(model, state, batch.labelled)
             params = state.params
         params = _initial_params(model, key, batch.batch) if params is None else params
         params, e_step = jax.device_put((params, self.completion.init(model, batch)))
@@ -83,6 +84,11 @@ class Learner(Module):
         e_step = e_step.advance(model, params, batch, iteration)
         params, memory, info = self.update_for(model).update(model, params, memory, batch, e_step, key, iteration)
         return State(params, iteration + 1, key, e_step, memory), info
+
+
+def supervised(model: Model) -> Learner:
+    """The plainest learner for this model."""
+    return Learner(Soft(), None if model.generative else Minibatch())
 
 
 @jax.jit

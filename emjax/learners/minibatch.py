@@ -53,7 +53,8 @@ class Minibatch(Gradient, kw_only=True):
         average: whether the result is the mean of all the parameters visited.
         sparse: whether to update only the rows of a feature table that the minibatch touches. By default only the
             model's own optimiser does, since momentum and weight decay would then skip the other rows.
-        warm_up: iterations before the first, with targets that are not fixed, to find a good start.
+        warm_up: iterations before the first, with targets that are not fixed, to find a good start. A learner that
+            starts from the supervised model needs none.
     """
 
     tokens: int = static(default=1200)
@@ -90,7 +91,7 @@ class Minibatch(Gradient, kw_only=True):
         memory = descending, Lookups.of(model, tables[0], batch) if tables else None
         # An untrained model's hard choices would teach it nothing but its own mistakes, unless the loss has a margin.
         warming, complete = self.replace(fixed_targets=False), Soft() if self.probabilistic else complete
-        for iteration in range(-self.warm_up, 0):
+        for iteration in range(-self.warm_up if batch.labelled is None else 0, 0):
             params, memory, _ = warming.update(model, params, memory, batch, complete, key, iteration)
         return params, memory
 

@@ -11,6 +11,7 @@ import scipy
 from jax import Array
 
 from emjax.data.batch import Batch
+from emjax.data.batching import with_weight
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
@@ -60,6 +61,7 @@ class HMM(Model):
         if self.end and not self.ordered:
             raise InputError("a bag has no end")
         model = super().prepare(data)
+        data = with_weight(data)
         evidence, state_labels = model.evidence(data), np.array(model.state_labels)
         emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
         edged = np.append(state_labels, len(model.label_names))

@@ -138,10 +138,17 @@ def test_the_start_is_not_symmetric():
 
 @pytest.mark.parametrize("model", [HMM(), None])
 def test_plain_text_does_not_ruin_a_good_tagger(model):
-    everything = Dataset(*corpus(3500))
-    labelled, plain, test = everything[:500], everything[500:2500].with_labels(None), everything[2500:]
+    everything = Dataset(*corpus(4000))
+    labelled, plain, test = everything[:1000], everything[1000:3000].with_labels(None), everything[3000:]
     alone, both = (emjax.fit(model, data).evaluate(test)["accuracy"] for data in (labelled, labelled + plain))
     assert both >= alone > 0.85
+
+
+def test_plain_text_helps_a_few_labels_even_if_they_miss_a_tag():
+    everything = Dataset(*corpus(2000))
+    model, test = HMM(labels=[*everything.label_names, "INTJ"]), everything[1500:]
+    alone, both = (emjax.fit(model, everything[:10] + everything[10:end].with_labels(None)) for end in (10, 1500))
+    assert both.evaluate(test)["accuracy"] > alone.evaluate(test)["accuracy"] + 0.05
 
 
 def test_a_count_does_not_stop_at_two_to_the_24():

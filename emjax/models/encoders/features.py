@@ -11,6 +11,7 @@ from jax import Array
 
 from emjax import optimisation
 from emjax.data import features, words
+from emjax.data.batching import with_weight
 from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
@@ -97,7 +98,7 @@ class Features(Encoder):
             self = self.replace(
                 index=index, names=[] if lists else None, vectors=WordVectors.of(data) if wanted else None
             )
-        trained = data if data.weights.all() else data[data.weights > 0]
+        trained = with_weight(data)
         index, names = self.index.grown(trained) if self.index.templates else self.index, self.names
         if names is not None:
             listed = features.listed_features(trained, self.function)
