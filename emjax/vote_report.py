@@ -50,7 +50,7 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
         raise InputError("there are no votes to describe")
     names, classes = sorted(votes.sources), Classes(labels)
     ballots, evidence = Ballots.of(data, names, classes), data.replace(dictionary=None).evidence(labels)
-    membership = np.eye(len(classes))[classes.of_label.ids]
+    membership = classes.membership
     gold = np.where(evidence.known[:, None] >= 0, membership[evidence.known], 0)[evidence.row]
     named = ballots.counts > 0
 

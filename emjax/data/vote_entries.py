@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from emjax.data.layout import round_up
-from emjax.data.votes import members
 
 
 class Entries(NamedTuple):
@@ -28,17 +27,17 @@ class Ragged:
 
     def __getitem__(self, tokens: np.ndarray) -> Entries:
         """Entries [..., N] for rows of tokens [..., T], in which -1 is no token."""
-        *rows, steps = tokens.shape
-        place, entry = members(self.offsets, tokens.ravel())
-        counts = np.diff(np.searchsorted(place, np.arange(int(np.prod(rows)) + 1) * steps)).reshape(*rows, 1)
-        used = np.arange(round_up(counts.max(), least=max(steps // 2, 8), steps_an_octave=8)) < counts
-
-        def padded(values: np.ndarray, dtype: Any) -> np.ndarray:
-            result = np.zeros(used.shape, jax.dtypes.canonicalize_dtype(dtype))
-            result[used] = values
-            return result
-
-        position = place.astype(np.int32) % max(steps, 1)
-        return Entries(
-            padded(position, np.int32), padded(self.ids[entry], np.int32), padded(self.amounts[entry], float)
+        steps, sizes = tokens.shape[-1], np.append(np.diff(self.offsets), 0)[tokens]
+        counts = sizes.sum(-1, keepdims=True)
+        width = round_up(counts.max(), least=max(steps // 2, 8), steps_an_octave=8)
+        # Each row ends in one more run, of padding, so that all rows are made in one pass.
+        sizes = np.concatenate([sizes, width - counts], -1).ravel()
+        starts = np.concatenate([self.offsets[tokens], np.full(counts.shape, len(self.ids))], -1).ravel()
+        entry = np.repeat(starts - sizes.cumsum() + sizes, sizes)
+        entry += np.arange(len(entry))
+        position = np.tile(np.append(np.arange(steps), 0).astype(np.int32), counts.size).repeat(sizes)
+        ids, amounts = (
+            np.concatenate([part, [0]], dtype=jax.dtypes.canonicalize_dtype(dtype)).take(entry, mode="clip")
+            for part, dtype in ((self.ids, np.int32), (self.amounts, float))
         )
+        return Entries(*(part.reshape(*tokens.shape[:-1], width) for part in (position, ids, amounts)))

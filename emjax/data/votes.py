@@ -129,9 +129,9 @@ class Votes:
 def members(offsets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For every member of the chosen groups, its group's place in `groups` and its own number.
 
-    Group `g` has the members `offsets[g]` to `offsets[g + 1]`, and group -1 has none.
+    Group `g` has the members `offsets[g]` to `offsets[g + 1]`.
     """
-    sizes = np.append(np.diff(offsets), 0)[groups]
+    sizes = np.diff(offsets)[groups]
     place = np.repeat(np.arange(len(groups)), sizes)
     return place, (offsets[groups] - sizes.cumsum() + sizes)[place] + np.arange(len(place))
 

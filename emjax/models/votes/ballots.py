@@ -35,6 +35,11 @@ class Classes:
         return Column.of(map(str, self.labels) if self.tags is None else (kind for _, kind in self.tags))
 
     @property
+    def membership(self) -> np.ndarray:
+        """[labels, classes], 1 where a label has a class."""
+        return np.eye(len(self), dtype=np.float32)[self.of_label.ids]
+
+    @property
     def outside(self) -> int | None:
         """The class of tokens that are in no span."""
         return self.of_label.values.index("") if self.tags and "" in self.of_label.values else None

@@ -51,7 +51,7 @@ class Voting(Model, kw_only=True):
         if self.states is not None or self.substates > 1:
             raise InputError(f"{type(self).__name__} has one state for each label, so give no number of states")
         sources = sorted(data.votes.sources)
-        say_outside = np.unique(data.votes.source.ids[data.votes.label.array(lambda vote: vote == spans.OUTSIDE)])
+        say_outside = data.votes.source[data.votes.label.array(lambda vote: vote == spans.OUTSIDE)].values
         model = super().prepare(data).replace(sources=sources, weights=np.ones(len(sources) + 1))
         return model.replace(silence_is_outside=len(say_outside) < len(sources))
 
@@ -72,7 +72,7 @@ class Voting(Model, kw_only=True):
             warnings.warn(f"{len(new)} source(s) cast no vote in training, and count as average: {names}", stacklevel=2)
         ballots = self.ballots(data)
         tally, boundary = self.tally(data, ballots)
-        heard, entries = tally.sum(1) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
+        heard, entries = tally @ np.ones(tally.shape[1]) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
         return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
 
     def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:

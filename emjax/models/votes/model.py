@@ -121,9 +121,12 @@ class VoteModel(Voting, kw_only=True):
         # Every rule is first scored as silent, and a vote takes that back, so the work follows the votes cast.
         table = jax.lax.collapse(weights[:, None] * (_log(params.confusion) + (fired - silent)[:, None]), 0, 2)
         position, cell, amount = tokens.entries
+        # A product, since XLA would fuse the logarithms into a mere lookup, and take them again for every vote.
+        table, quiet = (
+            jnp.matmul(part, self.classes.membership.T, precision="highest") for part in (table, weights * silent)
+        )
         cast = jax.ops.segment_sum(amount[:, None] * table[cell], position, len(tokens.heard))
-        scores = jnp.where(tokens.heard[:, None], cast + (weights * silent).sum(0, keepdims=True), 0)
-        return scores[:, self.classes.of_label.ids]
+        return jnp.where(tokens.heard[:, None], cast + quiet.sum(0, keepdims=True), 0)
 
     def structure(self, params: VoteParams, inputs: Inputs) -> Chain:
         unary = self.log_prob(params, inputs.tokens) + self.fit_to_votes(inputs.tokens)
@@ -134,7 +137,7 @@ class VoteModel(Voting, kw_only=True):
         classes, (position, cell, amount) = self.classes, inputs.tokens.entries
         posteriors = marginals.unary
         if len(classes) < self.state_count:
-            posteriors = jnp.matmul(posteriors, np.eye(len(classes))[classes.of_label.ids], precision="highest")
+            posteriors = jnp.matmul(posteriors, classes.membership, precision="highest")
         voted = amount[..., None] * jax.vmap(lambda row, at: row[at])(posteriors, position)
         cells = len(self.weights) * len(classes)
         confusion = estimation.count_symbols(jax.lax.collapse(voted, 0, 2), cell.ravel(), cells)
@@ -191,13 +194,14 @@ class VoteModel(Voting, kw_only=True):
     def _counts_of_the_vote(self, data: Dataset, ballots: Ballots) -> VoteCounts:
         """The statistics if each token's class were drawn by the weighted vote, or were the gold one."""
         of_label, evidence = self.classes.of_label.ids, self.evidence(data)
-        by_class = evidence.allowed @ np.eye(len(ballots.classes), dtype=bool)[of_label]
+        by_class = evidence.allowed @ ballots.classes.membership > 0
         allowed = by_class[evidence.row] if evidence.informative.any() else None
         tally, _ = self.tally(data, ballots, sources.first_say(ballots, self.is_rule, allowed))
-        weights = np.repeat(data.weights, data.lengths) * tally.any(1)
+        ones = np.ones(tally.shape[1])  # a product sums short rows far faster than `sum` does
+        weights = np.repeat(data.weights, data.lengths) * (tally @ ones > 0)
         tally = tally if allowed is None else (tally + 1e-9) * allowed
-        shares = tally * (weights / np.maximum(tally.sum(1), 1e-30))[:, None]
-        heard = shares.sum(0)
+        shares = tally * (weights / np.maximum(tally @ ones, 1e-30))[:, None]
+        heard = np.ones(len(shares)) @ shares
         per_label = (heard / np.bincount(of_label))[of_label]
         confusion = (ballots.matrix.T @ shares).reshape(ballots.sources, len(heard), len(heard))
         return VoteCounts(per_label, np.tile(per_label, (len(per_label), 1)), confusion, heard)
