@@ -7,7 +7,9 @@ from jax import Array
 
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
+from emjax.data.parsing import with_tags
 from emjax.errors import InputError
 from emjax.models.base import Descent, Params
 from emjax.models.parsers.base import Parser
@@ -40,7 +42,8 @@ class CRFParser(Parser, kw_only=True):
         return super().prepare(data).replace(scorer=self.scorer.prepare(data))
 
     def encode(self, data: Dataset) -> PyTree:
-        return self.scorer.encode(data)
+        # Tags would turn the features of a parser that was trained without them into ones that it never saw.
+        return self.scorer.encode(data if self.tags else with_tags(data, Column.full(data.token_count)))
 
     def init(self, key: Array, batch: Batch) -> Params:
         return self.scorer.init(key, Inputs(jax.tree.map(lambda tokens: tokens[:8], batch.sample.tokens), 8))

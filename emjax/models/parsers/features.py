@@ -30,8 +30,7 @@ ARC_TEMPLATES = (
     *("h.tag d.tag", "h.tag d.tag distance", "h.tag d.tag rivals", "h.tag d.tag peers", "h.tag rivals", "d.tag peers"),
     *("h.lower d.tag", "h.tag d.lower", "h.lower d.lower", "h.lower d.tag distance", "h.tag d.lower distance"),
     *("h.tag d.lower rivals", "h.tag h.suffix2 d.tag", "h.tag d.tag d.suffix2", "h.tag h.suffix3 d.tag distance"),
-    *("h.tag h.shape d.tag d.shape",),
-    *("h.tag h.tag+1 d.tag-1 d.tag", "h.tag-1 h.tag d.tag-1 d.tag"),
+    *("h.tag h.shape d.tag d.shape", "h.tag h.tag+1 d.tag-1 d.tag", "h.tag-1 h.tag d.tag-1 d.tag"),
     *("h.tag h.tag+1 d.tag d.tag+1", "h.tag-1 h.tag d.tag d.tag+1"),
     *("h.tag-1 h.tag d.tag", "h.tag h.tag+1 d.tag", "h.tag d.tag-1 d.tag", "h.tag d.tag d.tag+1"),
     *("h.tag-1 h.tag d.tag distance", "h.tag h.tag+1 d.tag distance"),
@@ -94,21 +93,23 @@ class ArcFeatures(ArcScorer):
         (hashes, tags), classes = inputs.tokens, params.between.shape[-1]
         direction, head_tags = np.sign(heads.offsets(len(tags))), jnp.pad(tags, (1, 0), constant_values=classes)
         is_tag = jax.nn.one_hot(head_tags, classes)
+        # How often each tag occurs up to each position, and so between any two. The root comes before the first word.
         through = jnp.tri(len(is_tag)) @ is_tag
         before = through - is_tag
         between = jnp.maximum(before[1:, None] - through[None], before[None] - through[1:, None]).clip(0, 3)
         rivals, peers = (between * is_tag[None]).sum(2), (between * is_tag[1:, None]).sum(2)
-        relations = jnp.stack([0 * direction, distances(len(tags)), rivals, peers]) * 3 + direction[None] + 2
+        relations = jnp.stack([0 * direction, distances(len(tags)), rivals, peers])  # in the order of RELATIONS
+        relations = 3 * relations + direction[None] + 2  # a positive number for each value and direction
 
         keys = _Recipe.of(self.templates).keys(hashes, relations.astype(jnp.uint32))
-        rows = keys >> (33 - len(params.hashed).bit_length())
+        rows = keys >> (33 - len(params.hashed).bit_length())  # the high bits are the best mixed
         hashed = jnp.asarray(params.hashed).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
         crossed = jnp.asarray(params.between)[head_tags[None], tags[:, None], (direction > 0).astype(np.int32)]
         return hashed.sum(0) + jnp.where(between > 0, crossed, 0).sum(2)
 
     @property
     def descent(self) -> Descent:
-        return Descent(optimisation.shared("adagrad", 0.07), iterations=3)
+        return Descent(optimisation.shared("adagrad", 0.05), iterations=2)
 
 
 class _Recipe(NamedTuple):
@@ -142,8 +143,9 @@ class _Recipe(NamedTuple):
             keys = of_head[None] + of_dependent[1:, None] + relations[relation] * salt
             return (keys ^ (keys >> 15)) * MIXER
 
-        ends = jnp.asarray(self.factors) @ jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=views.ROOT).T
-        # Without a loop, XLA fuses all of this into the lookup, which it then cannot vectorise: three times slower.
+        with_root = jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=views.ROOT)
+        ends = (with_root[None, None] * self.factors[:, :, None]).sum(3, jnp.uint32)
+        # Without a loop, XLA fuses all of this into the lookup, which it then cannot vectorise: twice as slow.
         return jax.lax.map(of_template, (*ends, self.relation, self.salt))
 
 
