@@ -14,7 +14,7 @@ from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.fitted import Fitted, Iteration, warn_if_pruned
+from emjax.fitted import Decode, Fitted, Iteration, warn_if_pruned
 from emjax.learners import Learner, State
 from emjax.learners.preparation import prepare, with_indirect
 from emjax.learners.runner import Runner
@@ -94,7 +94,8 @@ def fit(
     m_step = learner.update_for(model)
     if iterations is None:
         iterations = learner.iterations or m_step.iterations + learner.completion.unsettled
-    rules, decode = model.with_penalties(constraints, data), "marginal" if m_step.probabilistic else "viterbi"
+    rules = model.with_penalties(constraints, data)
+    decode: Decode = "marginal" if m_step.probabilistic else "viterbi"
     untrained = Fitted(model, None, dictionary=data.dictionary, constraints=rules, precision=precision, decode=decode)
     hidden = None if progress is None else not progress
     with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:

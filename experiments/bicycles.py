@@ -17,7 +17,8 @@ RULE = C.implies(C.contains("bicycle"), C.contains("wheel"))
 
 
 def bags(images: np.ndarray, names: np.ndarray, count: int, random: np.random.Generator) -> emjax.Dataset:
-    contents = [["bicycle", "wheel", "other"] if random.random() < 0.4 else ["other"] * 3 for _ in range(count)]
+    kinds = [["bicycle", "wheel", "other"], ["wheel", "other", "other"], ["other"] * 3]
+    contents = [kinds[kind] for kind in random.choice(3, count, p=[0.35, 0.1, 0.55])]
     chosen = random.permuted(
         [[random.choice(np.flatnonzero(names == name)) for name in bag] for bag in contents], axis=1
     )
@@ -36,16 +37,12 @@ def measure(seed: int, split: str) -> Iterator[Measurement]:
         [np.flatnonzero(names == n)[:count] for n, count in {"bicycle": 15, "other": 45, "wheel": 1}.items()]
     )
     labelled, plain = emjax.Dataset(images[known, None], names[known, None].tolist()), train.with_labels(None)
-    told = emjax.Dataset(train.tokens(), example_labels=["wheel" in bag for bag in train.labels()])
 
     model, codl = emjax.CRF(ordered=False), emjax.learners.codl()
     fits = {
         "labelled patches alone": emjax.fit(model, labelled, seed=seed),
         "+ plain bags": emjax.fit(model, labelled + plain, learner=codl, seed=seed),
         "+ the rule": emjax.fit(model, labelled + plain, learner=codl, constraints=C.soft(RULE, 5), seed=seed),
-        "+ bag labels instead": emjax.fit(
-            model, labelled + told, indirect=lambda has: C.contains("wheel") if has else ~C.contains("wheel"), seed=seed
-        ),
     }
     gold = np.ravel(test.labels())
     for name, fitted in fits.items():

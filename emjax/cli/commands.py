@@ -69,7 +69,8 @@ def check(options: Namespace) -> None:
     data = read(options.file, format=options.format, column=options.column)
     if not (examples := labelled_examples(data)):
         raise InputError(f"{options.file}: no example has all of its labels")
-    print(constraints.report(read_rules(options.rules).constraints, _labels(options) or data.label_names, examples))
+    labels = _labels(options) or list(map(str, data.label_names))
+    print(constraints.report(read_rules(options.rules).constraints, labels, examples))
 
 
 def demo(options: Namespace) -> None:

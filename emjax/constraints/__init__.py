@@ -2,7 +2,7 @@
 
 from emjax.constraints.compiled import CompiledRules, compile_rules, constrain
 from emjax.constraints.completions import beam_search, integer_program, linear
-from emjax.constraints.constrained import ConstrainedChain, ConstrainedScores, PrunedWarning
+from emjax.constraints.constrained import ConstrainedChain, ConstrainedScores, Precision, PrunedWarning
 from emjax.constraints.counting_rules import contains, count, kinds, run_length, single_run
 from emjax.constraints.diagnostics import Report, conflicting_rules, estimate_penalties, report
 from emjax.constraints.expectations import Expectation, expect, holds, share, violations
@@ -18,6 +18,7 @@ __all__ = [
     "Constraint",
     "ExampleRules",
     "Expectation",
+    "Precision",
     "PrunedWarning",
     "Report",
     "Rule",

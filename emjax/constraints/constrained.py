@@ -20,7 +20,7 @@ from emjax.structures import Chain, ChainScores, Structure, logspace
 from emjax.structures.base import Scores
 
 MAX_STATES = 1024
-WIDTH = 32
+WIDTH = 16
 
 
 class PrunedWarning(UserWarning):

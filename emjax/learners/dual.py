@@ -18,7 +18,7 @@ class Iterate(NamedTuple):
     gradient: PyTree
     step: Array
     growth: Array
-    count: Array
+    taken: Array
 
 
 def minimise(
@@ -50,7 +50,7 @@ def minimise(
 
     def unfinished(iterate: Iterate) -> Array:
         is_far = longest_move(iterate.point, iterate.gradient, jnp.ones_like(iterate.step)) > tolerance
-        return (iterate.count == 0) | (is_far & (iterate.count <= max_steps))
+        return (iterate.taken == 0) | (is_far & (iterate.taken <= max_steps))
 
     def advance(iterate: Iterate) -> Iterate:
         old, old_slope, step, growth, count = iterate

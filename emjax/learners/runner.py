@@ -49,7 +49,7 @@ class Runner:
 
     @cached_property
     def labelled(self) -> "Runner | None":
-        return self.batch.labelled and Runner(self.batch.labelled, self._pool)
+        return None if self.batch.labelled is None else Runner(self.batch.labelled, self._pool)
 
     def __enter__(self) -> Self:
         return self
