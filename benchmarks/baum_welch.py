@@ -11,7 +11,7 @@ from statistics import median
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dynamax.hidden_markov_model import hmm_smoother
+from dynamax.hidden_markov_model import DiagonalGaussianHMM, hmm_smoother
 from hmmlearn import hmm
 
 import emjax
@@ -19,6 +19,7 @@ from benchmarks import timing
 from emjax.data import layout
 from experiments import corpora
 
+SMOOTHER = "a hand-written E-step on dynamax's smoother"
 HMMLEARN_COMMAND = """
 import sys, numpy as np
 from hmmlearn.hmm import CategoricalHMM
@@ -48,10 +49,11 @@ def hmmlearn_iteration(peer: hmm.BaseHMM, values: np.ndarray, lengths: np.ndarra
     return time.perf_counter() - start, log_likelihood
 
 
-def dynamax_iteration(params: emjax.HMMParams, scores: Callable, count: Callable, blocks: list) -> tuple[float, float]:
-    """Its smoother and the emission's statistics, over blocks of (observations, mask); the M-step is left out.
+def smoother_iteration(params: emjax.HMMParams, scores: Callable, count: Callable, blocks: list) -> tuple[float, float]:
+    """An E-step written here around dynamax's smoother, over blocks of (observations, mask).
 
-    Its models take no ragged lengths. Padding that every state emits with probability 1 leaves the likelihood as it is.
+    It is faster than dynamax's own EM, which also cannot take ragged lengths. Padding that every state emits with
+    probability 1 leaves the likelihood as it is.
     """
 
     @jax.jit
@@ -69,10 +71,32 @@ def dynamax_iteration(params: emjax.HMMParams, scores: Callable, count: Callable
     return taken, sum(float(result[0]) for result in results[-1])
 
 
+def dynamax_iteration(start: emjax.HMMParams, values: jax.Array) -> tuple[float, float]:
+    """What its `fit_em` repeats, compiled once."""
+    peer, (means, variances) = DiagonalGaussianHMM(*start.emission.means.shape), start.emission
+    params, properties = peer.initialize(
+        initial_probs=start.start,
+        transition_matrix=start.transition,
+        emission_means=means,
+        emission_scale_diags=variances**0.5,
+    )
+
+    @jax.jit
+    def step(params: tuple, values: jax.Array) -> tuple:
+        statistics, log_likelihoods = jax.vmap(peer.e_step, (None, 0))(params, values)
+        state = peer.initialize_m_step_state(params, properties)
+        return log_likelihoods.sum(), peer.m_step(params, properties, statistics, state)[0]
+
+    return timing.warm_seconds(lambda: step(params, values)), float(step(params, values)[0])
+
+
 def report(work: str, own: float, start: emjax.Fitted, data: emjax.Dataset, peers: dict[str, tuple]) -> None:
     for _, log_likelihood in peers.values():
         np.testing.assert_allclose(log_likelihood, start.log_likelihood(data).sum(), rtol=1e-4)
-    timing.print_ratio(work, own, {name: taken for name, (taken, _) in peers.items()})
+    times = {name: taken for name, (taken, _) in peers.items()}
+    smoother = times.pop(SMOOTHER)
+    timing.print_ratio(work, own, times)
+    timing.print_ratio("  the same", own, {SMOOTHER: smoother})
 
 
 def with_chain(peer: hmm.BaseHMM, params: emjax.HMMParams) -> hmm.BaseHMM:
@@ -94,7 +118,7 @@ def words(states: int) -> None:
     blocks = [(ids[token], token >= 0) for placement in placements for token in placement.token]
     peers = {
         "hmmlearn": hmmlearn_iteration(peer, ids[:, None], data.lengths),
-        "dynamax": dynamax_iteration(params, lambda table, observed: jnp.log(table[observed]), count, blocks),
+        SMOOTHER: smoother_iteration(params, lambda table, observed: jnp.log(table[observed]), count, blocks),
     }
     report(f"EWT words, {states} states", own, start, data, peers)
 
@@ -121,7 +145,8 @@ def gaussian() -> None:
 
     peers = {
         "hmmlearn": min(hmmlearn() for _ in range(3)),
-        "dynamax": dynamax_iteration(start.params, scores, count, [(values, np.ones((256, 1000), bool))]),
+        "dynamax": dynamax_iteration(start.params, jnp.asarray(values)),
+        SMOOTHER: smoother_iteration(start.params, scores, count, [(values, np.ones((256, 1000), bool))]),
     }
     report("diagonal Gaussian, 256 x 1,000 x 8, 8 states", own, start, data, peers)
 
@@ -140,5 +165,5 @@ def command() -> None:
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     timing.print_setup("hmmlearn", "dynamax")
-    for case in sys.argv[1:] or ["16", "17", "18", "45", "48", "256", "gaussian", "command"]:
+    for case in sys.argv[1:] or ["16", "17", "45", "48", "256", "gaussian", "command"]:
         words(int(case)) if case.isdigit() else {"gaussian": gaussian, "command": command}[case]()

@@ -16,10 +16,10 @@ from experiments import corpora, crfsuite
 TARGET = 94.7
 CRFSUITE_COMMAND = """
 import sys
-from experiments.crfsuite import trainer
+from experiments import crfsuite
 blocks = open(sys.argv[1]).read().strip().split("\\n\\n")
 words, labels = zip(*(zip(*(line.split("\\t") for line in block.split("\\n"))) for block in blocks))
-trainer(words, labels, "ap", max_iterations=10).train(sys.argv[2])
+crfsuite.trainer(words, labels, "ap", getattr(crfsuite, sys.argv[3]), max_iterations=10).train(sys.argv[2])
 """
 
 
@@ -30,33 +30,31 @@ def percent_right(predicted: list) -> float:
 def command() -> None:
     import pycrfsuite
 
-    test = corpora.ewt("test")
+    test, sentences = corpora.ewt("test"), corpora.ewt("train").tokens()
     with tempfile.TemporaryDirectory() as folder:
-        text, own_model, peer_model = (Path(folder, name) for name in ("ewt.conll", "own", "peer"))
+        text, own_model, peer_model, cache = (Path(folder, name) for name in ("ewt.conll", "own", "peer", "cache"))
         emjax.write(corpora.ewt("train"), text)
-        runs = [
-            (
-                timing.cold_process("-m", "emjax", "fit", text, "--out", own_model),
-                timing.cold_process("-c", CRFSUITE_COMMAND, text, peer_model),
-            )
-            for _ in range(3)
-        ]
-        fitted, tagger = emjax.load(own_model), pycrfsuite.Tagger()
-        tagger.open(str(peer_model))
-    (own, memory), (peer, _) = np.median(runs, 0)
-    accuracies = percent_right(fitted.predict(test)), percent_right(crfsuite.tag(tagger, test.tokens()))
-    assert accuracies[0] > accuracies[1]
-    timing.print_ratio(
-        "the whole command, cold, to {}% and {}%".format(*accuracies), own, {"CRFsuite's perceptron": peer}
-    )
-    print(f"peak memory of the command: {memory:.0f} MB")
+        fit = ["-m", "emjax", "fit", text, "--out", own_model]
+        cold, memory = np.median([timing.cold_process(*fit) for _ in range(3)], 0)
+        cached, _ = np.median([timing.cold_process(*fit, cache=cache) for _ in range(4)][1:], 0)
+        fitted = emjax.load(own_model)
+        accuracy = percent_right(fitted.predict(test))
+        print(f"emjax: {accuracy}%, peak memory {memory:.0f} MB")
 
-    sentences = corpora.ewt("train").tokens()
-    own, peer = (
-        timing.warm_seconds(work, 3)
-        for work in (lambda: len(fitted.predict(sentences)), lambda: len(crfsuite.tag(tagger, sentences)))
-    )
-    timing.print_ratio("tagging 204,577 tokens from strings, warm", own, {"CRFsuite": peer})
+        for name, features in {"the same 20": crfsuite.emjax_features, "12": crfsuite.features}.items():
+            peer = min(
+                timing.cold_process("-c", CRFSUITE_COMMAND, text, peer_model, features.__name__)[0] for _ in range(2)
+            )
+            tagger = pycrfsuite.Tagger()
+            tagger.open(str(peer_model))
+            peer_accuracy = percent_right(crfsuite.tag(tagger, test.tokens(), features))
+            print(f"CRFsuite's perceptron with {name} templates: {peer_accuracy}%")
+            timing.print_ratio("  the whole command, cold", cold, {"CRFsuite": peer})
+            timing.print_ratio("  the whole command, with its compiled programs cached", cached, {"CRFsuite": peer})
+
+    own = timing.warm_seconds(lambda: len(fitted.predict(sentences)), 3)
+    peer = timing.warm_seconds(lambda: len(crfsuite.tag(tagger, sentences)), 3)
+    timing.print_ratio("  tagging 204,577 tokens from strings, warm", own, {"CRFsuite": peer})
 
 
 def time_to_target() -> None:

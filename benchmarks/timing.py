@@ -26,16 +26,23 @@ def warm_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
     return median(seconds(work) for _ in range(repeats))
 
 
-def cold_process(*arguments: Any) -> tuple[float, float]:
-    """The seconds and the peak memory in MB of a fresh Python with these arguments."""
+def cold_process(*arguments: Any, cache: Any = None) -> tuple[float, float]:
+    """The seconds and the peak memory in MB of a fresh Python with these arguments.
+
+    It compiles everything, unless `cache` names a folder of compiled programs.
+    """
     # A child's peak starts from its parent's, so a small process stands between this one and the one measured.
     launcher = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
+    caching = {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     done = subprocess.run(
-        [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True
+        [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)],
+        env=os.environ | caching,
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -125,12 +125,12 @@ class Loop:
     def run(self, key: jax.Array, params: Params) -> Fitted:
         model = jax.device_put(self.untrained.model)
         state = self.learner.init(key, model, self.runner, params)
-        self = replace(
-            self,
-            untrained=replace(
-                self.untrained, free_parameters=self.untrained.model.free_parameters(jax.device_get(state.params))
-            ),
-        )
+        if not _is_finite(state.params):  # a learner may train while it starts
+            return self._fitted(model.init(key, self.runner.batch) if params is None else params, (), NOT_FINITE)
+        count = self.untrained.model.free_parameters(jax.device_get(state.params))
+        return replace(self._iterate(model, state), free_parameters=count)
+
+    def _iterate(self, model: Model, state: State) -> Fitted:
         history: list[Iteration] = []
         kept = last_good = state.params
         reason = None
@@ -149,7 +149,7 @@ class Loop:
                 reason = reason or CALLBACK
             self.bar.set_postfix_str(f"objective {history[-1].objective / self.runner.batch.tokens:.4f} a token", False)
             self.bar.update()
-        if any(not (np.asarray(leaf) < np.inf).all() for leaf in jax.tree.leaves(kept)):
+        if not _is_finite(kept):
             return self._fitted(last_good, history, NOT_FINITE)
         return self._fitted(kept, history, reason or ITERATION_LIMIT)
 
@@ -162,6 +162,8 @@ class Loop:
         gain, tokens = history[-1].objective - history[-2].objective, float(self.runner.batch.tokens)
         rounding = 100 * np.finfo(self.runner.batch.tokens.dtype).eps * (abs(history[-1].objective) + tokens)
         exact = self.learner.completion.exact and self.learner.update_for(self.untrained.model).exact
+        # Pruned marginals and the fit to soft labels are approximate.
+        exact &= self.runner.batch.exact and all(b.examples.targets is None for b in self.runner.batch.buckets)
         if exact and gain < -rounding:
             return FELL
         return CONVERGED if abs(gain) < self.tolerance * tokens else None
@@ -176,6 +178,11 @@ class Loop:
 
     def _fitted(self, params: Params, history: Any = (), reason: str = "running") -> Fitted:
         return replace(self.untrained, params=params, history=tuple(history), stop_reason=reason)
+
+
+def _is_finite(params: Params) -> bool:
+    """-inf is a score like any other."""
+    return all((np.asarray(leaf) < np.inf).all() for leaf in jax.tree.leaves(params))
 
 
 def _best_dev_iteration(history: Any) -> int:

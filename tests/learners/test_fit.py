@@ -82,6 +82,9 @@ def test_a_loss_that_stops_being_finite_keeps_the_last_good_parameters():
         fitted = emjax.fit(CRF(), TEXT, learner=learners.marginal_likelihood(learners.Minibatch(exploding)))
     assert fitted.stop_reason == "objective not finite"
     assert fitted.evaluate(TEXT)["accuracy"] > 0.6
+    with pytest.warns(UserWarning, match="last good parameters"):
+        fitted = emjax.fit(CRF(), TEXT, learner=learners.em(learners.Minibatch(exploding, warm_up=3)))
+    chex.assert_tree_all_finite(fitted.params)
 
 
 @pytest.mark.parametrize("numeric", [False, True])

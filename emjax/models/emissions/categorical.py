@@ -23,7 +23,7 @@ from emjax.module import host, scratch, static
 from emjax.structures import logspace
 
 MISSING, UNSEEN = -1, -2
-MAX_TABLE = 2**29
+MAX_SYMBOLS, MAX_TABLE = 2**22, 2**29
 VECTOR_SIZE = 32
 
 
@@ -107,7 +107,7 @@ class Categorical(Emission):
         if values.shape[1] != 1:
             raise InputError(f"{data.where(0)}: a categorical emission takes one column, not {values.shape[1]}")
         values = values[:, 0]
-        limit = MAX_TABLE if self.symbols is None else self.symbols
+        limit = MAX_SYMBOLS if self.symbols is None else self.symbols
         refuse(data, values, (values < 0) | (values >= limit) | (values % 1 > 0), f"is not an id from 0 to {limit - 1}")
         return np.where(np.isnan(values), MISSING, values).astype(np.int32)
 
