@@ -1,4 +1,5 @@
 from . import constraints as constraints
+from . import heuristics as heuristics
 from . import learners as learners
 from . import metrics as metrics
 from .data.batch import Batch as Batch
@@ -7,6 +8,8 @@ from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
 from .data.formats import read as read
 from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
+from .data.vote_arrays import from_label_matrix as from_label_matrix
+from .data.vote_arrays import from_vote_table as from_vote_table
 from .errors import InputError as InputError
 from .fitted import Fitted as Fitted
 from .learners.m_steps import e_step as e_step
@@ -36,8 +39,14 @@ from .models.encoders import Neural as Neural
 from .models.encoders import WordsAndCharacters as WordsAndCharacters
 from .models.hmm import HMM as HMM
 from .models.hmm import HMMParams as HMMParams
+from .models.votes.base import MajorityVote as MajorityVote
+from .models.votes.model import VoteModel as VoteModel
+from .models.votes.model import VoteParams as VoteParams
+from .models.votes.texts import BagOfWords as BagOfWords
+from .models.votes.with_text import VotesAndText as VotesAndText
 from .storage import load as load
 from .structures import Chain as Chain
 from .structures import ChainScores as ChainScores
 from .structures import Structure as Structure
 from .training import fit as fit
+from .vote_stages import with_targets as with_targets

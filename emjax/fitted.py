@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, overload
 import jax
 import numpy as np
 
-from emjax import inspection, metrics
+from emjax import heuristics, inspection, metrics, vote_report
 from emjax.constraints import Expectation, PrunedWarning, SoftRule
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
@@ -54,6 +54,7 @@ class Fitted:
     stop_reason: str = "not trained"
     dictionary: dict[str, Any] | None = None
     constraints: Sequence[Any] = ()
+    heuristics: dict[str, Any] | None = None
     precision: Precision = Precision()
     decode: Decode = "marginal"
     free_parameters: int | None = None  # counted at the start, since EM may round an estimate down to 0
@@ -140,6 +141,16 @@ class Fitted:
         """The moves (previous, next, score or probability) that the model likes best."""
         return inspection.top_transitions(self.model, self.params, count)
 
+    def sources(self, data: Any) -> vote_report.SourceTable:
+        """How each source votes in the data, and how well: by the model, and by any labels that the data has."""
+        data = self._seen(data, True)
+        return vote_report.source_table(data, self.labels, self._marginals(without_rules(data.with_labels(None))))
+
+    def worth_labelling(self, data: Any, count: int = 20) -> list[vote_report.Doubt]:
+        """The examples in which the model expects to get the most labels wrong, worst first."""
+        data = self._seen(data, True)
+        return vote_report.most_doubtful(data, self._marginals(data), count)
+
     def save(self, folder: PathLike) -> None:
         """Write the model to a folder, atomically. Only an empty folder or another emjax model is replaced."""
         from emjax import storage
@@ -167,7 +178,7 @@ class Fitted:
         return [rule for rule in self.constraints if not isinstance(rule, Expectation)]
 
     def _seen(self, data: Any, keep_labels: bool) -> Dataset:
-        data = data if isinstance(data, Dataset) else Dataset(data)
+        data = heuristics.apply(self.heuristics, data if isinstance(data, Dataset) else Dataset(data))
         data = data if keep_labels else without_rules(data.with_labels(None))
         return data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
 

@@ -18,12 +18,18 @@ from emjax.models.chain_rules import own_rules
 from emjax.models.crf import CRF
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
+from emjax.models.votes.base import MajorityVote
+from emjax.models.votes.model import VoteModel
+from emjax.models.votes.with_text import VotesAndText, has_text
 
 MODELS: dict[str, Callable[..., Model]] = {
     "hmm": HMM,
     "feature-hmm": partial(HMM, emission=emissions.LogLinear()),
     "crf": CRF,
     "neural-crf": partial(CRF, encoder=WordsAndCharacters()),
+    "votes": VoteModel,
+    "votes-and-text": VotesAndText,
+    "majority-vote": MajorityVote,
 }
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "em": learners.em,
@@ -78,7 +84,7 @@ def choose(
     has_rules = bool(constraints) or own_rules(data) is not None
     is_plain = _is_plain(data) & (data.lengths > 0)
     # Plain examples that nothing else speaks of, beside labelled ones, are the case that needs care.
-    is_mixed = is_plain.any() and data.annotated.any() and not has_rules and not data.dictionary
+    is_mixed = is_plain.any() and data.annotated.any() and not (has_rules or data.dictionary or data.votes)
     weight = 1.0
     if learner is None:
         if any(isinstance(rule, Expectation) for rule in constraints):
@@ -94,7 +100,8 @@ def choose(
             learner_name, learner = "em, stopped early", _BRIEF_EM
         else:
             learner_name, learner = "em", learners.em()
-    if is_mixed and not model.generative and isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets:
+    follows_gradient = isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets
+    if (is_mixed or data.votes) and not model.generative and follows_gradient:
         weight = 0.0  # their gradient is 0, so they would only cost time
     weight = weight if unlabelled_weight is None else unlabelled_weight
     return Recipe(model, learner, weight, f"learner {learner_name}; model {model_name}")
@@ -120,6 +127,8 @@ _ANCHORED_EM = learners.em().replace(supervised_weight=0.8, iterations=10)
 
 def _model_for(data: Dataset, learner: Learner | None, constraints: Sequence[Any]) -> tuple[str, str]:
     """A model's name, and the reason for it."""
+    if data.votes:
+        return ("votes-and-text", "there are votes") if has_text(data) else ("votes", "there are only votes")
     m_step = None if learner is None else learner.m_step
     table = [
         ("hmm", "the learner needs a closed form", isinstance(m_step, learners.ClosedForm)),
@@ -136,7 +145,9 @@ def _model_for(data: Dataset, learner: Learner | None, constraints: Sequence[Any
 
 def _is_plain(data: Dataset) -> np.ndarray:
     own = own_rules(data)
-    return (data.per_example(data.annotated) == 0) & (True if own is None else ~own.array(bool))
+    return (data.per_example(data.annotated | data.cast_votes.polled) == 0) & (
+        True if own is None else ~own.array(bool)
+    )
 
 
 def _look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from emjax.constraints.rules import as_constraints
 from emjax.data.formats import PathLike
 from emjax.errors import InputError
+from emjax.heuristics.polling import by_name
 
 
 class RulesFile(NamedTuple):
     definitions: dict[str, Any]
     constraints: tuple[Any, ...] = ()
     indirect: Callable[[Any], Any] | None = None
+    heuristics: dict[str, Any] | None = None
 
 
 def read_rules(path: PathLike | None) -> RulesFile:
@@ -35,9 +37,10 @@ def read_rules(path: PathLike | None) -> RulesFile:
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {getattr(error, 'msg', error)}"
         raise InputError(f"{path}, line {line}: {cause}") from None
-    listed = names.get("constraints")
+    # `from emjax import constraints` defines the name too.
+    rules, voters = (None if inspect.ismodule(names.get(n)) else names.get(n) for n in ("constraints", "heuristics"))
     try:
-        # `from emjax import constraints` defines the name too.
-        return RulesFile(names, as_constraints(None if inspect.ismodule(listed) else listed), names.get("indirect"))
+        heuristics = by_name(voters)
+        return RulesFile(names | heuristics, as_constraints(rules), names.get("indirect"), heuristics)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

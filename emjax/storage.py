@@ -20,6 +20,7 @@ from emjax.data.features import TemplateIndex
 from emjax.data.formats import PathLike
 from emjax.errors import InputError
 from emjax.fitted import Fitted, Iteration
+from emjax.heuristics import Gazetteer, Regex
 from emjax.models import emissions, encoders
 from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.spelling import Spelling
@@ -27,6 +28,10 @@ from emjax.models.encoders.features import FeatureParams, WordVectors
 from emjax.models.encoders.neural import NeuralParams
 from emjax.models.hmm import HMM, HMMParams
 from emjax.models.sparse import Rows, Table
+from emjax.models.votes.base import MajorityVote
+from emjax.models.votes.model import VoteModel, VoteParams
+from emjax.models.votes.texts import BagOfWords, WordsOfText
+from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
 
 FORMAT, VERSION = "emjax", 1
 MANIFEST = "model.json"
@@ -47,6 +52,8 @@ SAVED_TYPES: dict[str, type] = {
         *_subclasses(Quantity),
         *(Precision, Fitted, Iteration, HMM, HMMParams, Spelling),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
+        *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
+        *(BagOfWords, WordsOfText, Gazetteer, Regex),
         *(getattr(package, name) for package in (emissions, encoders) for name in package.__all__),
     )
 }

@@ -3,18 +3,20 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from emjax import recipes
+from emjax import recipes, vote_stages
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.fitted import Decode, Fitted, Iteration, warn_if_pruned
+from emjax.heuristics import polling
 from emjax.learners import Learner, State
 from emjax.learners.preparation import prepare, with_indirect
 from emjax.learners.runner import Runner
@@ -35,6 +37,7 @@ def fit(
     learner: Learner | None = None,
     constraints: Any = (),
     indirect: Callable[[Any], Any] | None = None,
+    heuristics: polling.Heuristics | None = None,
     precision: Precision = Precision(),
     params: Params = None,
     iterations: int | None = None,
@@ -54,6 +57,8 @@ def fit(
         learner: by default the one that suits the model.
         constraints: rules for every example. They are saved with the model, and apply in prediction too.
         indirect: a function from an example's `example_label` to the rule that it implies.
+        heuristics: functions that vote on every example; see `emjax.heuristics`. A model that reads votes keeps them
+            for prediction. Any other learns from the votes through a `VoteModel`'s posteriors, as its targets.
         precision: when inference under the rules is pruned.
         params: where to start, instead of the model's own choice.
         iterations: the most to run; by default the learner's own number.
@@ -77,13 +82,21 @@ def fit(
         data = data if data.dictionary is not None else data.replace(dictionary=model.dictionary)
         params = model.params if params is None else params
         constraints = model.with_constraints(constraints).constraints
+        heuristics = (model.heuristics or {}) | polling.by_name(heuristics)
         model = model.model
     data, constraints = with_indirect(data, indirect), as_constraints(constraints)
+    polled = polling.settled(heuristics, data) or None
+    data = polling.apply(polled, data)
     given, learner, unlabelled_weight, _ = recipes.choose(data, model, learner, constraints, unlabelled_weight)
     if (iterations or 0) < 0 or not tolerance >= 0 or restarts < 1 or patience < 1 or not 0 <= seed < 2**31 - restarts:
         raise InputError("iterations, tolerance and seed must be at least 0, and restarts and patience at least 1")
     if restarts > 1 and params is not None:
         raise InputError("every restart from given parameters would be the same")
+    if vote_stages.needs_stages(given, data):
+        stage = partial(fit, precision=precision, seed=seed, progress=progress)
+        limits = {"iterations": iterations, "tolerance": tolerance, "restarts": restarts, "patience": patience}
+        others = {"dev": dev, "unlabelled_weight": unlabelled_weight, "callback": callback}
+        return vote_stages.fit_in_stages(stage, given, data, learner, params, constraints, polled, **limits, **others)
 
     data = recipes.reweighted(data, unlabelled_weight)
     model, batch = prepare(given, data, learner, constraints=constraints, precision=precision, seed=seed)
@@ -97,6 +110,7 @@ def fit(
     rules = model.with_penalties(constraints, data)
     decode: Decode = "marginal" if m_step.probabilistic else "viterbi"
     untrained = Fitted(model, None, dictionary=data.dictionary, constraints=rules, precision=precision, decode=decode)
+    untrained = replace(untrained, heuristics=polled if vote_stages.reads_votes(model) else None)
     hidden = None if progress is None else not progress
     with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:
         loop = Loop(untrained, data, runner, learner, iterations, tolerance, dev, patience, callback, bar)

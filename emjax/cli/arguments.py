@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-MODELS = "hmm, feature-hmm, crf, neural-crf"
+MODELS = "hmm, feature-hmm, crf, neural-crf, votes, votes-and-text, majority-vote"
 LEARNERS = (
     "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron, codl, pr"
 )
@@ -30,6 +30,7 @@ def parser() -> ArgumentParser:
     fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
     fit.add_argument("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
     fit.add_argument("--column", default="upos", metavar="NAME", help="what to learn from CoNLL-U: upos or xpos")
+    fit.add_argument("--ignore-labels", action="store_true", help="learn without the gold labels in the files")
     fit.add_argument("--iterations", type=int, metavar="N", help="the most to run")
     fit.add_argument("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")
     fit.add_argument("--restarts", type=int, metavar="N", help="keep the best of N starts")
@@ -39,9 +40,13 @@ def parser() -> ArgumentParser:
 
     predict = command("predict", "Write a file to standard output with its labels filled in.")
     evaluate = command("evaluate", "Score a model against the labels in a file.")
-    for user in (predict, evaluate):
+    sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
+    suggest = command("suggest", "List the examples of a file that are most worth labelling by hand.")
+    suggest.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
+    for user in (predict, evaluate, sources, suggest):
         user.add_argument("folder", metavar="DIR")
         user.add_argument("file", metavar="FILE")
+    for user in (predict, evaluate):
         user.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
     predict.add_argument("--keep-labels", action="store_true", help="complete around the labels in the file")
 
@@ -50,13 +55,15 @@ def parser() -> ArgumentParser:
     check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
     check.add_argument("--column", default="upos", metavar="NAME", help="the labels of a CoNLL-U file")
 
-    for reader in (fit, predict, evaluate, check):
-        reader.add_argument("--format", metavar="NAME", help="columns, conllu or jsonl; by default the extension's")
+    for reader in (fit, predict, evaluate, sources, suggest, check):
+        reader.add_argument(
+            "--format", metavar="NAME", help="columns, conllu, jsonl, wrench or votes; by default the extension's"
+        )
         reader.add_argument(
             "--rules",
             metavar="FILE.py",
             required=reader is check,
-            help="Python that defines constraints, or functions of yours",
+            help="Python that defines constraints, heuristics, or functions of yours",
         )
 
     command("demo", "Show on a synthetic corpus what each kind of supervision buys.")

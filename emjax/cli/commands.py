@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
-from emjax import constraints, recipes, storage, training
+from emjax import constraints, recipes, storage, training, vote_report, vote_stages
 from emjax.data.formats import Document, read, read_dictionary
 from emjax.demo import report
 from emjax.errors import InputError
 from emjax.fitted import Fitted
+from emjax.heuristics import polling
 from emjax.learners.preparation import with_indirect
 from emjax.models.chain_rules import labelled_examples
 from emjax.rules_file import RulesFile, read_rules
@@ -25,11 +26,13 @@ def fit(options: Namespace) -> None:
     data = reduce(add, parts).with_dictionary(read_dictionary(options.dictionary) if options.dictionary else None)
     dev = read(options.dev, format=options.format, column=options.column) if options.dev else None
     rules = read_rules(options.rules)
-    if options.rules and not rules.constraints and not rules.indirect:
-        raise InputError(f"{options.rules}: defines no `constraints` or `indirect`")
+    if options.rules and not rules.constraints and not rules.indirect and not rules.heuristics:
+        raise InputError(f"{options.rules}: defines no `constraints`, `heuristics` or `indirect`")
     if "example_label" in data.example_columns and not rules.indirect:
         _say("example_label is not used, since no rules file defines `indirect`")
-    data = with_indirect(data, rules.indirect)
+    data = with_indirect(data.with_labels(None) if options.ignore_labels else data, rules.indirect)
+    heuristics = polling.settled(rules.heuristics, data)
+    data = polling.apply(heuristics, data)
 
     settings = {"labels": _labels(options), "states": options.states, "substates": options.substates}
     if options.emission is not None:
@@ -45,6 +48,7 @@ def fit(options: Namespace) -> None:
     fitted = training.fit(
         model, data, learner=learner, constraints=rules.constraints, dev=dev, unlabelled_weight=weight, **given
     )
+    fitted = replace(fitted, heuristics=heuristics) if heuristics and vote_stages.reads_votes(fitted.model) else fitted
     replace(fitted, column=options.column).save(options.out)
     _say(f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}; saved in {options.out}")
 
@@ -63,6 +67,17 @@ def evaluate(options: Namespace) -> None:
     data = read(options.file, format=options.format, column=fitted.column)
     for name, score in fitted.evaluate(data, decode=options.decode).items():
         print(f"{name:16}{100 * score:6.2f}")
+
+
+def sources(options: Namespace) -> None:
+    fitted, _ = _load(options)
+    print(fitted.sources(read(options.file, format=options.format, column=fitted.column)))
+
+
+def suggest(options: Namespace) -> None:
+    fitted, _ = _load(options)
+    data = read(options.file, format=options.format, column=fitted.column)
+    print(vote_report.describe_doubts(data, fitted.worth_labelling(data, options.count)))
 
 
 def check(options: Namespace) -> None:

@@ -13,6 +13,7 @@ from emjax.data.block import Block, Example, Factor, Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.layout import Placement
+from emjax.data.vote_entries import Ragged
 from emjax.errors import InputError
 from emjax.module import PyTree
 from emjax.structures.chain import Positions
@@ -60,7 +61,7 @@ def make_batch(
     place = partial(layout.packed, states=shape.states) if shape.packed else layout.bucketed
     placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], shape.block_tokens)]
 
-    tokens = jax.tree.map(_in_device_precision, tokens)
+    tokens = jax.tree.map(lambda part: part if isinstance(part, Ragged) else _in_device_precision(part), tokens)
     buckets = tuple(_bucket(data, placement, tokens, evidence, factors, shape.with_words) for placement in placements)
     blocks = sum(len(placement.token) for placement in placements)
     return Batch(
@@ -106,7 +107,10 @@ def _bucket(
     source = np.where(real, placement.token, placement.token.max(initial=0))
 
     def gathered(columns: PyTree) -> PyTree:
-        return jax.tree.map(lambda column: column.take(source, axis=0), columns)
+        return jax.tree.map(
+            lambda column: column[placement.token] if isinstance(column, Ragged) else column.take(source, axis=0),
+            columns,
+        )
 
     weight = _in_device_precision(np.where(number >= 0, data.weights[number], 0))
     if placement.lanes is None:

@@ -13,6 +13,7 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.models.base import Descent, Model
 from emjax.models.encoders import Encoder, Features, Linear
+from emjax.models.votes.texts import BagOfWords, are_texts
 from emjax.module import PyTree
 from emjax.structures import Chain
 
@@ -31,7 +32,8 @@ class CRF(Model, kw_only=True):
     """P(y | x) is proportional to exp(sum_t encoder(x)[t, y_t] + transition[y_t-1, y_t]) (Lafferty et al. 2001).
 
     Args:
-        encoder: by default `Features` for words and lists of features, and `Linear` for numbers.
+        encoder: by default `Features` for words and lists of features, `BagOfWords` for items that are whole texts,
+            and `Linear` for numbers.
         labels: as for `Model`, like `states` and `substates`.
     """
 
@@ -40,7 +42,9 @@ class CRF(Model, kw_only=True):
     encoder: Encoder = None  # type: ignore[assignment]
 
     def prepare(self, data: Dataset) -> Self:
-        encoder = self.encoder or (Linear() if data.kind == "numbers" else Features())
+        encoder = self.encoder or (
+            Linear() if data.kind == "numbers" else BagOfWords() if are_texts(data) else Features()
+        )
         return super().prepare(data).replace(encoder=encoder.prepare(data))
 
     def encode(self, data: Dataset) -> PyTree:

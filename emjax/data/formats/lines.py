@@ -28,7 +28,9 @@ def check_writable(data: Dataset, column: Column, fits: np.ndarray) -> None:
         )
     if (lost := (data.weights != 1) | (data.lengths == 0)).any():
         raise InputError(f"{data.where(int(lost.argmax()))}: {advice.format('a weight or an empty example')}")
-    if other := sorted(data.example_columns.keys() - {"file", "line", "number"}):
+    if data.votes is not None:
+        raise InputError(advice.format("votes"))
+    if other := sorted(data.example_columns.keys() - {"file", "line", "number", "item"}):
         raise InputError(advice.format(other[0]))
 
 

@@ -1,0 +1,140 @@
+"""Votes in data sets, arrays and files."""
+
+import json
+
+import numpy as np
+import pytest
+
+import emjax
+from emjax import Dataset, InputError
+from emjax.data.formats import Document
+
+VOTES = [{"a": ["X", None], "b": [["X", "Y"], "Y"]}, None, {}, {"b": [None, None, "X"]}]
+DATA = Dataset([list("pq"), list("r"), list("s"), list("tuv")], votes=VOTES)
+TABLE = "item,worker,label\n1,ann,NA\n2,ann,no\n1,bo,no\n"
+TABLE_VOTES = [{"ann": ["NA"], "bo": ["no"]}, {"ann": ["no"]}]
+
+
+def records(data):
+    return list(data.votes.records(data.offsets))
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+        return tmp_path / name
+
+    return write
+
+
+def test_votes_follow_their_examples(tmp_path):
+    assert records(DATA) == VOTES
+    assert records(DATA[[3, 0, 3]]) == [VOTES[3], VOTES[0], VOTES[3]]
+    assert records(Dataset([["w"]]) + DATA[2:] + DATA[:1]) == [None, *VOTES[2:], VOTES[0]]
+    assert records(DATA.with_votes(DATA.votes.by(["a"]))) == [{"a": ["X", None]}, None, {}, {}]
+    emjax.write(DATA, tmp_path / "votes.jsonl")
+    assert records(emjax.read(tmp_path / "votes.jsonl")) == VOTES
+    with pytest.raises(InputError, match="cannot hold votes"):
+        emjax.write(DATA, tmp_path / "votes.conll")
+
+
+@pytest.mark.parametrize(
+    ("votes", "cause"),
+    [
+        (["X"], "must map each source"),
+        ({"a": "X"}, "'a' needs a list of 1"),
+        ({"a": ["X", "Y"]}, "'a' needs a list of 1"),
+        ({"a": [0.5]}, "'a': 0.5 is not a label"),
+        ({"a": [{"X": 1}]}, "'a': a vote is a label"),
+    ],
+)
+def test_a_bad_vote_names_its_line_and_source(file, votes, cause):
+    path = file("bad.jsonl", '{"tokens": ["w"]}\n' + json.dumps({"tokens": ["w"], "votes": votes}))
+    with pytest.raises(InputError, match=f"bad.jsonl, example at line 2.*{cause}"):
+        emjax.read(path)
+
+
+def test_arrays():
+    data = emjax.from_label_matrix(np.array([[1, -1], [0, 1]]), ["a b", "c d"], [-1, 0], sources=["p", "q"])
+    assert (data.tokens(), data.labels()) == ([["a b"], ["c d"]], [[None], [0]])
+    assert records(data) == [{"p": [1]}, {"p": [0], "q": [1]}]
+    assert emjax.from_label_matrix([[0], [1]], np.eye(2)).kind == "numbers"
+    table = emjax.from_vote_table(np.array([7, 3, 7, 7, 3]), list("aaaba"), np.array([0, 1, 2, 2, 1]))
+    assert (table.example_columns["item"].tolist(), records(table)) == ([7, 3], [{"a": [[0, 2]], "b": [2]}, {"a": [1]}])
+    for matrix in ([0, 1], [[0.5]], [[0], [0, 1]], [[-2]]):
+        with pytest.raises(InputError, match="label"):
+            emjax.from_label_matrix(matrix)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        TABLE.replace("1,bo", "1.0,bo"),
+        "\ufeff" + TABLE.replace(",", ";").replace("\n", "\r\n"),
+        "Votes, March\n\n" + TABLE.replace(",", ", ") + ",,\n" + TABLE[:18],
+        'Worker ID,note,Answer,task_id\nann,"two\nlines",NA,1\nann,,no,2\nbo,,no,1\nbo,,,2\n',
+        "2\tann\tno\n1\tann\tNA\n1\tbo\tno",
+    ],
+)
+def test_tables_as_people_save_them(file, text):
+    data = emjax.read(file("votes.csv", text))
+    assert dict(zip(data.example_columns["item"].tolist(), records(data), strict=True)) == dict(
+        zip("12", TABLE_VOTES, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("what,who,said\n1,ann,no\n", "needs a header"),
+        ("item,worker,label,label\n1,ann,no,no\n", "two columns are called label"),
+        (TABLE + "3,bo\n", "line 5: 2 cell"),
+        (TABLE + "3,bo,yes,no\n", "line 5: 4 cell"),
+        (TABLE + ",bo,no\n", "line 5: the item is empty"),
+        (TABLE + '3,"bo,no\n', "line 5: cannot read"),
+        ("item,worker,label,gold\n1,ann,no,no\n1,bo,no,yes\n", "line 2: the item has another gold at line 3"),
+        ("item,worker,label\n", "no examples"),
+    ],
+)
+def test_a_bad_table_names_its_line(file, text, cause):
+    with pytest.raises(InputError, match=cause):
+        emjax.read(file("votes.csv", text))
+
+
+def test_a_table_comes_back_and_holds_no_formula(tmp_path):
+    votes = [{"@ann": ["-1"], "bo": [["=A", "b"]]}, {}]
+    data = Dataset([["=1+1 is two"], ["'=quoted"]], [["=A"], None], votes=votes)
+    emjax.write(data, path := tmp_path / "votes.csv")
+    assert path.read_text().splitlines()[1] == "0,'@ann,-1,'=1+1 is two,'=A"
+    again = emjax.read(path)
+    assert (again.tokens(), again.labels(), records(again)) == (data.tokens(), data.labels(), votes)
+
+
+def test_a_table_is_filled_with_each_items_label(file):
+    filled = Document.load(file("votes.csv", TABLE)).filled([["NA"], ["+x"]])
+    assert filled == "item,worker,label,prediction\n1,ann,NA,NA\n2,ann,no,'+x\n1,bo,no,NA\n"
+    assert emjax.read(file("filled.csv", filled)).labels() == [["NA"], ["+x"]]
+
+
+@pytest.mark.parametrize(
+    ("label", "weak"),
+    [(["B-X", "I-X", "O"], [["B-X", "O"], ["I-X", "O"], ["O", "O"]]), ([[0, 2, "X"]], [[[0, 2, "X"]], []])],
+    ids=["tags", "spans"],
+)
+def test_wrench_sequences(file, label, weak):
+    path = file("train.json", {"0": {"data": {"text": list("abc")}, "label": label, "weak_labels": weak}})
+    file("meta.json", {"lf": ["first", "second"]})
+    data = emjax.read(path)
+    assert (data.labels(), records(data)) == ([["B-X", "I-X", "O"]], [{"first": ["B-X", "I-X", None]}])
+    new = [["O", "B-Y", "B-Y"]]
+    assert emjax.read(file("filled.json", Document.load(path).filled(new))).labels() == new
+
+
+def test_wrench_items(file):
+    data = emjax.read(file("train.json", {"7": {"data": {"text": "a b"}, "label": 0, "weak_labels": [-1, 1]}}))
+    assert (data.tokens(), data.labels(), records(data)) == ([["a b"]], [[0]], [{"1": [1]}])
+    for content, cause in [({"7": {"data": {"text": "a"}}}, "item '7'.*no 'weak_labels'"), ("{}\n{}", ".jsonl")]:
+        with pytest.raises(InputError, match=cause):
+            emjax.read(file("bad.json", content))
