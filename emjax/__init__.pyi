@@ -37,12 +37,12 @@ from .models.encoders import Features as Features
 from .models.encoders import Linear as Linear
 from .models.encoders import Neural as Neural
 from .models.encoders import WordsAndCharacters as WordsAndCharacters
+from .models.encoders.texts import BagOfWords as BagOfWords
 from .models.hmm import HMM as HMM
 from .models.hmm import HMMParams as HMMParams
 from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
-from .models.votes.texts import BagOfWords as BagOfWords
 from .models.votes.with_text import VotesAndText as VotesAndText
 from .storage import load as load
 from .structures import Chain as Chain

@@ -26,11 +26,11 @@ from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.spelling import Spelling
 from emjax.models.encoders.features import FeatureParams, WordVectors
 from emjax.models.encoders.neural import NeuralParams
+from emjax.models.encoders.texts import BagOfWords, WordsOfText
 from emjax.models.hmm import HMM, HMMParams
 from emjax.models.sparse import Rows, Table
 from emjax.models.votes.base import MajorityVote
 from emjax.models.votes.model import VoteModel, VoteParams
-from emjax.models.votes.texts import BagOfWords, WordsOfText
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
 
 FORMAT, VERSION = "emjax", 1

@@ -13,7 +13,7 @@ from emjax.data.block import Block, Example, Factor, Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.layout import Placement
-from emjax.data.vote_entries import Ragged
+from emjax.data.ragged import Ragged
 from emjax.errors import InputError
 from emjax.module import PyTree
 from emjax.structures.chain import Positions

@@ -13,7 +13,7 @@ from typing import Any, Self
 from emjax.data.formats import PathLike, read_dictionary
 from emjax.data.labels import annotation, mentioned
 from emjax.errors import InputError
-from emjax.models.votes.texts import WORD
+from emjax.models.encoders.texts import WORD
 from emjax.module import Module, static
 
 Span = tuple[int, int, Any]

@@ -13,7 +13,7 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.models.base import Descent, Model
 from emjax.models.encoders import Encoder, Features, Linear
-from emjax.models.votes.texts import BagOfWords, are_texts
+from emjax.models.encoders.texts import BagOfWords, are_texts
 from emjax.module import PyTree
 from emjax.structures import Chain
 

@@ -14,7 +14,7 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label, in_order
-from emjax.data.vote_entries import Ragged
+from emjax.data.ragged import Ragged
 from emjax.errors import InputError
 from emjax.models.base import Model
 from emjax.models.votes.ballots import CONTINUING, Ballots, Classes

@@ -7,9 +7,9 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.models.base import Model, Params
 from emjax.models.crf import CRF
+from emjax.models.encoders.texts import are_texts
 from emjax.models.votes.base import VotedTokens
 from emjax.models.votes.model import VoteModel, VoteParams
-from emjax.models.votes.texts import are_texts
 from emjax.module import PyTree
 from emjax.structures import Structure
 
