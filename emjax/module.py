@@ -39,7 +39,21 @@ class Module:
         def named(kind: str | None) -> list[str]:
             return [field.name for field in dataclasses.fields(cls) if field.metadata.get("kind") == kind]
 
-        jax.tree_util.register_dataclass(cls, named(None), named("static"), named("host"))
+        children, fixed = named(None), named("static")
+        keys = [jax.tree_util.GetAttrKey(name) for name in children]
+
+        def flatten(module: Module) -> tuple[list, tuple]:
+            return [getattr(module, name) for name in children], tuple(getattr(module, name) for name in fixed)
+
+        def flatten_with_keys(module: Module) -> tuple[list, tuple]:
+            values, settings = flatten(module)
+            return list(zip(keys, values, strict=True)), settings
+
+        def unflatten(settings: tuple, values: Any) -> Module:
+            return cls(**dict(zip(children + fixed, (*values, *settings), strict=True)))
+
+        # Under `register_dataclass`, two classes with the same fields compare equal, and `jit` can mix them up.
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
