@@ -8,6 +8,7 @@ from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
 from .data.formats import read as read
 from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
+from .data.parsing import treebank as treebank
 from .data.vote_arrays import from_label_matrix as from_label_matrix
 from .data.vote_arrays import from_vote_table as from_vote_table
 from .errors import InputError as InputError
@@ -40,6 +41,14 @@ from .models.encoders import WordsAndCharacters as WordsAndCharacters
 from .models.encoders.texts import BagOfWords as BagOfWords
 from .models.hmm import HMM as HMM
 from .models.hmm import HMMParams as HMMParams
+from .models.parsers import ArcFeatures as ArcFeatures
+from .models.parsers import ArcScorer as ArcScorer
+from .models.parsers import Biaffine as Biaffine
+from .models.parsers import CRFParser as CRFParser
+from .models.parsers import Parser as Parser
+from .models.parsers import ValenceParams as ValenceParams
+from .models.parsers import ValenceParser as ValenceParser
+from .models.parsers import WordsAndTags as WordsAndTags
 from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
@@ -48,5 +57,7 @@ from .storage import load as load
 from .structures import Chain as Chain
 from .structures import ChainScores as ChainScores
 from .structures import Structure as Structure
+from .structures.trees import NonProjectiveTree as NonProjectiveTree
+from .structures.trees import ProjectiveTree as ProjectiveTree
 from .training import fit as fit
 from .vote_stages import with_targets as with_targets

@@ -18,12 +18,14 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
 from emjax.data.labels import Label
+from emjax.data.parsing import tags_of
 from emjax.errors import InputError, unknown_name
 from emjax.learners import ClosedForm, Learner, Soft, decoding
 from emjax.learners.preparation import to_batch, without_rules
 from emjax.learners.runner import Runner
 from emjax.models.base import Model, Params
 from emjax.models.hmm import HMM
+from emjax.models.parsers import Parser
 from emjax.module import PyTree
 from emjax.structures import Structure
 
@@ -61,7 +63,7 @@ class Fitted:
     column: str = "upos"  # the field that the command fills in a CoNLL-U file
 
     def __repr__(self) -> str:
-        size = f"{type(self.model).__name__} of {len(self.labels)} labels"
+        size = type(self.model).__name__ + ("" if self.model.labels is None else f" of {len(self.labels)} labels")
         return f"Fitted({size}, {len(self.history)} iterations, stopped: {self.stop_reason})"
 
     @property
@@ -87,7 +89,7 @@ class Fitted:
     def marginals(self, data: Any, *, keep_labels: bool = False) -> list[np.ndarray]:
         """For each example the probability of every label at every token, [T, labels]."""
         data = self._seen(data, keep_labels)
-        return data.split(self._marginals(data))
+        return [each[:, : self.model.label_count(len(each))] for each in data.split(self._marginals(data))]
 
     def posterior(self, data: Any, *, keep_labels: bool = True) -> Sequence[Structure]:
         """Each example's distribution over states, given its labels: what the E-step sees."""
@@ -113,7 +115,10 @@ class Fitted:
             raise InputError(
                 f"{data.where(0) + ': ' if len(data) else ''}there are no labels here or later to score against"
             )
-        return metrics.evaluate(self.predict(data, decode=decode), data.labels(), self.labels)
+        predicted = self.predict(data, decode=decode)
+        if isinstance(self.model, Parser):
+            return metrics.attachment_scores(predicted, data.labels(), data.split(tags_of(data).tolist()))
+        return metrics.evaluate(predicted, data.labels(), self.labels)
 
     def sample(self, count: int, length: int, *, seed: int = 0) -> Dataset:
         """Labelled examples drawn from the model. With end probabilities, `length` is where a longer one is cut."""

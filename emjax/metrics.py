@@ -50,6 +50,23 @@ def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
     }
 
 
+def attachment_scores(predicted: Labellings, gold: Labellings, tags: Labellings | None = None) -> dict[str, float]:
+    """The share of right heads among all words and among those not tagged PUNCT, and of sentences with none wrong."""
+    scores = {"attachment": accuracy(predicted, gold)}
+    if tags is not None:
+        of_words = [
+            [None if tag == "PUNCT" else head for head, tag in zip(*pair, strict=True)]
+            for pair in zip(gold, tags, strict=True)
+        ]
+        if "PUNCT" in chain.from_iterable(tags) and any(map(_is_known, chain.from_iterable(of_words))):
+            scores["no punctuation"] = accuracy(predicted, of_words)
+    right = (
+        [guess == truth for guess, truth in zip(*pair, strict=True) if _is_known(truth)]
+        for pair in zip(predicted, gold, strict=True)
+    )
+    return scores | {"whole sentences": float(np.mean([all(sentence) for sentence in right if sentence]))}
+
+
 def evaluate(predicted: Labellings, gold: Labellings, labels: Sequence[Label]) -> dict[str, float]:
     """The scores that fit a model with these labels, the most telling first."""
     _, truths = _scored(predicted, gold)

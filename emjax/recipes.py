@@ -9,6 +9,7 @@ import numpy as np
 from emjax import learners
 from emjax.constraints import Expectation
 from emjax.data.dataset import Dataset
+from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 from emjax.learners import Learner
 from emjax.learners.gradient import Gradient
@@ -18,6 +19,7 @@ from emjax.models.chain_rules import own_rules
 from emjax.models.crf import CRF
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
+from emjax.models.parsers import Biaffine, CRFParser, ValenceParser
 from emjax.models.votes.base import MajorityVote
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText, has_text
@@ -30,6 +32,12 @@ MODELS: dict[str, Callable[..., Model]] = {
     "votes": VoteModel,
     "votes-and-text": VotesAndText,
     "majority-vote": MajorityVote,
+}
+PARSERS: dict[str, Callable[..., Model]] = {
+    "crf": CRFParser,
+    "nonprojective-crf": partial(CRFParser, projective=False),
+    "neural-crf": partial(CRFParser, scorer=Biaffine()),
+    "valence": ValenceParser,
 }
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "em": learners.em,
@@ -79,7 +87,7 @@ def choose(
         model, reason = _model_for(data, learner, constraints)
         model_name = f"{model}, since {reason}"
     if isinstance(model, str):
-        model = _look_up("model", model, MODELS)(**settings)
+        model = _model_named(model, data)(**settings)
 
     has_rules = bool(constraints) or own_rules(data) is not None
     is_plain = _is_plain(data) & (data.lengths > 0)
@@ -140,7 +148,19 @@ def _model_for(data: Dataset, learner: Learner | None, constraints: Sequence[Any
         ("hmm", "there is only a dictionary", data.dictionary),
         ("feature-hmm", _NO_LABELS, True),
     ]
-    return next((name, reason) for name, reason, applies in table if applies)
+    for_heads = [
+        ("valence", "the learner needs a closed form", isinstance(m_step, learners.ClosedForm)),
+        ("crf", "the learner follows a gradient", isinstance(m_step, Gradient)),
+        ("crf", "some words have heads", data.annotated.any()),
+        ("valence", "there are no heads", True),
+    ]
+    return next((name, reason) for name, reason, applies in (for_heads if is_treebank(data) else table) if applies)
+
+
+def _model_named(name: str, data: Dataset) -> Callable[..., Model]:
+    if not is_treebank(data) and name in PARSERS.keys() - MODELS:
+        raise InputError(f"the model {name} is a parser, so it needs --column head")
+    return _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
 
 
 def _is_plain(data: Dataset) -> np.ndarray:

@@ -21,7 +21,7 @@ from emjax.data.formats import PathLike
 from emjax.errors import InputError
 from emjax.fitted import Fitted, Iteration
 from emjax.heuristics import Gazetteer, Regex
-from emjax.models import emissions, encoders
+from emjax.models import emissions, encoders, parsers
 from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.spelling import Spelling
 from emjax.models.encoders.features import FeatureParams, WordVectors
@@ -54,7 +54,7 @@ SAVED_TYPES: dict[str, type] = {
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
         *(BagOfWords, WordsOfText, Gazetteer, Regex),
-        *(getattr(package, name) for package in (emissions, encoders) for name in package.__all__),
+        *(getattr(package, name) for package in (emissions, encoders, parsers) for name in package.__all__),
     )
 }
 

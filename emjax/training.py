@@ -103,14 +103,14 @@ def fit(
     if learner.completion.uses_marginals:
         warn_if_pruned(batch, precision)
     if params is not None:
-        params = model.checked(params if given.state_labels is None else model.adopt(given, params), batch)
+        params = model.checked(model.adopt(given, params) if given.prepared else params, batch)
     m_step = learner.update_for(model)
     if iterations is None:
         iterations = learner.iterations or m_step.iterations + learner.completion.unsettled
     rules = model.with_penalties(constraints, data)
     decode: Decode = "marginal" if m_step.probabilistic else "viterbi"
     untrained = Fitted(model, None, dictionary=data.dictionary, constraints=rules, precision=precision, decode=decode)
-    untrained = replace(untrained, heuristics=polled if vote_stages.reads_votes(model) else None)
+    untrained = replace(untrained, column=model.column, heuristics=polled if vote_stages.reads_votes(model) else None)
     hidden = None if progress is None else not progress
     with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:
         loop = Loop(untrained, data, runner, learner, iterations, tolerance, dev, patience, callback, bar)

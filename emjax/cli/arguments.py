@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 
 MODELS = "hmm, feature-hmm, crf, neural-crf, votes, votes-and-text, majority-vote"
+PARSERS = "crf, nonprojective-crf, neural-crf, valence"
 LEARNERS = (
     "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron, codl, pr"
 )
@@ -22,14 +23,14 @@ def parser() -> ArgumentParser:
     fit = command("fit", "Train a model and save it in a folder.")
     fit.add_argument("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
     fit.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
-    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; by default the supervision decides")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; by default the data decides")
     fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
     fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
     fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
     fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
     fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
     fit.add_argument("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
-    fit.add_argument("--column", default="upos", metavar="NAME", help="what to learn from CoNLL-U: upos or xpos")
+    fit.add_argument("--column", default="upos", metavar="NAME", help="what to learn from CoNLL-U: upos, xpos or head")
     fit.add_argument("--ignore-labels", action="store_true", help="learn without the gold labels in the files")
     fit.add_argument("--iterations", type=int, metavar="N", help="the most to run")
     fit.add_argument("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")

@@ -8,12 +8,14 @@ from operator import add
 
 from emjax import constraints, recipes, storage, training, vote_report, vote_stages
 from emjax.data.formats import Document, read, read_dictionary
+from emjax.data.parsing import is_treebank
 from emjax.demo import report
 from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.heuristics import polling
 from emjax.learners.preparation import with_indirect
 from emjax.models.chain_rules import labelled_examples
+from emjax.models.parsers import rules as arc_rules
 from emjax.rules_file import RulesFile, read_rules
 
 
@@ -82,6 +84,9 @@ def suggest(options: Namespace) -> None:
 
 def check(options: Namespace) -> None:
     data = read(options.file, format=options.format, column=options.column)
+    if is_treebank(data) and data.annotated.any():
+        print(arc_rules.report(read_rules(options.rules).constraints, data))
+        return
     if not (examples := labelled_examples(data)):
         raise InputError(f"{options.file}: no example has all of its labels")
     labels = _labels(options) or list(map(str, data.label_names))

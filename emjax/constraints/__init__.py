@@ -7,9 +7,11 @@ from emjax.constraints.counting_rules import contains, count, kinds, run_length,
 from emjax.constraints.diagnostics import Report, conflicting_rules, estimate_penalties, report
 from emjax.constraints.expectations import Expectation, expect, holds, share, violations
 from emjax.constraints.local_rules import bio, changes_after, ends_with, starts_with, token
+from emjax.constraints.parsing_rules import arc, arc_share
 from emjax.constraints.per_example import ExampleRules, compile_per_example
 from emjax.constraints.regular_rules import automaton, pattern
 from emjax.constraints.rules import Constraint, Rule, SoftRule, implies, soft
+from emjax.constraints.universal_parsing_rules import universal_arcs, universal_rules
 
 __all__ = [
     "CompiledRules",
@@ -23,6 +25,8 @@ __all__ = [
     "Report",
     "Rule",
     "SoftRule",
+    "arc",
+    "arc_share",
     "automaton",
     "beam_search",
     "bio",
@@ -49,5 +53,7 @@ __all__ = [
     "soft",
     "starts_with",
     "token",
+    "universal_arcs",
+    "universal_rules",
     "violations",
 ]

@@ -146,9 +146,12 @@ class Batch(Module):
         return jax.lax.scan(step, carry, traced.order(iteration, epochs))[0]
 
     def per_token(self, results: list[np.ndarray], token_count: int) -> np.ndarray:
-        """Put results [blocks, rows, T, ...], one for each bucket, back in the order of the data set's tokens."""
-        flat = np.zeros((token_count, *results[0].shape[3:]), results[0].dtype)
+        """Put results [blocks, rows, T, ...], one for each bucket, back in the order of the data set's tokens.
+
+        Where longer examples have more labels to choose from, the results of shorter ones are filled out with zeros.
+        """
+        flat = np.zeros((token_count, *max(result.shape[3:] for result in results)), results[0].dtype)
         for placement, result in zip(self.placements, results, strict=True):
             real = placement.token >= 0
-            flat[placement.token[real]] = result[real]
+            flat[placement.token[real], *map(slice, result.shape[3:])] = result[real]
         return flat

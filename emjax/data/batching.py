@@ -40,6 +40,7 @@ class Shape(NamedTuple):
     block_tokens: int | None = None  # about how many tokens a block holds; None lets speed decide
     states: int = 1
     with_words: bool = False
+    slack: int = layout.SLACK  # the padding that is worth one compiled shape fewer
 
 
 def make_batch(
@@ -58,7 +59,7 @@ def make_batch(
     group = np.zeros(len(order), int)
     for attached in factors:
         group = group if attached.group is None else group * len(data) + attached.group[order]
-    place = partial(layout.packed, states=shape.states) if shape.packed else layout.bucketed
+    place = partial(layout.packed, states=shape.states) if shape.packed else partial(layout.bucketed, slack=shape.slack)
     placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], shape.block_tokens)]
 
     tokens = jax.tree.map(lambda part: part if isinstance(part, Ragged) else _in_device_precision(part), tokens)

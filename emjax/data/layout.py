@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 BLOCK_TOKENS = 2**14
+SLACK = 2**16
 MAX_LANES = 128
 CACHED_SCORES = 2**19  # past this, the allocator hands a block's memory back and faults it in again for the next
 MAX_BLOCK_SCORES = 2**23
@@ -28,7 +29,7 @@ def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
 
 
 def bucketed(
-    offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = 2**16
+    offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = SLACK
 ) -> Iterator[Placement]:
     """One example a row, padded to a power of two. `order` lists the examples to place.
 

@@ -63,7 +63,8 @@ class Gradient(MStep):
         if model.generative and not self.probabilistic:
             raise InputError(f"a margin means nothing for {name}, whose scores are probabilities; use a CRF")
         if not model.generative and not batch.batch.supervised:
-            raise InputError(f"{name} models only the labels, and nothing here says anything about them; use an HMM")
+            advice = "use an HMM or another generative model"
+            raise InputError(f"{name} models only the labels, and nothing here says anything about them; {advice}")
 
     def block_loss(
         self, trainable: PyTree, block: Block, context: Pass, whole: Block | None = None

@@ -6,7 +6,7 @@ from typing import Any
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
 from emjax.data.batch import Batch
-from emjax.data.batching import Shape, make_batch, with_weight
+from emjax.data.batching import make_batch, with_weight
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
@@ -51,12 +51,13 @@ def to_batch(
 ) -> Batch:
     """Lay data out for a model that is already prepared."""
     data = with_weight(data)
-    factors, shape, labelled = model.factors(constraints, data, precision), Shape(), None
+    factors, shape, labelled = model.factors(constraints, data, precision), model.shape, None
     if learner is not None:
         e_step, m_step = learner.completion, learner.update_for(model)
         bounds = tuple(bound for attached in factors for bound in attached.factor.bounds)
         packed = model.packable and e_step.packable(bounds) and m_step.packable and all(f.packable for f in factors)
-        shape = Shape(packed, m_step.minibatch_tokens, model.states or 1, e_step.needs_words)
+        block_tokens = m_step.minibatch_tokens or shape.block_tokens
+        shape = shape._replace(packed=packed, block_tokens=block_tokens, with_words=e_step.needs_words)
         has_labels = data.per_example(data.annotated) > 0
         if (factors or learner.supervised_weight) and has_labels.any() and not data.annotated.all():
             labelled = to_batch(model, without_rules(data[has_labels]), supervised(model), seed=seed)

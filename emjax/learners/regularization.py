@@ -73,7 +73,7 @@ class Projected(EStep):
     def init(self, model: Model, batch: Blocks) -> Self:
         whole = batch.batch
         corpus, own = _split(whole.buckets[0].factors)
-        tokens = jnp.zeros((len(whole.words), len(model.label_names))) if self.sparsity else None
+        tokens = jnp.zeros((len(whole.words), model.label_count())) if self.sparsity else None
         return self.replace(
             shared=Multipliers(jnp.zeros(len(corpus)), tokens), own=jnp.zeros((whole.examples, len(own)))
         )

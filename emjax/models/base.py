@@ -14,7 +14,7 @@ from emjax import optimisation
 from emjax.constraints.constrained import Precision
 from emjax.data import spans
 from emjax.data.batch import Batch
-from emjax.data.batching import Attached
+from emjax.data.batching import Attached, Shape
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence, Label, checked_names, in_order
@@ -54,6 +54,9 @@ class Model(Module):
     generative: ClassVar[bool] = True
     """Whether scores are log P(x, y). If not, they are normalised over y alone."""
 
+    column: ClassVar[str] = "upos"
+    """The field of a CoNLL-U file that it fills, unless it is told another."""
+
     states: int | None = static(default=None)
     _: KW_ONLY
     labels: Sequence[Label] | None = static(default=None)
@@ -68,7 +71,7 @@ class Model(Module):
 
     def prepare(self, data: Dataset) -> Self:
         """Fix the labels, vocabulary and sizes. A model that has them already keeps them, and may add words."""
-        if self.state_labels is not None:
+        if self.prepared:
             return self
         labels = self._choose_labels(data)
         states = len(labels) * self.substates if self.states is None else self.states
@@ -82,6 +85,10 @@ class Model(Module):
         moves = spans.allowed_moves(labels, data) if self.ordered else None
         moves = None if moves is None else moves[np.ix_(*2 * [[*state_labels, len(labels)]])]
         return self.replace(states=states, labels=labels, state_labels=tuple(state_labels), allowed_moves=moves)
+
+    @property
+    def prepared(self) -> bool:
+        return self.state_labels is not None
 
     def encode(self, data: Dataset) -> PyTree:
         """The data's tokens as arrays with a leading axis of tokens. By default, their numbers."""
@@ -165,6 +172,11 @@ class Model(Module):
         return False
 
     @property
+    def shape(self) -> Shape:
+        """How its examples are best laid out, where the learner does not say."""
+        return Shape(states=self.states or 1)
+
+    @property
     def closed_form(self) -> bool:
         return type(self).m_step is not Model.m_step
 
@@ -197,6 +209,10 @@ class Model(Module):
         if self.labels is None:
             return range(self.state_count)
         return self.labels
+
+    def label_count(self, length: int | None = None) -> int:
+        """How many labels a token of an example this long chooses from; without a length, of any example."""
+        return len(self.label_names)
 
     @property
     def state_count(self) -> int:

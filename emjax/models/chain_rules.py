@@ -49,12 +49,7 @@ def attach(
     attached = []
     if constraints:
         shared = C.compile_rules(constraints, labels, state_labels, **options)
-        bounds = tuple(
-            Bound(index, *limits(rule.at_least, rule.at_most), rule.over == "example")
-            for index, rule in enumerate(constraints)
-            if isinstance(rule, C.Expectation)
-        )
-        factor = SharedRules(rules=shared, bounds=bounds)
+        factor = SharedRules(rules=shared, bounds=bounds_of(constraints))
         attached.append(Attached(factor, _classes(shared, data), packable=shared.is_local, exact=shared.exact))
     if (column := own_rules(data)) is not None:
         for index, rules in enumerate(column.values):
@@ -69,6 +64,14 @@ def attach(
         exact = all(rules.exact and rules.states * shared_states <= precision.max_states for rules in own.buckets)
         attached.append(Attached(OwnRules(), _classes(own, data), own.take, own.bucket, exact=exact))
     return attached
+
+
+def bounds_of(constraints: Sequence[C.Constraint]) -> tuple[Bound, ...]:
+    return tuple(
+        Bound(index, *limits(rule.at_least, rule.at_most), rule.over == "example")
+        for index, rule in enumerate(constraints)
+        if isinstance(rule, C.Expectation)
+    )
 
 
 def own_rules(data: Dataset) -> Column | None:

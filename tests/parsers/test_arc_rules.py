@@ -93,8 +93,7 @@ def test_rules_in_conflict_are_cut_down_to_a_least_set():
 
 
 def test_rules_print_as_the_code_that_makes_them():
-    names = type("C", (), {**vars(C), "arc": arc, "arc_share": arc_share})
-    assert [eval(repr(rule), {"C": names}) for rule in CONSTRAINTS] == CONSTRAINTS
+    assert [eval(repr(rule), {"C": C}) for rule in CONSTRAINTS] == CONSTRAINTS
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,13 @@ def test_tags_must_match_the_words():
         treebank(["a", "ab"], [["X"], "XY"])
     with pytest.raises(InputError, match="trained on tagged words"):
         CRFParser().prepare(treebank(["a"], [["X"]])).evidence(treebank(["a"]))
+    with pytest.warns(UserWarning, match="knows tags such as 'X', and none of those here"):
+        CRFParser().prepare(treebank(["a"], [["X"]])).evidence(treebank(["a"], [["Y"]]))
+
+
+def test_a_parser_trained_without_tags_ignores_them():
+    model = CRFParser().prepare(treebank(["ab"]))
+    np.testing.assert_equal(model.encode(treebank(["ab"], [["X", "Y"]])), model.encode(treebank(["ab"])))
 
 
 @pytest.mark.parametrize("projective", [True, False])

@@ -13,6 +13,7 @@ from typing import Any
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, jsonl, vote_table, wrench_votes
 from emjax.data.labels import UNKNOWN
+from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 
 PathLike = str | os.PathLike[str]
@@ -34,6 +35,8 @@ class Document:
     @classmethod
     def load(cls, path: PathLike, format: str | None = None, column: str = "upos") -> "Document":
         module = _format(path, format)
+        if column == "head" and module is not conllu:
+            raise InputError(f"{path}: heads are read from CoNLL-U files only")
         return cls(str(path), read_text(path), module, column)
 
     def dataset(self) -> Dataset:
@@ -53,7 +56,7 @@ def read(
 
     Args:
         format: "columns", "conllu", "jsonl", "wrench" or "votes". By default the extension decides.
-        column: the field of a CoNLL-U file that holds the labels.
+        column: the field of a CoNLL-U file that holds the labels: "upos", "xpos", or "head" for a parser.
         dictionary: the labels that each listed word may take.
     """
     return Document.load(path, format, column).dataset().with_dictionary(dictionary)
@@ -61,7 +64,9 @@ def read(
 
 def write(data: Dataset, path: PathLike, *, format: str | None = None, column: str = "upos") -> None:
     """Write tokens and labels in a form that `read` gives back. What the format cannot hold is an error."""
-    content = _format(path, format).render(data, column).encode()
+    if (module := _format(path, format)) is not conllu and is_treebank(data):
+        raise InputError(f"{path}: tags and heads are written to CoNLL-U files only")
+    content = module.render(data, column).encode()
     Path(path).write_bytes(gzip.compress(content) if _is_gzipped(path) else content)
 
 

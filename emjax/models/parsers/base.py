@@ -1,10 +1,11 @@
 """What all parsers share: their labels are heads, and their rules are about arcs."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from emjax.constraints.constrained import Precision
-from emjax.data.batching import Attached
+from emjax.data.batching import Attached, Shape
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.parsing import tags_of
@@ -23,6 +24,8 @@ class Parser(Model, kw_only=True):
     and the others count as unknown, with a warning.
     """
 
+    column: ClassVar[str] = "head"
+
     tags: tuple[str, ...] | None = static(default=None, repr=False)  # those of the training data, commonest first
 
     @property
@@ -34,11 +37,18 @@ class Parser(Model, kw_only=True):
         if self.states is not None or self.labels is not None or self.substates != 1 or not self.ordered:
             raise InputError("a parser's labels are heads, so it takes no labels, states, substates or `ordered`")
         heads.check_lengths(data)
-        return self if self.tags is not None else self.replace(tags=commonest_tags(data))
+        return self if self.prepared else self.replace(tags=commonest_tags(data))
+
+    @property
+    def prepared(self) -> bool:
+        return self.tags is not None
 
     def evidence(self, data: Dataset) -> Evidence:
-        if self.tags and data.token_count and not commonest_tags(data):
-            raise InputError(f"{data.where(0)}: the parser was trained on tagged words, but no word here has a tag")
+        if self.tags and data.token_count and set(self.tags).isdisjoint(found := commonest_tags(data)):
+            if not found:
+                raise InputError(f"{data.where(0)}: the parser was trained on tagged words, but no word here has a tag")
+            message = f"the parser knows tags such as {self.tags[0]!r}, and none of those here, such as {found[0]!r}"
+            warnings.warn(f"{data.where(0)}: {message}", stacklevel=2)
         return heads.evidence(data, self.tree)
 
     def with_penalties(self, constraints: Sequence[Any], data: Dataset) -> Sequence[Any]:
@@ -53,6 +63,15 @@ class Parser(Model, kw_only=True):
     @property
     def label_names(self) -> Sequence[int]:
         return range(heads.MAX_WORDS + 1)
+
+    def label_count(self, length: int | None = None) -> int:
+        if length is None:
+            raise InputError("a parser has no fixed set of labels, which options such as `sparsity` need")
+        return length + 1
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(block_tokens=heads.BLOCK_TOKENS, slack=heads.SLACK)
 
 
 def commonest_tags(data: Dataset) -> tuple[str, ...]:

@@ -10,14 +10,13 @@ from jax import Array
 
 from emjax.constraints import Constraint, Expectation, Report, Rule, SoftRule, parsing_rules
 from emjax.constraints.parsing_rules import ROOT, Arcs, ArcShareQuantity
-from emjax.constraints.rules import limits
 from emjax.constraints.universal_parsing_rules import UNIVERSAL_TAGS
 from emjax.data.batching import Attached
-from emjax.data.block import Bound, Factor
+from emjax.data.block import Factor
 from emjax.data.dataset import Dataset
 from emjax.data.parsing import known_heads, sentence_starts, tag_ids, tags_of
 from emjax.errors import InputError, unknown_name
-from emjax.models.chain_rules import own_rules
+from emjax.models.chain_rules import bounds_of, own_rules
 from emjax.models.parsers import heads
 from emjax.module import PyTree
 from emjax.structures import Structure
@@ -130,14 +129,6 @@ def in_conflict(constraints: Sequence[Constraint], sentence: Dataset, tree: Stru
         others = [other for other in hard if other is not rule]
         hard = hard if possible(others) else others
     return hard
-
-
-def bounds_of(constraints: Sequence[Constraint]) -> tuple[Bound, ...]:
-    return tuple(
-        Bound(index, *limits(rule.at_least, rule.at_most), rule.over == "example")
-        for index, rule in enumerate(constraints)
-        if isinstance(rule, Expectation)
-    )
 
 
 def _kinds_of_arc(constraints: Sequence[Constraint], data: Dataset) -> tuple[Arcs, np.ndarray]:
