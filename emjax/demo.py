@@ -1,10 +1,11 @@
 """What each kind of supervision buys, on a generated language, so that nothing needs downloading."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from emjax import constraints as C
 from emjax.data.dataset import Dataset
 from emjax.learners import em
 from emjax.models.hmm import HMM
@@ -56,8 +57,8 @@ def report() -> Iterator[str]:
     yield "    " + " ".join(f"{word}/{tag}" for word, tag in zip(tokens[0], tags[0], strict=True))
     yield f"\n{'Supervision':52}Accuracy on {TEST_SENTENCES} new sentences"
 
-    def row(name: str, data: Dataset) -> str:
-        fitted = fit(HMM(labels=list(WORDS)), data, learner=em(), progress=False)
+    def row(name: str, data: Dataset, rules: Sequence[C.Rule] = ()) -> str:
+        fitted = fit(HMM(labels=list(WORDS)), data, learner=em(), constraints=rules, progress=False)
         return f"{name:52}{100 * fitted.evaluate(test)['accuracy']:.1f}"
 
     full = Dataset(tokens, tags)
@@ -74,7 +75,8 @@ def report() -> Iterator[str]:
 
     random = np.random.default_rng(1)
     scattered = [[tag if random.random() < 0.05 else None for tag in sentence] for sentence in tags[LABELLED:]]
-    yield row(
-        "  + the labels of 5% of the other tokens", Dataset(tokens, tags[:LABELLED] + scattered, dictionary=dictionary)
-    )
+    labelled = Dataset(tokens, tags[:LABELLED] + scattered, dictionary=dictionary)
+    yield row("  + the labels of 5% of the other tokens", labelled)
+    rules = [C.token(f".{{5}}{ending}", tag) for tag, ending in ENDINGS.items()] + [C.count("VERB", 1, 1)]
+    yield row("  + rules: one verb, and what four endings mean", labelled, rules)
     yield row("Every label, for comparison", full)

@@ -1,9 +1,13 @@
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
 # The tests compile far more than they compute.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)

@@ -30,8 +30,8 @@ class Lookups(Module):
     most_rows: int | None = static()  # that one minibatch reads, if that is known
 
     @classmethod
-    def of(cls, model: Model, table: sparse.Table, batch: Blocks) -> Self:
-        counts, too_small = batch.sum(_count_lookups, model, table)
+    def of(cls, table: sparse.Table, batch: Blocks) -> Self:
+        counts, too_small = batch.sum(_count_lookups, table)
         is_traced = isinstance(too_small, jax.core.Tracer)
         return cls(counts, None if is_traced else int(TABLE_SIZES[np.count_nonzero(too_small)]))
 
@@ -88,7 +88,7 @@ class Minibatch(Gradient, kw_only=True):
         if optax.tree.get(descending.optimiser, "grad") is not None:
             raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
         tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
-        memory = descending, Lookups.of(model, tables[0], batch) if tables else None
+        memory = descending, Lookups.of(tables[0], batch) if tables else None
         # An untrained model's hard choices would teach it nothing but its own mistakes, unless the loss has a margin.
         warming, complete = self.replace(fixed_targets=False), Soft() if self.probabilistic else complete
         for iteration in range(-self.warm_up if batch.labelled is None else 0, 0):
@@ -126,7 +126,6 @@ def _descend(
 ) -> tuple:
     assert step.optimiser is not None
     whole, total = carry
-    model, block = context.model, _with_lookups(block, context.model)
     context = context._replace(key=jax.random.fold_in(context.key, whole.updates))
     share = block.map(lambda example: example.token_weight).sum() / tokens
     local, descending, row_shares = block, whole, None
@@ -140,7 +139,7 @@ def _descend(
         loss, reported = step.block_loss(trainable, local, context, block)
         if row_shares is not None:
             trainable = sparse.scale(trainable, jnp.sqrt(row_shares / share))
-        return loss + share * step.penalty(model, context.params, trainable), reported
+        return loss + share * step.penalty(context.model, context.params, trainable), reported
 
     gradient, reported = jax.lax.optimization_barrier(jax.grad(objective, has_aux=True)(descending.trainable))
     change, optimiser = step.optimiser.update(gradient, descending.optimiser, descending.trainable)
@@ -149,14 +148,9 @@ def _descend(
     return descending if lookups is None else sparse.scatter(whole, rows, descending), total + reported
 
 
-def _with_lookups(block: Block, model: Model) -> Block:
-    inputs = block.map(lambda example: model.with_lookups(example.inputs))
-    return block.replace(examples=block.examples.replace(inputs=inputs))
-
-
-def _count_lookups(block: Block, model: Model, table: sparse.Table) -> tuple[Array, Array]:
+def _count_lookups(block: Block, table: sparse.Table) -> tuple[Array, Array]:
     """How often the block reads each row of the table, padding and all; and the sizes that are too small for those."""
-    counts = _occurrences(sparse.all_ids(_with_lookups(block, model)), len(table.rows))
+    counts = _occurrences(sparse.all_ids(block), len(table.rows))
     return counts, ((counts > 0).sum() > TABLE_SIZES).astype(counts.dtype)
 
 

@@ -196,10 +196,6 @@ class Model(Module):
         """The inverse of `trainable`. What is not trained comes from `params`."""
         return trainable
 
-    def with_lookups(self, inputs: Inputs) -> Inputs:
-        """One example's inputs, with `Rows` for every lookup that `structure` makes in the parameters' `Table`."""
-        return inputs
-
     @property
     def descent(self) -> Descent:
         return Descent(optimisation.shared("adam", 0.02))
