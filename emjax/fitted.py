@@ -21,7 +21,7 @@ from emjax.data.labels import Label
 from emjax.data.parsing import tags_of
 from emjax.errors import InputError, unknown_name
 from emjax.learners import ClosedForm, Learner, Soft, decoding
-from emjax.learners.preparation import to_batch, without_rules
+from emjax.learners.preparation import to_batch, with_indirect, without_rules
 from emjax.learners.runner import Runner
 from emjax.models.base import Model, Params
 from emjax.models.hmm import HMM
@@ -56,10 +56,12 @@ class Fitted:
     stop_reason: str = "not trained"
     dictionary: dict[str, Any] | None = None
     constraints: Sequence[Any] = ()
+    implied: Sequence[tuple[Any, tuple]] = ()  # each example label of the training data, and the rules that it implies
     heuristics: dict[str, Any] | None = None
     precision: Precision = Precision()
     decode: Decode = "marginal"
     free_parameters: int | None = None  # counted at the start, since EM may round an estimate down to 0
+    by_character: bool = False  # whether a string may stand for an example
     column: str = "upos"  # the field that the command fills in a CoNLL-U file
 
     def __repr__(self) -> str:
@@ -183,7 +185,10 @@ class Fitted:
         return [rule for rule in self.constraints if not isinstance(rule, Expectation)]
 
     def _seen(self, data: Any, keep_labels: bool) -> Dataset:
+        if isinstance(data, Sequence) and not self.by_character and any(isinstance(each, str) for each in data):
+            raise InputError("expected a list of examples, each a list of tokens, such as [['the', 'dog']]")
         data = heuristics.apply(self.heuristics, data if isinstance(data, Dataset) else Dataset(data))
+        data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
         data = data if keep_labels else without_rules(data.with_labels(None))
         return data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
 

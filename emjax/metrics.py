@@ -35,13 +35,15 @@ def v_measure(predicted: Labellings, gold: Labellings) -> float:
 
 
 def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
-    """Precision, recall and F1 of exact spans. A predicted span that touches a skipped token is skipped too."""
+    """Precision, recall and F1 of exact spans. A span that unknown gold labels leave open is skipped."""
     _scored(predicted, gold)
     found = wanted = right = 0
     for guess, truth in zip(predicted, gold, strict=True):
         known = [_is_known(label) for label in truth]
         true = spans.find([label if ok else spans.OUTSIDE for label, ok in zip(truth, known, strict=True)])
-        guessed = {span for span in spans.find(guess) if all(known[span[0] : span[1]])}
+        true, guessed = (
+            {span for span in each if _is_decided(span, truth, known)} for each in (true, spans.find(guess))
+        )
         found, wanted, right = found + len(guessed), wanted + len(true), right + len(guessed & true)
     return {
         "span F1": 2 * right / max(found + wanted, 1),
@@ -82,6 +84,12 @@ def evaluate(predicted: Labellings, gold: Labellings, labels: Sequence[Label]) -
 
 def _entropy(probabilities: np.ndarray) -> float:
     return -probabilities[probabilities > 0] @ np.log(probabilities[probabilities > 0])
+
+
+def _is_decided(span: tuple[int, int, str], truth: Sequence[Any], known: list[bool]) -> bool:
+    start, end, _ = span
+    may_start_earlier = start > 0 and not known[start - 1] and str(truth[start]).startswith(("I", "E", "L"))
+    return all(known[start : end + 1]) and not may_start_earlier
 
 
 def _is_known(label: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from emjax import learners
 from emjax.constraints import Expectation
 from emjax.data.dataset import Dataset
+from emjax.data.observations import are_decimals
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 from emjax.learners import Learner
@@ -17,6 +18,7 @@ from emjax.models import emissions
 from emjax.models.base import Model
 from emjax.models.chain_rules import own_rules
 from emjax.models.crf import CRF
+from emjax.models.emissions.categorical import ENOUGH_LABELS
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
 from emjax.models.parsers import Biaffine, CRFParser, ValenceParser
@@ -83,6 +85,10 @@ def choose(
     """Fill in whatever is None, and look up whatever is a name. `settings` are for a model that is made here."""
     model_name, learner_name, reason = model, learner, None
     learner = _look_up("learner", learner, LEARNERS)() if isinstance(learner, str) else learner
+    if not isinstance(learner, Learner | None):
+        raise InputError(f"expected a learner such as emjax.learners.em(), not {learner!r}")
+    if not isinstance(model, Model | str | None):
+        raise InputError(f"expected a model such as emjax.HMM(), not {model!r}")
     if model is None:
         model, reason = _model_for(data, learner, constraints)
         model_name = f"{model}, since {reason}"
@@ -99,7 +105,7 @@ def choose(
             learner_name, learner = "pr", learners.posterior_regularization()
         elif not model.generative:
             learner_name, learner = "marginal-likelihood", learners.marginal_likelihood()
-        elif is_mixed and data.kind == "words" and unlabelled_weight is None:
+        elif is_mixed and unlabelled_weight is None and _is_informed_tagger(model, data):
             if data.annotated.sum() < MANY_LABELS:
                 learner_name, learner = "em, mixed with the supervised model", _ANCHORED_EM
             else:
@@ -142,7 +148,7 @@ def _model_for(data: Dataset, learner: Learner | None, constraints: Sequence[Any
         ("hmm", "the learner needs a closed form", isinstance(m_step, learners.ClosedForm)),
         ("crf", "the learner follows a gradient", isinstance(m_step, Gradient)),
         ("crf", "the tokens are features", data.kind == "features"),
-        ("hmm", "the tokens are numbers", data.kind == "numbers"),
+        ("hmm", "the tokens are numbers", data.kind == "numbers" or are_decimals(data.observations)),
         ("hmm", "rules must complete plain examples", constraints and _is_plain(data).any()),
         ("crf", "some tokens or examples have labels", not _is_plain(data).all()),
         ("hmm", "there is only a dictionary", data.dictionary),
@@ -161,6 +167,16 @@ def _model_named(name: str, data: Dataset) -> Callable[..., Model]:
     if not is_treebank(data) and name in PARSERS.keys() - MODELS:
         raise InputError(f"the model {name} is a parser, so it needs --column head")
     return _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
+
+
+def _is_informed_tagger(model: Model, data: Dataset) -> bool:
+    """Whether it is an HMM of words, with enough labels for a supervised model to be worth staying near."""
+    emission = getattr(model, "emission", False)
+    emission = emission.factors[0] if isinstance(emission, emissions.Product) else emission
+    if not isinstance(emission, emissions.Categorical | emissions.LogLinear | None) or data.kind != "words":
+        return False
+    enough = ENOUGH_LABELS * len(model.labels or data.label_names)
+    return data.annotated.sum() >= enough and (emission is not None or not are_decimals(data.observations))
 
 
 def _is_plain(data: Dataset) -> np.ndarray:

@@ -45,7 +45,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], own_types: Mapping[str, ty
         if not all(isinstance(key, str) for key in value):
             raise InputError(f"cannot save {path}: the keys of a dict must be strings")
         return {"dict": each(value.items())}
-    return {"user": name_of(value)}
+    return {"user" if hasattr(value, "__name__") else "user object": name_of(value)}
 
 
 def decode(form: Any, arrays: Mapping[str, np.ndarray], own_types: Mapping[str, type], users: Mapping[str, Any]) -> Any:
@@ -72,6 +72,11 @@ def decode(form: Any, arrays: Mapping[str, np.ndarray], own_types: Mapping[str, 
                 if not (isinstance(record, type) and issubclass(record, Module | tuple)):
                     raise InputError(f"{name!r} must be the class that the model was saved with")
                 return record(**build({"dict": fields}))
+            case {"user object": name}:
+                found = {id(each): each for each in users.values() if type(each).__name__ == name}
+                if len(found) != 1:
+                    raise InputError(f"the model needs your own {name!r}: one instance, passed to load or in --rules")
+                return next(iter(found.values()))
             case {"user": name}:
                 if name not in users:
                     raise InputError(f"the model needs your own {name!r}; pass it to load, or define it in --rules")

@@ -38,7 +38,7 @@ def fit(
     constraints: Any = (),
     indirect: Callable[[Any], Any] | None = None,
     heuristics: polling.Heuristics | None = None,
-    precision: Precision = Precision(),
+    precision: Precision | None = None,
     params: Params = None,
     iterations: int | None = None,
     tolerance: float = 1e-4,
@@ -83,7 +83,10 @@ def fit(
         params = model.params if params is None else params
         constraints = model.with_constraints(constraints).constraints
         heuristics = (model.heuristics or {}) | polling.by_name(heuristics)
+        indirect = indirect or (dict(model.implied).__getitem__ if model.implied else None)
+        precision, data = precision or model.precision, data.replace(column=data.column or model.column)
         model = model.model
+    precision = precision or Precision()
     data, constraints = with_indirect(data, indirect), as_constraints(constraints)
     polled = polling.settled(heuristics, data) or None
     data = polling.apply(polled, data)
@@ -109,8 +112,20 @@ def fit(
         iterations = learner.iterations or m_step.iterations + learner.completion.unsettled
     rules = model.with_penalties(constraints, data)
     decode: Decode = "marginal" if m_step.probabilistic else "viterbi"
-    untrained = Fitted(model, None, dictionary=data.dictionary, constraints=rules, precision=precision, decode=decode)
-    untrained = replace(untrained, column=model.column, heuristics=polled if vote_stages.reads_votes(model) else None)
+    untrained = Fitted(
+        model,
+        None,
+        dictionary=data.dictionary,
+        constraints=rules,
+        implied=tuple(filter(None, data.example_columns["implied"].values))
+        if "implied" in data.example_columns
+        else (),
+        heuristics=polled if vote_stages.reads_votes(model) else None,
+        precision=precision,
+        decode=decode,
+        by_character=data.kind == "words" and all(len(word or "") <= 1 for word in data.words().values),
+        column=data.column or model.column,
+    )
     hidden = None if progress is None else not progress
     with Runner(batch) as runner, tqdm(total=iterations * restarts, disable=hidden, leave=False, unit="step") as bar:
         loop = Loop(untrained, data, runner, learner, iterations, tolerance, dev, patience, callback, bar)
@@ -169,10 +184,10 @@ class Loop:
 
     def _verdict(self, history: list[Iteration]) -> str | None:
         """Why to stop now, if there is a reason."""
-        if self.dev is not None and len(history) - _best_dev_iteration(history) > self.patience:
-            return DEV_STALLED
         if self.tolerance == 0 or len(history) < 2 + self.learner.completion.unsettled:
             return None
+        if self.dev is not None and len(history) - _best_dev_iteration(history) > self.patience:
+            return DEV_STALLED
         gain, tokens = history[-1].objective - history[-2].objective, float(self.runner.batch.tokens)
         rounding = 100 * np.finfo(self.runner.batch.tokens.dtype).eps * (abs(history[-1].objective) + tokens)
         exact = self.learner.completion.exact and self.learner.update_for(self.untrained.model).exact
@@ -186,7 +201,7 @@ class Loop:
         if self.dev is None:
             return None
         fitted = self._fitted(state.params)
-        if self.dev.annotated.any():
+        if any(isinstance(label, str | int) for label in self.dev.annotations.values):
             return next(iter(fitted.evaluate(self.dev).values()))
         return float(fitted.log_likelihood(self.dev).sum() / max(self.dev.token_count, 1))
 

@@ -65,6 +65,7 @@ def test_the_dictionary_and_the_column_are_saved(run):
         "there is only a dictionary" in run("fit text.conllu --out model --dictionary dictionary.tsv --column xpos").err
     )
     Path("dictionary.tsv").unlink()
+    emjax.fit(emjax.load("model"), Dataset(["ab"])).save("model")
     assert [line.split("\t")[3:5] for line in run("predict model new.conllu").out.split("\n")[:3]] == [
         ["U", "Y"]
     ] * 2 + [["U", "X"]]

@@ -13,13 +13,21 @@ def test_v_measure_agrees_with_scikit_learn():
 def test_scores_fit_the_labels():
     assert metrics.evaluate([[0, 0, 0, 1]], [["A", "A", "B", "B"]], [0, 1])["many-to-one"] == 0.75
     assert metrics.evaluate([["A", "B", "B"]], [["A", "A", None]], "AB") == {"accuracy": 0.5}
-    gold, predicted = [["B-x", "I-x", "B-x", "O"], ["B-y", None]], [["B-x", "I-x", "I-x", "O"], ["I-y", "B-x"]]
+    gold, predicted = (
+        [["B-x", "I-x", "B-x", "O"], ["B-y", "O", None]],
+        [["B-x", "I-x", "I-x", "O"], ["I-y", "O", "B-x"]],
+    )
     assert metrics.evaluate(predicted, gold, ["O", "B-x", "I-x", "B-y", "I-y"]) == {
         "span F1": 0.4,
         "span precision": 0.5,
         "span recall": 1 / 3,
-        "accuracy": 0.6,
+        "accuracy": 4 / 6,
     }
+
+
+@pytest.mark.parametrize("gold", [["B-x", None, "O", "B-x"], [None, "I-x", "O", "B-x"]])
+def test_a_perfect_tagger_is_perfect_on_partly_labelled_spans(gold):
+    assert metrics.span_scores([["B-x", "I-x", "O", "B-x"]], [gold])["span F1"] == 1
 
 
 @pytest.mark.parametrize(("gold", "message"), [([["A", "A"]], "differ in number"), ([[None]], "no gold labels")])

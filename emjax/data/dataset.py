@@ -18,6 +18,8 @@ from emjax.errors import InputError, unknown_name
 
 Dictionary = Mapping[str, Collection[Label]]
 
+ONE_LABEL_EACH = "an array holds one label for each token; give probabilities as dicts, not as rows"
+
 
 class Dataset:
     """Sequences of tokens or numbers, and whatever is known of their labels.
@@ -51,6 +53,7 @@ class Dataset:
     weights: np.ndarray
     dictionary: dict[str, frozenset[Label]] | None
     votes: Votes | None
+    column: str | None = None  # the field of a CoNLL-U file that the labels came from
     token_columns: dict[str, Column]  # further facts about each token, such as the tags that a parser reads
     example_columns: dict[str, Column]  # and about each example; "file" and "line" say where it came from
 
@@ -296,12 +299,16 @@ class Dataset:
                 raise InputError(f"{self.where(number)}: expected a list with a label for each token, not {given!r}")
             if given is not None and len(given) != length:
                 raise InputError(f"{self.where(number)}: {length} tokens, but {len(given)} labels")
+            if np.prod(getattr(given, "shape", ())[1:]) > 1:
+                raise InputError(f"{self.where(number)}: {ONE_LABEL_EACH}")
             flat += [None] * length if given is None else given.tolist() if hasattr(given, "tolist") else given
         return flat
 
     def _checked_annotations(self, flat: Any) -> Column:
         if flat is None:
             return Column.full(self.token_count)
+        if np.prod(getattr(flat, "shape", ())[1:]) > 1:
+            raise InputError(ONE_LABEL_EACH)
         if not isinstance(flat, Column):
             flat = numbered(flat.tolist() if hasattr(flat, "tolist") else flat)
         checked = []

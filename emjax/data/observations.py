@@ -1,5 +1,6 @@
 """Users' tokens, numbers and feature lists, as the flat columns that a data set stores."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from numbers import Real
@@ -15,6 +16,7 @@ Observations = Column | np.ndarray
 
 Kind = Literal["words", "features", "numbers"]
 Locate = Callable[[int], str]
+NUMBERS = re.compile(r"(?:[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?(?: +|$))+")
 
 
 def kind_of(observations: Observations) -> Kind:
@@ -33,6 +35,14 @@ def flatten(examples: Sequence[Any], locate: Locate) -> Observations:
     if isinstance(first, Mapping) or (isinstance(first, list | tuple) and isinstance(first[0], str)):
         return Column.of(_features(t, i, locate) for i, t in enumerate(chain.from_iterable(examples)))
     return _numbers([_masked(list(chain.from_iterable(examples)), np.shape(first), locate)], locate)
+
+
+def are_decimals(observations: Observations) -> bool:
+    """Whether words are all numbers, and not all whole ones: measurements that came in a column file."""
+    if isinstance(observations, np.ndarray) or kind_of(observations) != "words":
+        return False
+    words = [word for word in observations.values if word not in (None, "_")]
+    return all(map(NUMBERS.fullmatch, words)) and any("." in word for word in words)
 
 
 def as_numbers(observations: Observations, locate: Locate) -> np.ndarray:

@@ -91,7 +91,7 @@ def self_training(threshold: float = 0.9, m_step: MStep | None = None) -> Learne
 
 def marginal_likelihood(m_step: Gradient = Minibatch()) -> Learner:
     """Follow the gradient of log P(evidence | x), or of log P(x, evidence). With all labels, supervised training."""
-    return Learner(Soft(), m_step.replace(fixed_targets=False))
+    return Learner(Soft(), m_step.replace(fixed_targets=False) if isinstance(m_step, Gradient) else m_step)
 
 
 def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:

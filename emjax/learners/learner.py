@@ -54,6 +54,8 @@ class Learner(Module):
 
     def update_for(self, model: Model) -> MStep:
         """The M-step, with whatever was left open chosen for this model."""
+        if not isinstance(self.m_step, MStep | None):
+            raise InputError("expected an M-step; an optax optimiser goes inside one, as in Minibatch(optimiser)")
         if self.m_step is not None:
             m_step = self.m_step
         elif model.closed_form:

@@ -12,6 +12,7 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.learners.learner import Learner, supervised
 from emjax.models.base import Model
+from emjax.models.chain_rules import OWN_RULES
 
 
 def prepare(
@@ -66,21 +67,20 @@ def to_batch(
 
 def without_rules(data: Dataset) -> Dataset:
     """The data without what is said of whole examples."""
-    kept = {name: column for name, column in data.example_columns.items() if name not in ("kinds", "rule")}
+    kept = {name: column for name, column in data.example_columns.items() if name not in OWN_RULES}
     return data.replace(example_columns=kept)
 
 
 def with_indirect(data: Dataset, indirect: Callable[[Any], Any] | None) -> Dataset:
-    """The data with `indirect(example_label)` added to each example's own rules."""
+    """The data with each `example_label` replaced by the pair of it and the rules that it implies."""
     if indirect is None or (labels := data.example_columns.get("example_label")) is None:
         return data
     implied = []
     for index, label in enumerate(labels.values):
         try:
-            implied.append(as_constraints(None if label is None else indirect(label)))
+            implied.append((label, as_constraints(None if label is None else indirect(label))))
         except Exception as error:
             cause = error if isinstance(error, InputError) else repr(error)
             raise InputError(f"{data.where(labels.first(index))}: indirect({label!r}) failed: {cause}") from error
-    own = data.example_columns.get("rule", Column.full(len(data))).map(as_constraints)
-    rules = own.zip(Column(implied, labels.ids)).map(lambda pair: pair[0] + pair[1] or None)
-    return data.replace(example_columns=data.example_columns | {"rule": rules})
+    kept = {name: column for name, column in data.example_columns.items() if name != "example_label"}
+    return data.replace(example_columns=kept | {"implied": Column(implied, labels.ids)})

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -17,9 +18,9 @@ from emjax.data.batch import Batch
 from emjax.data.batching import Attached, Shape
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Evidence, Label, checked_names, in_order
+from emjax.data.labels import Evidence, Label
 from emjax.errors import InputError
-from emjax.models import chain_rules
+from emjax.models import chain_rules, label_set
 from emjax.module import Module, PyTree, static
 from emjax.structures import Chain, ChainScores, Structure, logspace
 from emjax.structures.base import Scores
@@ -252,22 +253,10 @@ class Model(Module):
         return list(map(str, self.label_names))
 
     def _choose_labels(self, data: Dataset) -> Sequence[Label]:
-        if min(self.substates, 1 if self.states is None else self.states) < 1:
-            raise InputError("a model needs at least one state")
+        if not isinstance(self.states, Integral | None) or not isinstance(self.substates, Integral):
+            raise InputError("`states` and `substates` are whole numbers; give the names of labels as `labels=`")
+        if self.substates < 1 or not (self.states is None or 1 <= self.states <= MAX_STATES):
+            raise InputError(f"the number of states must be at least 1, and not past the limit of {MAX_STATES:,}")
         if self.states is not None and self.substates > 1:
             raise InputError("give `states` or `substates`, not both")
-        if self.labels is not None:
-            return checked_names(self.labels)
-        labels = data.label_names
-        if "kinds" in data.example_columns:
-            kinds = frozenset().union(*filter(None, data.example_columns["kinds"].values))
-            if spans.parse(labels):
-                kinds = frozenset(f"{prefix}-{kind}" for kind in kinds - set(labels) for prefix in "BI")
-            labels = in_order([*(labels or [spans.OUTSIDE]), *kinds])
-        if not labels and self.states is None:
-            raise InputError("the data has no labels, so give the number of states or the names of the labels")
-        if self.states is not None and all(isinstance(label, int) for label in labels):
-            return range(min(self.states, MAX_STATES + 1))
-        if spans.parse(labels) and spans.OUTSIDE not in labels:
-            return in_order([*labels, spans.OUTSIDE])
-        return labels
+        return label_set.choose(data, self.labels, self.states)

@@ -17,6 +17,8 @@ from emjax.errors import InputError
 from emjax.module import PyTree
 from emjax.structures import Structure
 
+OWN_RULES = ("kinds", "rule", "implied")  # the example columns that hold rules
+
 
 class SharedRules(Factor, kw_only=True):
     rules: C.CompiledRules
@@ -76,11 +78,12 @@ def bounds_of(constraints: Sequence[C.Constraint]) -> tuple[Bound, ...]:
 
 def own_rules(data: Dataset) -> Column | None:
     """For each example a tuple of its own rules, with its `kinds` as one of them."""
-    if not data.example_columns.keys() & {"kinds", "rule"}:
+    if data.example_columns.keys().isdisjoint(OWN_RULES):
         return None
-    kinds, rules = (data.example_columns.get(name, Column.full(len(data))) for name in ("kinds", "rule"))
+    kinds, rules, implied = (data.example_columns.get(name, Column.full(len(data))) for name in OWN_RULES)
     kinds = kinds.map(lambda names: () if names is None else (C.kinds(*sorted(map(str, names))),))
-    return kinds.zip(rules.map(as_constraints)).map(lambda pair: pair[0] + pair[1])
+    rules = rules.map(as_constraints).zip(implied.map(lambda pair: pair[1] if pair else ()))
+    return kinds.zip(rules).map(lambda found: found[0] + found[1][0] + found[1][1])
 
 
 def labelled_examples(data: Dataset) -> list[tuple[list[str], list[str]]]:

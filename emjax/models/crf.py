@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
+from emjax.errors import InputError
 from emjax.models.base import Descent, Model
 from emjax.models.encoders import Encoder, Features, Linear
 from emjax.models.encoders.texts import BagOfWords, are_texts
@@ -42,6 +43,10 @@ class CRF(Model, kw_only=True):
     encoder: Encoder = None  # type: ignore[assignment]
 
     def prepare(self, data: Dataset) -> Self:
+        if not isinstance(self.encoder, Encoder | None):
+            raise InputError(
+                f"expected an encoder such as emjax.Features() or emjax.Neural(module), not {self.encoder!r}"
+            )
         encoder = self.encoder or (
             Linear() if data.kind == "numbers" else BagOfWords() if are_texts(data) else Features()
         )

@@ -15,6 +15,7 @@ from emjax.data.batching import with_weight
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
+from emjax.data.observations import are_decimals
 from emjax.errors import InputError
 from emjax.models import estimation
 from emjax.models.base import Model
@@ -58,6 +59,8 @@ class HMM(Model):
 
     def prepare(self, data: Dataset) -> Self:
         estimation.check_prior(self.prior)
+        if not isinstance(self.emission, Emission | None):
+            raise InputError(f"expected an emission such as emjax.Gaussian(), not {self.emission!r}")
         if self.end and not self.ordered:
             raise InputError("a bag has no end")
         model = super().prepare(data)
@@ -201,7 +204,7 @@ class HMM(Model):
 
 def _usual_emission(data: Dataset) -> Emission:
     if data.kind != "numbers":
-        return Categorical()
+        return Gaussian() if are_decimals(data.observations) else Categorical()
     numbers = data.numbers()
     is_symbols = numbers.shape[1] == 1 and not (numbers % 1 > 0).any()
     if is_symbols and numbers.dtype.kind == "f" and np.isnan(numbers).any():  # a missing value turns integers to floats

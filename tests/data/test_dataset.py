@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from emjax import Dataset, InputError
 from emjax.data import layout, spans
+from emjax.models import label_set
 
 
 def test_every_way_to_give_arrays_is_the_same_data():
@@ -67,6 +68,7 @@ def test_evidence_joins_labels_and_the_dictionary():
         (lambda: Dataset(["ab"], [["A", set()]]), r"token 1 \('b'\): an empty set"),
         (lambda: Dataset(["a"], [[{"A": 0.5}]]), "sum to 0.5"),
         (lambda: Dataset(["a"], [[{"A": 2, "B": -1}]]), "from 0 to 1"),
+        (lambda: Dataset(["abc"], [np.eye(3, dtype=int)]), "example 0: an array holds one label"),
         (lambda: Dataset(["a"], [[-2]]), "-2 is not a label"),
         (lambda: Dataset(["a", "b"], weights=[1, -1]), "example 1: a weight must be"),
         (lambda: Dataset(["a"], kinds=["city"]), "example 0: 'city' will not do as kinds"),
@@ -120,6 +122,15 @@ def test_the_span_scheme_follows_the_labels(labels, allowed, forbidden):
     assert moves[tuple(map(names.index, allowed))]
     assert not moves[tuple(map(names.index, forbidden))]
     assert spans.find(labels.split()) == {(1, 3, "x"), (3, 4, "x")}
+
+
+def test_partial_bio_labels_stay_bio():
+    data = Dataset(["abc", "def"], [[None, "B-x", "I-x"], [None, None, "I-y"]])
+    labels = label_set.choose(data, None, None)
+    assert labels == ["B-x", "B-y", "I-x", "I-y", "O"]
+    assert not spans.allowed_moves(labels, data)[-1, labels.index("I-y")]
+    with pytest.warns(UserWarning, match="would mark spans but for 'label'"):
+        label_set.choose(data, [*labels, "label"], None)
 
 
 def test_contradictory_span_labels_are_named():

@@ -23,7 +23,7 @@ def test_the_stop_reason_is_honest():
     gains = np.diff([line.objective for line in converged.history]) / PLAIN.token_count
     assert converged.stop_reason == "converged"
     assert gains[-1] < 1e-2 < gains[:-1].min()
-    assert len(emjax.fit(HMM(), TEXT, iterations=7, tolerance=0).history) == 7
+    assert len(emjax.fit(HMM(), TEXT, iterations=7, tolerance=0, dev=PLAIN, patience=1).history) == 7
 
 
 def test_annealing_does_not_converge_while_it_is_hot():
@@ -62,7 +62,7 @@ def test_the_development_set_picks_the_parameters(labelled):
         scores.append(so_far.history[-1].dev_score)
 
     model = HMM(12, emjax.Categorical(prior=1e-3))
-    fitted = emjax.fit(model, PLAIN[:300], dev=dev, patience=2, tolerance=0, callback=record)
+    fitted = emjax.fit(model, PLAIN[:300], dev=dev, patience=2, tolerance=1e-9, callback=record)
     kept = fitted.evaluate(dev)["many-to-one"] if labelled else fitted.log_likelihood(dev).sum() / dev.token_count
     assert fitted.stop_reason == "development score stopped rising"
     assert kept == max(scores) == scores[-3]
@@ -142,6 +142,12 @@ def test_progress_goes_to_standard_error(capsys):
         (HMM(), TEXT, {"learner": learners.marginal_likelihood()}, "train it by EM"),
         (CRF(), TEXT, {"learner": learners.em(learners.Minibatch(optax.lbfgs()))}, "use it with FullBatch"),
         (HMM(), [["a"]], {}, "emjax.Dataset"),
+        (HMM, TEXT, {}, "expected a model"),
+        (HMM(2, "gaussian"), PLAIN, {}, "expected an emission"),
+        (HMM(["A", "B"]), PLAIN, {}, "whole numbers"),
+        (HMM(), TEXT, {"learner": learners.em}, "expected a learner"),
+        (CRF(), TEXT, {"learner": learners.em(optax.adam(0.1))}, "expected an M-step"),
+        (HMM(labels=["A"]), Dataset(["a"], dictionary={"b": "B"}), {}, "dictionary entry 'b': unknown label"),
         (HMM(), TEXT, {"iterations": -1}, "at least 0"),
         (HMM(), TEXT, {"unlabelled_weight": np.nan}, "at least 0"),
     ],

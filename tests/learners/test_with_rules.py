@@ -142,6 +142,8 @@ def test_a_label_on_a_bag_teaches_its_items(model):
         indirect=lambda hot: C.contains("hot") if hot else ~C.contains("hot"),
     )
     assert fitted.evaluate(bags.with_labels(np.where(is_hot, "hot", "cold")))["accuracy"] > 0.95
+    told = Dataset([[4.0, 0.0]], example_labels=[False])
+    assert (fitted.predict(told), fitted.predict(told, keep_labels=True)) == ([["hot", "cold"]], [["cold", "cold"]])
     forwards, backwards = fitted.marginals([[0.0, 2.0, 4.0], [4.0, 2.0, 0.0]])
     assert_allclose(forwards, backwards[::-1], atol=1e-6)
 

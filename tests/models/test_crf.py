@@ -115,7 +115,10 @@ def test_a_flax_module_learns_what_a_linear_encoder_cannot_and_is_saved_by_name(
     neural.save(tmp_path)
     assert emjax.load(tmp_path, Perceptron()).predict(test) == neural.predict(test)
     with pytest.raises(InputError, match="needs your own 'Perceptron'"):
-        emjax.load(tmp_path)
+        emjax.load(tmp_path, Perceptron)
+    assert (
+        emjax.load(tmp_path, named={"Perceptron": Perceptron, "net": Perceptron()}).model.encoder.module == Perceptron()
+    )
 
     inputs = emjax.to_batch(neural.model, test).block(0, 0).examples.inputs
     inputs = jax.tree.map(lambda rows: rows[0], inputs)

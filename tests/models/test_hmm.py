@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 import emjax
-from emjax import HMM, Categorical, Dataset, Gaussian, GaussianParams, HMMParams, InputError, MixtureParams
+from emjax import HMM, Categorical, Dataset, Gaussian, GaussianParams, HMMParams, InputError, MixtureParams, metrics
 from emjax.demo import corpus
 
 STICKY = np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -84,6 +84,19 @@ def test_a_few_labels_name_the_clusters_and_the_rest_are_found():
         assert (emjax.fit(HMM(3), data, seed=seed).predict(data)[0] == states).mean() > 0.99
 
 
+def test_one_labelled_word_does_not_spoil_the_clusters():
+    data = Dataset(*corpus(1500))
+    seeded = data.with_labels([[data.labels()[0][0]] + [None] * (data.lengths[0] - 1)] + [None] * 1499)
+    assert metrics.many_to_one(emjax.fit(HMM(labels=data.label_names), seeded).predict(data), data.labels()) > 0.7
+
+
+def test_measurements_that_came_as_text_are_numbers():
+    values = np.random.default_rng(0).normal(size=400) + np.repeat([0, 5], 200)
+    text = values.astype(str).tolist()
+    fitted = emjax.fit(None, Dataset([text[190:210], text], [["low"] * 10 + ["high"] * 10, None]))
+    assert_allclose(fitted.params.emission.means[:, 0], [5, 0], atol=0.15)
+
+
 def test_substates_learn_what_one_state_cannot():
     data = Dataset(["xxx" * 8] * 4, ["AAB" * 8] * 4)
     plain, split = (emjax.fit(HMM(substates=count), data, restarts=3, tolerance=0) for count in (1, 2))
@@ -114,6 +127,8 @@ def test_a_warm_start_learns_new_words():
     first = emjax.fit(HMM(), Dataset([["the", "dog", "runs"]] * 3, [["D", "N", "V"]] * 3))
     second = emjax.fit(first, Dataset([["the", "yak", "runs"]] * 5))
     assert second.model.emission.vocabulary == ["the", "dog", "runs", "yak"]
+    with pytest.raises(InputError, match="a list of tokens"):
+        second.predict(["the", "yak"])
     assert second.params.emission[3, second.labels.index("N")] > 0.8
 
 

@@ -43,7 +43,7 @@ class Document:
         data = self.format.parse(self.text, self.name, self.column)
         if not data.token_count and self.format is not conllu:  # whose standard allows an empty file
             raise InputError(f"{self.name}: the file has no examples")
-        return data
+        return data.replace(column=self.column) if self.format is conllu else data
 
     def filled(self, labels: list[list[Any]]) -> str:
         return self.format.fill(self.text, labels, self.column)

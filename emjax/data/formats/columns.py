@@ -9,6 +9,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats.lines import check_writable, is_cell, origins, sentences
 from emjax.data.labels import UNKNOWN, Annotation, Probabilities, in_order, mentioned
+from emjax.data.observations import NUMBERS
 from emjax.errors import InputError
 
 EXTENSIONS = (".conll", ".tsv", ".iob", ".bio")
@@ -42,6 +43,7 @@ def parse(text: str, name: str, column: str) -> Dataset:
                 f"{name}, line {lines.first(index) + 1}: {len(row)} column(s), but line {widest + 1} has {width};"
                 f" separate columns with tabs and write {UNKNOWN} for an unknown label"
             )
+    _refuse_ambiguous(name, [(line, row) for line, row in zip(lines.values, rows, strict=True) if row])
     is_token = np.array([bool(row) for row in rows])[lines.ids]
     cells = Column(rows, lines.ids)[is_token]
     lengths, starts = sentences(is_token, ~is_token)
@@ -70,6 +72,16 @@ def render(data: Dataset, column: str) -> str:
     check_writable(data, pairs, np.array([_fits(*pair) for pair in pairs.values], bool))
     lines = pairs.map(lambda pair: f"{pair[0]}\t{'|'.join(map(str, in_order(mentioned(pair[1])))) or UNKNOWN}\n")
     return "".join("".join(example) + "\n" for example in data.split(lines.tolist()))
+
+
+def _refuse_ambiguous(name: str, lines: list[tuple[str, list[str]]]) -> None:
+    width = len(lines[0][1]) if lines else 0
+    if width > 1 and all(line.rstrip(" ").endswith("\t") and len(split(line)) == width for line, _ in lines):
+        raise InputError(f"{name}: every line ends in a tab; remove those, or write {UNKNOWN} for the unknown labels")
+    is_numeric = width > 1 and all(NUMBERS.fullmatch(" ".join(row[:-1])) for _, row in lines)
+    if is_numeric and (width > 2 or any(NUMBERS.fullmatch(row[-1]) and "." in row[-1] for _, row in lines)):
+        advice = f"separate a token's numbers by spaces, then add a tab and its label or {UNKNOWN}"
+        raise InputError(f"{name}: has several columns of numbers, of which only the first would be read; {advice}")
 
 
 def _token_cells(line: str) -> list[str]:

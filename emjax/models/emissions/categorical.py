@@ -25,6 +25,7 @@ from emjax.structures import logspace
 MISSING, UNSEEN = -1, -2
 MAX_SYMBOLS, MAX_TABLE = 2**22, 2**29
 VECTOR_SIZE = 32
+ENOUGH_LABELS = 10  # tokens for each label; fewer say less about the words than their neighbours do
 
 
 class WithUnseen(NamedTuple):
@@ -35,11 +36,12 @@ class WithUnseen(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """Where to start: from the labels if there are any, else from clusters of symbols that have similar neighbours."""
+    """Where to start: from the labels if there are enough, else from clusters of symbols with similar neighbours."""
 
     frequency: Any  # [V]
     label_shares: Any = None  # [V, K]
     vectors: Any = None  # [V, dimensions]
+    allowed: Any = None  # [V, K]: the clusters that a few labels leave open
 
 
 class Categorical(Emission):
@@ -52,7 +54,7 @@ class Categorical(Emission):
         symbols: the number of ids; by default one more than the largest.
         view: what to emit of a word: "word", "lower", "shape", "suffix1" to "suffix5" or "prefix1" to "prefix5".
         prior: pseudo-counts for each symbol. They are shared among the states as the labels of words spelled like it
-            suggest, or else evenly.
+            suggest, or else evenly. With fewer labelled tokens than symbols, they shrink in proportion.
         unknown_words: if False, an unseen word says nothing about its state.
     """
 
@@ -80,14 +82,14 @@ class Categorical(Emission):
             self = self.replace(
                 spelling=Spelling.of(self.vocabulary, np.bincount(ids[seen], minlength=size), frequency)
             )
-        if not evidence.informative.any():
-            return self.replace(hints=Hints(frequency, vectors=self._vectors(ids, data.offsets)), prior_shares=None)
-
         usage = scipy.sparse.coo_array(
             (weights[seen], (ids[seen], evidence.row[seen])), (size, len(evidence.allowed))
         ).tocsr()
         labelled = usage @ evidence.shares
         total = labelled.sum(1, keepdims=True)
+        if not total.any():
+            return self.replace(hints=Hints(frequency, vectors=self._vectors(ids, data.offsets)), prior_shares=None)
+
         guess = np.full(labelled.shape, 1 / labelled.shape[1])
         if self.spelling is not None:
             trust = total[:, 0] / (total[:, 0] + 0.1 * (frequency - total[:, 0]) + 1e-30)
@@ -98,7 +100,13 @@ class Categorical(Emission):
             shares[:, state_labels] / np.bincount(state_labels)[state_labels]
             for shares in (guess, (labelled + 0.3 * guess) / (total + 0.3))
         )
-        return self.replace(prior_shares=prior_shares, hints=Hints(frequency, label_shares))
+        # A prior for every word of much plain text would swamp a few labels.
+        prior_shares *= np.clip(total.sum() / np.count_nonzero(frequency), 0.01, 1)
+        hints = Hints(frequency, label_shares)
+        if total.sum() < ENOUGH_LABELS * labelled.shape[1]:
+            allowed = ((labelled > 0) | (total == 0))[:, state_labels]
+            hints = Hints(frequency, vectors=self._vectors(ids, data.offsets), allowed=allowed)
+        return self.replace(prior_shares=prior_shares, hints=hints)
 
     def encode(self, data: Dataset) -> np.ndarray | WithUnseen:
         if self.vocabulary is not None:
@@ -123,7 +131,8 @@ class Categorical(Emission):
         if hints.label_shares is not None:
             shares = hints.label_shares * noise
         else:
-            clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, jnp.ones(noise.shape, bool))
+            allowed = jnp.ones(noise.shape, bool) if hints.allowed is None else hints.allowed
+            clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, allowed)
             shares = 0.8 * clusters + 0.2 * noise / states
         counts = hints.frequency[:, None] * shares + self._pseudo_counts(states)
         return estimation.frequencies(counts, self.blank(start.tokens, states), axis=0)
