@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/emjax demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from experiments.harness import Measurement, run
 
 MODELS = {
     "diagonal": emjax.HMM(),
+    "diagonal, 4 states a label": emjax.HMM(substates=4),
     "full covariance": emjax.HMM(emission=emjax.Gaussian("full")),
     "tied covariance": emjax.HMM(emission=emjax.Gaussian("tied")),
 }

@@ -64,9 +64,9 @@ def _rescaled(lattice: Lattice) -> tuple[Solution, Array]:
         step_backward, (ones, jnp.zeros_like(ones)), (factors, lattice.link, inverse_totals), reverse=True
     )
 
-    # Built from sums and a negated test, since a jitted min or max may drop a NaN.
+    # Built from sums, since a jitted min or max may drop a NaN.
     gap = leak * sensitivity.sum(0)
-    trusted = gap < 8 * limits.eps
+    trusted = (gap < 8 * limits.eps) & jnp.isfinite(inverse_totals.sum((0, 1)))
     marginals = filtered * future
     reachable = marginals > jnp.where(trusted, 2 * gap, jnp.inf)
     weight = lattice.weight[:, None]

@@ -78,8 +78,9 @@ def test_a_forced_rare_move(kernel):
     assert_allclose(chain.marginals().unary, np.eye(2), atol=1e-6)
 
 
-def test_impossible_evidence(kernel):
-    chain = Chain(IDENTITY, IDENTITY, FIRST, kernel=kernel)
+@pytest.mark.parametrize("unary", [IDENTITY, np.array([[0, 0], [-INF, -INF]])])
+def test_impossible_evidence(kernel, unary):
+    chain = Chain(unary, IDENTITY, FIRST, kernel=kernel)
     assert chain.log_partition() == -INF
     assert not any(part.any() for part in jax.tree.leaves(chain.marginals()))
 
