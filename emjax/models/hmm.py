@@ -82,6 +82,8 @@ class HMM(Model):
         emission = self.emission.init(key, Start(sample.tokens, sample.weight, allowed))
 
         pairs = jnp.ones((states + 1, states + 1)) + (0 if self.label_pairs is None else self.label_pairs)
+        if not self.states_are_labels:  # the states of one label may differ in their moves alone
+            pairs *= jax.random.uniform(jax.random.fold_in(key, 1), pairs.shape, minval=0.2, maxval=1.8)
         pairs = pairs if self.allowed_moves is None else pairs * self.allowed_moves
         start, rows = pairs[-1, :-1], pairs[:-1] if self.end else pairs[:-1, :-1]
         return self._with_rows(HMMParams(start / start.sum(), None, emission), rows / rows.sum(1, keepdims=True))

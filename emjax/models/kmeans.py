@@ -14,7 +14,8 @@ def cluster(key: Array, points: Array, weight: Array, allowed: Array) -> Array:
     The seeds are those of greedy k-means++ (Arthur and Vassilvitskii 2007). A cluster to which some points are
     confined is seeded from those, and first.
     """
-    clusters, points = allowed.shape[1], points.astype(weight.dtype)
+    points, weight, allowed = jnp.asarray(points, float), jnp.asarray(weight, float), jnp.asarray(allowed)
+    clusters = allowed.shape[1]
     confined = allowed & ~allowed.all(1, keepdims=True)
     anchored = confined.any(0)
     norms = (points**2).sum(1, keepdims=True)
