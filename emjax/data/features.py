@@ -64,7 +64,7 @@ class TemplateIndex(NamedTuple):
                 table.take(found, out=row, mode="wrap")
             else:
                 place = np.searchsorted(known, found)
-                row[:] = np.where(np.append(known, -2)[place] == found, start + place, -1)
+                row[:] = np.where(np.append(known, [-2])[place] == found, start + place, -1)
             start += len(known)
         return ids.T
 

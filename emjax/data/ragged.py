@@ -27,7 +27,7 @@ class Ragged:
 
     def __getitem__(self, tokens: np.ndarray) -> Entries:
         """Entries [..., N] for rows of tokens [..., T], in which -1 is no token."""
-        steps, sizes = tokens.shape[-1], np.append(np.diff(self.offsets), 0)[tokens]
+        steps, sizes = tokens.shape[-1], np.append(np.diff(self.offsets), [0])[tokens]
         counts = sizes.sum(-1, keepdims=True)
         width = round_up(counts.max(), least=max(steps // 2, 8), steps_an_octave=8)
         # Each row ends in one more run, of padding, so that all rows are made in one pass.
@@ -35,7 +35,7 @@ class Ragged:
         starts = np.concatenate([self.offsets[tokens], np.full(counts.shape, len(self.ids))], -1).ravel()
         entry = np.repeat(starts - sizes.cumsum() + sizes, sizes)
         entry += np.arange(len(entry))
-        position = np.tile(np.append(np.arange(steps), 0).astype(np.int32), counts.size).repeat(sizes)
+        position = np.tile(np.append(np.arange(steps), [0]).astype(np.int32), counts.size).repeat(sizes)
         ids, amounts = (
             np.concatenate([part, [0]], dtype=jax.dtypes.canonicalize_dtype(dtype)).take(entry, mode="clip")
             for part, dtype in ((self.ids, np.int32), (self.amounts, float))

@@ -67,7 +67,7 @@ class HMM(Model):
         data = with_weight(data)
         evidence, state_labels = model.evidence(data), np.array(model.state_labels)
         emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
-        edged = np.append(state_labels, len(model.label_names))
+        edged = np.append(state_labels, [len(model.label_names)])
         pairs = _label_pairs(data, evidence) / np.outer(*2 * [np.bincount(edged)])
         return model.replace(emission=emission, label_pairs=pairs[np.ix_(edged, edged)])
 

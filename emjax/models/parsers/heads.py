@@ -48,7 +48,7 @@ def check(data: Dataset) -> None:
         raise InputError(f"{data.where_token(token)}: {cause}")
 
     heads, top = known_heads(data), data.token_count
-    ancestors = np.append(np.where(heads > 0, sentence_starts(data) + heads - 1, top), top)
+    ancestors = np.append(np.where(heads > 0, sentence_starts(data) + heads - 1, top), [top])
     for _ in range(int(lengths.max(initial=0)).bit_length()):
         ancestors = ancestors[ancestors]
     if (ancestors < top).any():

@@ -46,7 +46,7 @@ def _nearest_marker(step: int, data: Dataset) -> np.ndarray:
     tags, tokens, start = tags_of(data), np.arange(data.token_count), sentence_starts(data)
     is_verb, is_marker = (tags.array(chosen.__contains__, bool) for chosen in (("VERB",), MARKERS))
     marks = np.flatnonzero(is_verb | is_marker)
-    nearest = np.append(marks, -1)[np.searchsorted(marks, tokens + (step > 0)) - (step < 0)]
+    nearest = np.append(marks, [-1])[np.searchsorted(marks, tokens + (step > 0)) - (step < 0)]
     seen = np.where(is_verb, _hashed(tags), _spelling("lower", data))
     return np.where((nearest >= 0) & (start[nearest] == start), seen[nearest], EDGE)
 

@@ -83,7 +83,9 @@ class Ballots:
             named.append({found: prefix for prefix, found in read.values()})
         sizes = np.array([len(classes) for classes in named], int)
         vote, member = (
-            members(np.append(0, sizes.cumsum()), votes.label.ids) if (sizes > 1).any() else (np.s_[:], votes.label.ids)
+            members(np.append([0], sizes.cumsum()), votes.label.ids)
+            if (sizes > 1).any()
+            else (np.s_[:], votes.label.ids)
         )
         token, voted = votes.token[vote], np.array([found for each in named for found in each], np.int32)[member]
         continues = np.zeros(len(token), bool)
@@ -96,7 +98,7 @@ class Ballots:
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        return np.append(0, np.bincount(self.token, minlength=self.tokens).cumsum()).astype(np.int32)
+        return np.append([0], np.bincount(self.token, minlength=self.tokens).cumsum()).astype(np.int32)
 
     @cached_property
     def cell(self) -> np.ndarray:
