@@ -18,7 +18,6 @@ from emjax.models import emissions
 from emjax.models.base import Model
 from emjax.models.chain_rules import own_rules
 from emjax.models.crf import CRF
-from emjax.models.emissions.categorical import ENOUGH_LABELS
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
 from emjax.models.parsers import Biaffine, CRFParser, ValenceParser
@@ -64,6 +63,7 @@ EMISSIONS = {
     "gaussian-tied": emissions.Gaussian("tied"),
     "gaussian-mixture": emissions.Mixture(),
 }
+SOME_LABELS = 2  # tokens for each label; a supervised model of fewer knows nothing
 MANY_LABELS = 5000  # tokens; past about this, EM on plain text makes an HMM tagger worse (Merialdo 1994)
 
 
@@ -175,7 +175,7 @@ def _is_informed_tagger(model: Model, data: Dataset) -> bool:
     emission = emission.factors[0] if isinstance(emission, emissions.Product) else emission
     if not isinstance(emission, emissions.Categorical | emissions.LogLinear | None) or data.kind != "words":
         return False
-    enough = ENOUGH_LABELS * len(model.labels or data.label_names)
+    enough = SOME_LABELS * len(model.labels or data.label_names)
     return data.annotated.sum() >= enough and (emission is not None or not are_decimals(data.observations))
 
 
