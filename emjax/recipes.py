@@ -98,13 +98,16 @@ def choose(
     has_rules = bool(constraints) or own_rules(data) is not None
     is_plain = _is_plain(data) & (data.lengths > 0)
     # Plain examples that nothing else speaks of, beside labelled ones, are the case that needs care.
-    is_mixed = is_plain.any() and data.annotated.any() and not (has_rules or data.dictionary or data.votes)
+    only_labels = data.annotated.any() and not (has_rules or data.dictionary or data.votes)
+    is_mixed = only_labels and is_plain.any()
     weight = 1.0
     if learner is None:
         if any(isinstance(rule, Expectation) for rule in constraints):
             learner_name, learner = "pr", learners.posterior_regularization()
         elif not model.generative:
             learner_name, learner = "marginal-likelihood", learners.marginal_likelihood()
+        elif only_labels and _are_scattered(data) and _is_informed_tagger(model, data):
+            learner_name, learner = "em, stopped early", _BRIEF_EM.replace(iterations=2)
         elif is_mixed and unlabelled_weight is None and _is_informed_tagger(model, data):
             if data.annotated.sum() < MANY_LABELS:
                 learner_name, learner = "em, mixed with the supervised model", _ANCHORED_EM
@@ -177,6 +180,12 @@ def _is_informed_tagger(model: Model, data: Dataset) -> bool:
         return False
     enough = SOME_LABELS * len(model.labels or data.label_names)
     return data.annotated.sum() >= enough and (emission is not None or not are_decimals(data.observations))
+
+
+def _are_scattered(data: Dataset) -> bool:
+    """Whether most labels are in examples that also have tokens without one."""
+    labels = data.per_example(data.annotated)
+    return 2 * labels[labels < data.lengths].sum() > labels.sum()
 
 
 def _is_plain(data: Dataset) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.stats import poisson
 import emjax
 from emjax import HMM, Categorical, Dataset, Gaussian, GaussianParams, HMMParams, InputError, Poisson
 from emjax.demo import corpus
-from experiments.corpora import EARTHQUAKES
+from experiments.corpora import EARTHQUAKES, with_scattered_labels
 
 ICE_CREAMS = np.array([int(count) - 1 for count in "233232322313311121113121112332322"])
 UMBRELLA = HMMParams([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]], [[0.9, 0.2], [0.1, 0.8]])
@@ -149,6 +149,13 @@ def test_plain_text_helps_a_few_labels_even_if_they_miss_a_tag():
     model, test = HMM(labels=[*everything.label_names, "INTJ"]), everything[1500:]
     alone, both = (emjax.fit(model, everything[:10] + everything[10:end].with_labels(None)) for end in (10, 1500))
     assert both.evaluate(test)["accuracy"] > alone.evaluate(test)["accuracy"] + 0.03
+
+
+def test_em_does_not_drift_away_from_scattered_labels():
+    data = Dataset(*corpus(1500))
+    fitted = emjax.fit(HMM(), with_scattered_labels(data, 0.1, seed=0))
+    assert len(fitted.history) == 2
+    assert fitted.evaluate(data)["accuracy"] > 0.9
 
 
 def test_a_count_does_not_stop_at_two_to_the_24():
