@@ -77,6 +77,6 @@ def report() -> Iterator[str]:
     scattered = [[tag if random.random() < 0.05 else None for tag in sentence] for sentence in tags[LABELLED:]]
     labelled = Dataset(tokens, tags[:LABELLED] + scattered, dictionary=dictionary)
     yield row("  + the labels of 5% of the other tokens", labelled)
-    rules = [C.token(f".{{5}}{ending}", tag) for tag, ending in ENDINGS.items()] + [C.count("VERB", 1, 1)]
-    yield row("  + rules: one verb, and what four endings mean", labelled, rules)
+    rules = [C.token(f".{{5}}{ending}", tag) for tag, ending in ENDINGS.items()]
+    yield row("  + rules for what four endings mean", labelled, rules)
     yield row("Every label, for comparison", full)

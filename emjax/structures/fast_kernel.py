@@ -16,6 +16,7 @@ from emjax.structures import log_kernel, logspace
 from emjax.structures.lattice import UNLINKED, Lattice, Solution, propagate
 
 FORBIDDEN = -1.0  # marks -inf among exponentiated scores, where 0 may be mere underflow
+MANY_LANES = 32
 LONGEST_PRODUCT = 1024  # steps; a matrix product adds in sequence, so its rounding error grows with its length
 
 
@@ -90,18 +91,22 @@ def _count_pairs(lattice: Lattice, leaving: Array, arriving: Callable[[Array], A
         return jnp.zeros_like(lattice.bank).at[lattice.link[1:]].add(pairs)
 
     steps, states, lanes = leaving.shape
-    run = min(max(steps, 1), LONGEST_PRODUCT)
+    used = jnp.concatenate([arriving(lattice.link == matrix) for matrix in range(len(lattice.bank))], axis=1)
+    # A product for each step needs no transpose, but pays only if there are lanes enough to sum over.
+    if states <= lanes:
+        counts = jnp.einsum("til,tjl->tij", leaving, used, precision="highest").sum(0)
+    elif lanes >= MANY_LANES:
 
-    def in_runs(messages: Array) -> Array:
-        return jnp.pad(messages, ((0, -steps % run), (0, 0), (0, 0))).reshape(-1, run, states, lanes)
+        def add_step(total: Array, step: tuple) -> tuple:
+            return total + jnp.matmul(step[0], step[1].T, precision="highest"), None
 
-    def count(matrix: int) -> Array:
-        used = arriving(lattice.link == matrix)
-        if states <= lanes:  # a product for each step needs no transpose, and its result is no larger than its inputs
-            return jnp.einsum("til,tjl->tij", leaving, used, precision="highest").sum(0)
-        return jnp.einsum("rtil,rtjl->rij", in_runs(leaving), in_runs(used), precision="highest").sum(0)
-
-    return jnp.stack([count(matrix) for matrix in range(len(lattice.bank))])
+        counts = jax.lax.scan(add_step, jnp.zeros((states, used.shape[1]), used.dtype), (leaving, used))[0]
+    else:
+        run = min(max(steps, 1), LONGEST_PRODUCT)
+        padding = ((0, -steps % run), (0, 0), (0, 0))
+        runs = (jnp.pad(part, padding).reshape(-1, run, *part.shape[1:]) for part in (leaving, used))
+        counts = jnp.einsum("rtil,rtjl->rij", *runs, precision="highest").sum(0)
+    return counts.reshape(states, -1, states).swapaxes(0, 1)
 
 
 def _repair(lattice: Lattice, solution: Solution, pending: Array) -> Solution:

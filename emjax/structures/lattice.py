@@ -54,13 +54,10 @@ class Solution(NamedTuple):
 
 def propagate(bank: Array, link: Array, messages: Array) -> Array:
     """Multiply probabilities [K, L] by each lane's matrix [to, from]. An unlinked lane starts afresh from ones."""
-
-    def through(matrix: Array) -> Array:
-        return jnp.matmul(matrix, messages, precision="highest")
-
     if len(bank) > SMALL_BANK:
         return jnp.where(link == UNLINKED, 1, jnp.einsum("lji,il->jl", bank[link], messages, precision="highest"))
+    products = jnp.matmul(jax.lax.collapse(bank, 0, 2), messages, precision="highest").reshape(-1, *messages.shape)
     result = jnp.ones_like(messages)
-    for index in range(len(bank)):
-        result = jnp.where(link == index, through(bank[index]), result)
+    for index, product in enumerate(products):
+        result = jnp.where(link == index, product, result)
     return result

@@ -76,10 +76,10 @@ def test_grad_goes_through_em_steps(float64):
     assert not gradient[1, 2:].any()
 
 
-@pytest.mark.parametrize("complete", [learners.Soft(), learners.Hard()])
-def test_packing_changes_nothing(complete):
+@pytest.mark.parametrize(("complete", "substates"), [(learners.Soft(), 2), (learners.Soft(), 12), (learners.Hard(), 2)])
+def test_packing_changes_nothing(complete, substates):
     data = mixed_data(200) + mixed_data(2, seed=1, longest=900)
-    model, bucketed = emjax.prepare(HMM(substates=2, end=True), data)
+    model, bucketed = emjax.prepare(HMM(substates=substates, end=True), data)
     packed = emjax.to_batch(model, data, learners.em())
     assert len(packed.buckets) == 2
     params = jax.jit(model.init)(KEY, bucketed)

@@ -162,7 +162,7 @@ class Categorical(Emission):
         estimation.check_distributions("emission", params, axis=0)
 
     def log_prob(self, params: Array, tokens: Any) -> Array:
-        if not isinstance(tokens, WithUnseen) and len(params) <= 4 * len(tokens):
+        if not isinstance(tokens, WithUnseen) and len(params) <= 1.5 * len(tokens):
             # Over the whole table the logarithm vectorises for any number of states; the barrier keeps it there.
             return take(jax.lax.optimization_barrier(logspace.log(params)), tokens)
         probabilities = take(params, _ids(tokens), empty=1)
