@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from emjax.errors import InputError
 from emjax.module import Module
 from emjax.structures import logspace
+from emjax.structures.derivatives import sealed
 
 Scores = Any
 """A named tuple of arrays whose first field, `unary` [T, K], scores each choice at each position.
@@ -134,5 +135,5 @@ def _log_partition(structure: Structure) -> Array:
 
 @_log_partition.defjvp
 def _log_partition_jvp(primals: tuple[Structure], tangents: tuple[Structure]) -> tuple[Array, Array]:
-    log_partition, marginals = primals[0].infer()
+    log_partition, marginals = sealed(type(primals[0]).infer)(*primals)
     return log_partition, logspace.inner(marginals, jax.jvp(lambda s: s.scores, primals, tangents)[1])

@@ -9,6 +9,7 @@ from jax import Array
 
 from emjax.module import PyTree
 from emjax.structures import chunks, fast_kernel, log_kernel, paths
+from emjax.structures.derivatives import differentiable
 from emjax.structures.lanes import axes_of, in_groups, side_by_side
 from emjax.structures.lattice import Lattice, Solution
 
@@ -19,40 +20,24 @@ PRODUCT_LIMIT, LOG_LIMIT = 512, 128
 Kernel = Callable[[Lattice], PyTree]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
 def solve(lattice: Lattice, fallback: bool = True) -> Solution:
     """What `log_kernel.solve` gives, to rounding. Without the fallback, a lane that needs it makes the result NaN."""
-    plain, chunked = (partial(kernel, fallback=fallback) for kernel in (_in_lanes, _in_chunks))
-    return _faster(plain if lattice.unary.shape[-1] > 1 else in_groups(plain), chunked, PRODUCT_LIMIT, lattice)
+    in_lanes, chunked = (partial(kernel, fallback=fallback) for kernel in (_in_lanes, _in_chunks))
+    plain = in_lanes if lattice.unary.shape[-1] > 1 else in_groups(in_lanes)
+    return differentiable(partial(_faster, plain, chunked, PRODUCT_LIMIT), log_kernel.solve)(lattice)
 
 
-@solve.defjvp
-def _solve_jvp(fallback: bool, primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Solution, Solution]:
-    # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
-    return solve(*primals, fallback), jax.jvp(log_kernel.solve, primals, tangents)[1]
-
-
-@jax.custom_jvp
 def log_normalisers(lattice: Lattice) -> Array:
     """That part of a solution, [T, L], for which a forward pass is enough."""
     plain = side_by_side(lambda lattice: _guarded(lattice, lambda _, terms: terms, _exact_normalisers))
-    return _faster(plain, lambda lattice: _in_chunks(lattice, True).log_normalisers, PRODUCT_LIMIT, lattice)
+    fast = partial(_faster, plain, lambda lattice: _in_chunks(lattice, True).log_normalisers, PRODUCT_LIMIT)
+    return differentiable(fast, _exact_normalisers)(lattice)
 
 
-@log_normalisers.defjvp
-def _log_normalisers_jvp(primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Array, Array]:
-    return log_normalisers(*primals), jax.jvp(_exact_normalisers, primals, tangents)[1]
-
-
-@jax.custom_jvp
 def filtered(lattice: Lattice) -> Array:
     """Filtered probabilities [T, K, L]."""
-    return side_by_side(lambda lattice: _guarded(lattice, lambda filtered, _: filtered, _exact_filtered))(lattice)
-
-
-@filtered.defjvp
-def _filtered_jvp(primals: tuple[Lattice], tangents: tuple[Lattice]) -> tuple[Array, Array]:
-    return filtered(*primals), jax.jvp(_exact_filtered, primals, tangents)[1]
+    fast = side_by_side(lambda lattice: _guarded(lattice, lambda filtered, _: filtered, _exact_filtered))
+    return differentiable(fast, _exact_filtered)(lattice)
 
 
 @side_by_side

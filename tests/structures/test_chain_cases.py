@@ -127,3 +127,17 @@ def test_per_step_transitions_are_not_off_by_one():
 def test_memory_is_not_quadratic_in_the_states():
     chain = Chain(jax.ShapeDtypeStruct((100_000, 100), "float32"), jax.ShapeDtypeStruct((100, 100), "float32"))
     assert jax.jit(Chain.infer).lower(chain).compile().memory_analysis().temp_size_in_bytes < 10 * 100_000 * 100 * 4
+
+
+@pytest.mark.parametrize("twice", [jax.hessian, lambda function: jax.jacrev(jax.grad(function))])
+def test_second_derivatives_inside_a_scan(twice):
+    random = np.random.default_rng(0)
+    unaries, transition = random.normal(size=(2, 4, 2)), random.normal(size=(2, 2))
+
+    def hessian(kernel):
+        def total(transition):
+            return jax.lax.map(lambda unary: Chain(unary, transition, kernel=kernel).log_partition(), unaries).sum()
+
+        return jax.jit(twice(total))(transition)
+
+    assert_allclose(hessian("fast"), hessian("log"), atol=1e-5)

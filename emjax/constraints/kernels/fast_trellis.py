@@ -11,25 +11,23 @@ from jax import Array
 from emjax.constraints.kernels import trellis as reference
 from emjax.constraints.kernels.trellis import Flow, Trellis, pull, push
 from emjax.structures import hardware, logspace
+from emjax.structures.derivatives import differentiable
 from emjax.structures.fast_kernel import FORBIDDEN
 from emjax.structures.lattice import SMALL_BANK, UNLINKED
 
 
-@jax.custom_jvp
 def solve(trellis: Trellis) -> Flow:
     """What `trellis.solve` gives, to rounding."""
+    return differentiable(_guarded, reference.solve)(trellis)
 
+
+def _guarded(trellis: Trellis) -> Flow:
     def redo(carry: tuple) -> tuple:
         # It is a loop because `cond` runs both branches under `vmap`. XLA would hoist work that ignored the flag.
         _, pending = carry
         return reference.solve(trellis._replace(arcs=jnp.where(pending, trellis.arcs, 0))), jnp.zeros_like(pending)
 
     return jax.lax.while_loop(lambda carry: carry[1], redo, _rescaled(trellis))[0]
-
-
-@solve.defjvp
-def _solve_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Flow, Flow]:
-    return jax.jvp(reference.solve, primals, tangents)
 
 
 def _rescaled(trellis: Trellis) -> tuple[Flow, Array]:

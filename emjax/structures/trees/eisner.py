@@ -18,8 +18,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.structures import logspace
+from emjax.structures.derivatives import differentiable
 from emjax.structures.trees.chart import Index, Mirrored, Spans, Sums, Term, mirror, unmirror_arcs, unmirror_valence
-from emjax.structures.trees.graph import Graph, GraphMarginals, differentiable, in_blocks
+from emjax.structures.trees.graph import Graph, GraphMarginals, in_blocks
 
 Read = Callable[[Spans, Index, Index], Array]
 

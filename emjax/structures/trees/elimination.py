@@ -19,8 +19,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from emjax.structures.derivatives import differentiable
 from emjax.structures.trees.arithmetic import PLAIN, WIDE, Arithmetic, smallest
-from emjax.structures.trees.graph import Graph, GraphMarginals, differentiable, in_blocks
+from emjax.structures.trees.graph import Graph, GraphMarginals, in_blocks
 
 NEGLIGIBLE = 4  # epsilons; rounding can leave this much probability on an arc that is in no tree
 

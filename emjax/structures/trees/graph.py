@@ -66,16 +66,6 @@ def in_blocks(kernel: Callable[[Graph, Array], Result]) -> Callable[[Graph], Res
     return lambda graph: _take(batched(jax.tree.map(lambda x: x[None], graph)), 0)
 
 
-def differentiable(
-    fast: Callable[[Graph], GraphMarginals], reference: Callable[[Graph], GraphMarginals]
-) -> Callable[[Graph], GraphMarginals]:
-    """The values of `fast`, with the derivatives of `reference`, whose loops have fixed bounds."""
-    solve = jax.custom_jvp(fast)
-    # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
-    solve.defjvp(lambda primals, tangents: (solve(*primals), jax.jvp(reference, primals, tangents)[1]))
-    return solve
-
-
 def _take(batch: PyTree, indices: Array | int) -> PyTree:
     return jax.tree.map(lambda x: x[indices], batch)
 
