@@ -48,6 +48,10 @@ class Factor(Module, kw_only=True):
         """Multiply the factor in. `data` is the pair of an example's arrays: one entry a token, and its own."""
         raise NotImplementedError
 
+    def add_cost(self, structure: Structure, data: PyTree) -> Structure:
+        """If the factor is what was observed of this example, add up to 1 to a labelling's score for each violation."""
+        return structure
+
     def denominators(self, structure: Structure, data: PyTree) -> Array:
         """What each rule's violations are averaged over in this example."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """M-steps by gradient descent, with any optax optimiser."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -81,7 +82,7 @@ class Gradient(MStep):
             structure = model_structure(model, params, example.replace(inputs=example.inputs._replace(key=key)))
             judge = model_structure(model, start, original) if self.fixed_targets else jax.lax.stop_gradient(structure)
             marginals, value = complete(model, judge, example, block.factors)
-            completed = Completed(marginals, _cost(model, judge, example))
+            completed = Completed(marginals, _cost(model, judge, example), partial(_add_rule_cost, block, example))
             entropy = value - completed.expected_score(judge)
             current = loss(structure, completed) - entropy
             reported = loss(judge, completed) - entropy if self.fixed_targets else current
@@ -182,3 +183,9 @@ def _cost(model: Model, structure: Structure, example: Example) -> Any:
     allowed = example.allowed(len(model.membership(structure)))
     unary = structure.scores.unary
     return jnp.zeros_like(unary) if allowed is None else (~model.to_states(allowed)).astype(unary.dtype)
+
+
+def _add_rule_cost(block: Block, example: Example, structure: Structure) -> Structure:
+    for factor, data in zip(block.factors, example.factor_data, strict=True):
+        structure = factor.add_cost(structure, data)
+    return structure

@@ -15,6 +15,7 @@ class Completed(NamedTuple):
 
     marginals: Scores  # of Q; for a hard completion, the indicators of one labelling
     cost: Array  # [T, K]: 1 where a state goes against an observed label, and 0 wherever the label was completed
+    add_rule_cost: Callable[[Structure], Structure]  # what breaking the example's own rules costs
 
     @property
     def labels(self) -> Array:
@@ -39,10 +40,17 @@ def joint_log_loss(structure: Structure, completed: Completed) -> Array:
 
 
 def hinge(structure: Structure, completed: Completed) -> Array:
-    """max_y [score(y) + cost(y)] - score(completion): the structured SVM's loss, with the margin rescaled."""
-    return perceptron(structure.add(completed.cost), completed)
+    """max_y [score(y) + cost(y)] - score(completion): the structured SVM's loss, with the margin rescaled.
+
+    The cost counts the observed labels that y gets wrong, and its violations of the example's own rules.
+    """
+    return _best_score(completed.add_rule_cost(structure.add(completed.cost))) - completed.expected_score(structure)
 
 
 def perceptron(structure: Structure, completed: Completed) -> Array:
     """max_y score(y) - score(completion)."""
-    return structure.score(jax.lax.stop_gradient(structure).argmax()) - completed.expected_score(structure)
+    return _best_score(structure) - completed.expected_score(structure)
+
+
+def _best_score(structure: Structure) -> Array:
+    return structure.score(jax.lax.stop_gradient(structure).argmax())
