@@ -12,15 +12,17 @@ from jax.typing import ArrayLike
 
 from emjax.constraints.kernels import beam, fast_trellis, search, trellis
 from emjax.constraints.kernels.problem import Problem
+from emjax.constraints.kernels.segments import Segments
 from emjax.constraints.kernels.trellis import Trellis
 from emjax.constraints.tables import AutomatonTables, LocalTables, fold, sizes
 from emjax.errors import InputError
 from emjax.module import static
-from emjax.structures import Chain, ChainScores, Structure, logspace
+from emjax.structures import Chain, ChainScores, Structure, hardware, logspace
 from emjax.structures.base import Scores
 
 MAX_EXACT_STATES = 1024
 WIDTH = 16
+MAX_PRUNED_CELLS = 2**30  # 4 GB
 
 
 class PrunedWarning(UserWarning):
@@ -184,12 +186,24 @@ class ConstrainedChain(Structure):
             return problem.product(sizes(self.automata))
         return self._pruned(problem, self.precision.width)
 
+    def _is_long(self, problem: Problem) -> bool:
+        """Whether the exact product is too large to hold for all the steps at once."""
+        return self.exact and problem.unary.size * self.states > hardware.MOST_ARCS
+
     def _pruned(self, problem: Problem, width: int) -> Trellis:
+        (steps, labels), (automata, classes, states, _) = problem.unary.shape, problem.next.shape
+        if (cells := steps * automata * states * (labels + classes * width)) > MAX_PRUNED_CELLS:
+            raise InputError(
+                f"a beam over {steps:,} tokens under these rules needs {cells:,} numbers, past the limit of "
+                f"{MAX_PRUNED_CELLS:,}; cut the example up, or use smaller rules"
+            )
         return beam.pruned(problem, width, dead_ends=any(tables.hard for tables in self.automata))
 
     def _decode(self, k: int) -> tuple[Array, Array]:
         problem = jax.lax.stop_gradient(self._problem())
-        if self.exact:
+        if self._is_long(problem):
+            labels, found = Segments(problem, sizes(self.automata)).top_k(k)
+        elif self.exact:
             labels, found = trellis.top_k(self._trellis(problem), k)
         else:
             labels, found = problem.on_host(partial(search.top_k, k=k), k)
@@ -201,6 +215,12 @@ class ConstrainedChain(Structure):
             built = self._trellis(self.with_scores(scores)._problem())
             return (built.arcs, built.bank), built
 
+        def in_segments(scores: ConstrainedScores) -> tuple[Array, Array]:
+            _, log_normalisers = Segments(self.with_scores(scores)._problem(), sizes(self.automata)).forward()
+            return logspace.or_zero(log_normalisers.sum()), log_normalisers
+
+        if self._is_long(self._problem()):
+            return jax.grad(in_segments, has_aux=True)(self.scores)[::-1]
         _, transpose, built = jax.vjp(build, self.scores, has_aux=True)
         flow = (trellis.solve if self.chain.kernel == "log" else fast_trellis.solve)(built)
         return flow.log_normalisers[: len(self.scores.unary)], transpose(flow[1:])[0]
@@ -219,14 +239,20 @@ class ConstrainedChain(Structure):
         if not self.automata:
             return chain.filtered()
         problem = Problem.of(chain, self.automata, self.scores.violations)
-        filtered, _ = trellis.forward(self._trellis(problem._replace(final=jnp.zeros_like(problem.final))))
-        return jnp.where(problem.real[:, None], jnp.exp(filtered).sum(1), 0)[: len(self.scores.unary)]
+        problem = problem._replace(final=jnp.zeros_like(problem.final))
+        if self._is_long(problem):
+            filtered, _ = Segments(problem, sizes(self.automata)).forward()
+        else:
+            filtered = jnp.exp(trellis.forward(self._trellis(problem))[0]).sum(1)
+        return jnp.where(problem.real[:, None], filtered, 0)[: len(self.scores.unary)]
 
     @jax.jit
     def _sample(self, key: Array) -> Array:
         if not self.automata:
             return self._folded().sample(key)
-        return self._as_states(trellis.sample(self._trellis(jax.lax.stop_gradient(self._problem())), key))
+        if self._is_long(problem := jax.lax.stop_gradient(self._problem())):
+            return self._as_states(Segments(problem, sizes(self.automata)).sample(key))
+        return self._as_states(trellis.sample(self._trellis(problem), key))
 
     def _warn_if_pruned(self) -> None:
         if not self.exact and self.precision.exact is None:

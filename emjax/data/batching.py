@@ -1,5 +1,6 @@
 """From a data set to a batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,10 +17,12 @@ from emjax.data.layout import Placement
 from emjax.data.ragged import Ragged
 from emjax.errors import InputError
 from emjax.module import PyTree
+from emjax.structures import hardware
 from emjax.structures.chain import Positions
 
 EPOCH_ORDERS = 16
 SAMPLED_PER_LABEL = 32
+LARGEST_MINIBATCH = 2048  # tokens
 
 
 class Attached(NamedTuple):
@@ -31,6 +34,7 @@ class Attached(NamedTuple):
     group: np.ndarray | None = None  # [examples]: only examples of one group have arrays of one shape
     packable: bool = False
     exact: bool = True
+    width: int = 1  # how many automaton states it sets beside each of the model's
 
 
 class Shape(NamedTuple):
@@ -60,7 +64,8 @@ def make_batch(
     for attached in factors:
         group = group if attached.group is None else group * len(data) + attached.group[order]
     place = partial(layout.packed, states=shape.states) if shape.packed else partial(layout.bucketed, slack=shape.slack)
-    placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], shape.block_tokens)]
+    block_tokens = _block_tokens(shape, factors)
+    placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], block_tokens)]
 
     tokens = jax.tree.map(lambda part: part if isinstance(part, Ragged) else _in_device_precision(part), tokens)
     sample = _sample(data, tokens, evidence, random)
@@ -90,6 +95,15 @@ def single_example(
     placement = Placement(np.arange(data.offsets[number], data.offsets[number + 1])[None, None], np.array([[number]]))
     bucket = _bucket(data, placement, tokens, evidence, factors)
     return Block(jax.tree.map(lambda part: part[0, 0], bucket.examples), tuple(attached.factor for attached in factors))
+
+
+def _block_tokens(shape: Shape, factors: Sequence[Attached]) -> int | None:
+    """Large automata make every token cost more memory, so a block holds fewer. A minibatch keeps its size."""
+    width, wanted = math.prod(attached.width for attached in factors), shape.block_tokens
+    most = hardware.widened(hardware.MOST_ARCS) // (width * shape.states)
+    if width == 1 or most >= (wanted or hardware.widened(layout.BLOCK_TOKENS)):
+        return wanted
+    return max(most, min(wanted or 1, LARGEST_MINIBATCH))
 
 
 def _in_device_precision(values: np.ndarray) -> np.ndarray:

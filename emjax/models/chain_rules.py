@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from emjax import constraints as C
 from emjax.constraints.alphabet import Alphabet
 from emjax.constraints.constrained import Precision
+from emjax.constraints.tables import sizes
 from emjax.data.batching import Attached
 from emjax.data.block import Factor
 from emjax.data.column import Column
@@ -38,6 +40,10 @@ class OwnRules(Factor):
         classes, rules = data
         return rules.apply(structure, classes)
 
+    def add_cost(self, structure: Structure, data: PyTree) -> Structure:
+        classes, rules = data
+        return rules.replace(penalties=-jnp.minimum(rules.penalties, 1), live=None).apply(structure, classes)
+
 
 @dataclass(frozen=True)
 class ChainRules(Rulebook):
@@ -59,7 +65,9 @@ class ChainRules(Rulebook):
     def _shared_factor(self, constraints: Sequence[C.Constraint], data: Dataset, precision: Precision) -> Attached:
         shared = self._compiled(constraints, precision)
         factor = SharedRules(rules=shared, bounds=bounds_of(constraints))
-        return Attached(factor, _classes(shared, data), packable=shared.is_local, exact=shared.exact)
+        return Attached(
+            factor, _classes(shared, data), packable=shared.is_local, exact=shared.exact, width=_width(shared)
+        )
 
     def _own_factor(
         self, own: Column, constraints: Sequence[C.Constraint], data: Dataset, precision: Precision
@@ -67,7 +75,8 @@ class ChainRules(Rulebook):
         each = C.compile_per_example(own.tolist(), self.alphabet, self.state_labels, **_options(precision))
         shared_states = self._compiled(constraints, precision).states
         exact = all(rules.exact and rules.states * shared_states <= precision.max_states for rules in each.buckets)
-        return Attached(OwnRules(), _classes(each, data), each.take, each.bucket, exact=exact)
+        width = max(map(_width, each.buckets))
+        return Attached(OwnRules(), _classes(each, data), each.take, each.bucket, exact=exact, width=width)
 
     def _estimated(self, constraints: Sequence[C.Constraint], data: Dataset) -> Sequence[C.Constraint]:
         return C.estimate_penalties(constraints, self.alphabet, labelled_examples(data))
@@ -77,6 +86,10 @@ class ChainRules(Rulebook):
 
     def _compiled(self, rules: Sequence[C.Constraint], precision: Precision) -> C.CompiledRules:
         return C.compile_rules(rules, self.alphabet, self.state_labels, **_options(precision))
+
+
+def _width(rules: C.CompiledRules) -> int:
+    return rules.states if rules.exact else max(rules.precision.width, sum(sizes(rules.automata)))
 
 
 def _options(precision: Precision) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import jax
 
 UNROLL = 8  # steps of a scan in one turn of an accelerator's loop
 WIDENING = 32  # how many times as large its blocks are
+MOST_ARCS = 2**23  # positions times automaton states times labels, that inference under rules holds at once
 
 
 def is_cpu() -> bool:

@@ -58,7 +58,9 @@ def top_k(lattice: Lattice, k: int) -> tuple[Array, Array]:
     return paths[order], jnp.where(jnp.isnan(inputs[0]).any() | jnp.isnan(fixed.bank).any(), jnp.nan, scores)
 
 
-def best_walks(ways_on: Callable[..., tuple[Array, Array]], inputs: PyTree, k: int) -> tuple[Array, Array]:
+def best_walks(
+    ways_on: Callable[..., tuple[Array, Array]], inputs: PyTree, k: int, scan: Callable[..., tuple] = hardware.scan
+) -> tuple[Array, Array]:
     """The k best sequences of labels [k, T], and which of them exist [k].
 
     `ways_on(state, label, inputs)` takes where k walks stand and one step's inputs. For each next label [k, K] it gives
@@ -79,7 +81,7 @@ def best_walks(ways_on: Callable[..., tuple[Array, Array]], inputs: PyTree, k: i
 
     entries = jnp.arange(k, dtype=jnp.int32)
     start = (logspace.forbid(entries == 0).astype(jax.tree.leaves(inputs)[0].dtype), 0 * entries, 0 * entries)
-    (regret, _, _), history = hardware.scan(step, start, inputs)
+    (regret, _, _), history = scan(step, start, inputs)
     return hardware.scan(step_back, entries, history, reverse=True)[1].T, regret > -jnp.inf
 
 

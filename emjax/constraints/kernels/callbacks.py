@@ -1,6 +1,8 @@
 """Calling NumPy code on one example at a time, from inside `jit` and `vmap`."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
+from emjax.errors import InputError
 from emjax.module import PyTree
 
 
@@ -35,3 +38,14 @@ def call_on_host(function: Callable[..., np.ndarray], shape: tuple[int, ...], *a
         cpu=buffer_callback(in_place, result, vmap_method="expand_dims"),
         default=lambda *leaves: jax.pure_callback(on_rows, result, *leaves, vmap_method="expand_dims"),
     )
+
+
+@contextmanager
+def plain_refusals() -> Iterator[None]:
+    """An InputError that is raised on the host comes back inside an error of JAX's. Raise it as itself."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if refusal := re.search(r"InputError: (.+)", str(error)):
+            raise InputError(refusal[1]) from None
+        raise

@@ -65,6 +65,11 @@ def all_moves(worth: Array, moves: Array) -> Array:
 
 def forward(trellis: Trellis) -> tuple[Array, Array]:
     """The filtered log-probability of each arc [T, S, K], and each step's log normaliser [T]."""
+    return advance(trellis, jnp.zeros_like(trellis.arcs[0]))[1]
+
+
+def advance(trellis: Trellis, before: Array) -> tuple[Array, tuple[Array, Array]]:
+    """The message [S, K] after the last step and what `forward` gives, from the message before the first."""
     labels = jnp.arange(trellis.arcs.shape[2])[None]
 
     @jax.checkpoint  # or a derivative would keep S * K * K numbers a step
@@ -77,7 +82,7 @@ def forward(trellis: Trellis) -> tuple[Array, Array]:
         mass = push(jnp.exp(filtered - pull(peak, targets)), targets)
         return logspace.log(mass) + peak, (filtered, log_normaliser)
 
-    return jax.lax.scan(step, jnp.zeros_like(trellis.arcs[0]), (trellis.arcs, trellis.next, trellis.link))[1]
+    return jax.lax.scan(step, before, (trellis.arcs, trellis.next, trellis.link))
 
 
 def solve(trellis: Trellis) -> Flow:
@@ -94,6 +99,11 @@ def solve(trellis: Trellis) -> Flow:
 
 def prospects(trellis: Trellis, combine: Callable[[Array, Array], Array]) -> Array:
     """Each arc's score plus that of the ways on from it [T, S, K], up to a constant for each step."""
+    return retreat(trellis, combine, jnp.zeros_like(trellis.arcs[0]))[1]
+
+
+def retreat(trellis: Trellis, combine: Callable[[Array, Array], Array], after: Array) -> tuple[Array, Array]:
+    """The message [S, K] before the first step and the `prospects`, from the message after the last."""
 
     def step(following: Array, inputs: tuple) -> tuple:
         arcs, targets, link = inputs
@@ -101,8 +111,7 @@ def prospects(trellis: Trellis, combine: Callable[[Array, Array], Array]) -> Arr
         worth -= logspace.peak(worth, (0, 1))  # a growing total would round small differences away
         return jnp.where(link == UNLINKED, 0, combine(worth, trellis.bank[link].T)), worth
 
-    inputs = (trellis.arcs, trellis.next, trellis.link)
-    return hardware.scan(step, jnp.zeros_like(trellis.arcs[0]), inputs, reverse=True)[1]
+    return hardware.scan(step, after, (trellis.arcs, trellis.next, trellis.link), reverse=True)
 
 
 def top_k(trellis: Trellis, k: int) -> tuple[Array, Array]:
@@ -117,9 +126,15 @@ def sample(trellis: Trellis, key: Array) -> Array:
     return labels[0]
 
 
-def _walk(trellis: Trellis, worth: Array, k: int) -> tuple[Array, Array]:
-    def ways_on(state: Array, label: Array, inputs: tuple) -> tuple[Array, Array]:
-        worth, targets, link = inputs
-        return jnp.where(link == UNLINKED, worth[:1], worth[state] + trellis.bank[link, label]), targets[state]
+def ways_on(bank: Array) -> Callable[..., tuple[Array, Array]]:
+    """For `paths.best_walks`, over each step's prospects, targets and link."""
 
-    return paths.best_walks(ways_on, (worth, trellis.next, trellis.link), k)
+    def options(state: Array, label: Array, inputs: tuple) -> tuple[Array, Array]:
+        worth, targets, link = inputs
+        return jnp.where(link == UNLINKED, worth[:1], worth[state] + bank[link, label]), targets[state]
+
+    return options
+
+
+def _walk(trellis: Trellis, worth: Array, k: int) -> tuple[Array, Array]:
+    return paths.best_walks(ways_on(trellis.bank), (worth, trellis.next, trellis.link), k)
