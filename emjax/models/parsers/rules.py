@@ -64,6 +64,10 @@ class OwnArcRules(Factor):
         classes, scores = data
         return structure.add(_at_arcs(scores, classes))
 
+    def add_cost(self, structure: Structure, data: PyTree) -> Structure:
+        classes, scores = data
+        return structure.add(_at_arcs(jnp.minimum(-scores, 1), classes))
+
 
 @dataclass(frozen=True)
 class ArcRules(Rulebook):
