@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import safetensors
 
 from emjax.errors import InputError
 from emjax.module import Module
+
+KINDS = {"BOOL": "bool", "I": "int", "U": "uint", "F": "float", "BF": "bfloat", "C": "complex"}  # in safetensors
 
 
 def name_of(definition: Any) -> str:
@@ -77,12 +81,12 @@ def decode(form: Any, arrays: Mapping[str, np.ndarray], own_types: Mapping[str, 
             case {"dict": items}:
                 return {name: build(item) for name, item in items.items()}
             case {"type": name, "fields": fields}:
-                return own_types[name](**build({"dict": fields}))
+                return _built(own_types[name], build({"dict": fields}))
             case {"user type": name, "fields": fields}:
                 record = build({"user": name})
                 if not (isinstance(record, type) and issubclass(record, Module | tuple)):
                     raise InputError(f"{name!r} must be the class that the model was saved with")
-                return record(**build({"dict": fields}))
+                return _built(record, build({"dict": fields}))
             case {"user object": name}:
                 found = {id(each): each for each in users.values() if type(each).__name__ == name}
                 if len(found) != 1:
@@ -97,6 +101,23 @@ def decode(form: Any, arrays: Mapping[str, np.ndarray], own_types: Mapping[str, 
         return form
 
     return build(form)
+
+
+def arrays_in(content: bytes) -> dict[str, np.ndarray]:
+    """The arrays of a safetensors file. The library's own reader for NumPy lacks bfloat16, which it can write."""
+
+    def dtype(code: str) -> np.dtype:
+        kind = code.rstrip("0123456789")
+        return jnp.dtype(KINDS[kind] + code.removeprefix(kind))
+
+    entries = safetensors.deserialize(content)
+    return {name: np.frombuffer(each["data"], dtype(each["dtype"])).reshape(each["shape"]) for name, each in entries}
+
+
+def _built(kind: type, fields: dict[str, Any]) -> Any:
+    """A field that a folder is too old to have takes its `earlier` value, if it has one, and else its default."""
+    declared = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return kind(**{field.name: field.metadata["earlier"] for field in declared if "earlier" in field.metadata} | fields)
 
 
 def _saved_fields(value: Any, own_types: Mapping[str, type]) -> list[str] | None:

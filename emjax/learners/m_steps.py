@@ -117,6 +117,7 @@ class Stepwise(ClosedForm):
 
 def e_step(model: Model, params: Params, batch: Blocks, complete: EStep = Soft()) -> tuple[Statistics, Info]:
     """The expected sufficient statistics of a batch."""
+    params = model.working(params)
     statistics, data_term = batch.sum(block_statistics, model, params, complete)
     return statistics, _info(model, params, data_term)
 
@@ -124,7 +125,7 @@ def e_step(model: Model, params: Params, batch: Blocks, complete: EStep = Soft()
 @jax.jit
 def m_step(model: Model, params: Params, statistics: Statistics) -> Params:
     """The parameters that best explain the statistics."""
-    return model.m_step(params, statistics)
+    return model.m_step(model.working(params), statistics)
 
 
 def lower_bound(model: Model, params: Params, batch: Blocks, q: Params, tilt: Callable | None = None) -> Array:
@@ -133,7 +134,9 @@ def lower_bound(model: Model, params: Params, batch: Blocks, q: Params, tilt: Ca
     Q is the posterior under the parameters `q`, so the bound is tight when they are `params`. Any other Q is reached
     with `tilt`, a function from that posterior to another structure.
     """
-    return batch.sum(_block_bound, model, params, q, jax.tree_util.Partial(tilt or _unchanged))
+    return batch.sum(
+        _block_bound, model, model.working(params), model.working(q), jax.tree_util.Partial(tilt or _unchanged)
+    )
 
 
 def block_statistics(block: Block, model: Model, params: Params, complete: EStep) -> tuple[Statistics, Array]:

@@ -68,12 +68,24 @@ class Model(StateSpace):
         """The parameters to start from."""
         raise NotImplementedError
 
+    def starts(self, restart: int) -> Sequence[Self]:
+        """Variants of the model whose `init` gives different kinds of start. `fit` tries each, and keeps the best."""
+        return [self]
+
     def starts_from_sample(self, batch: Batch) -> bool:
         """Whether `init` reads no block of this batch, so that one compiled program serves data of any size."""
         return False
 
     def adopt(self, previous: Self, params: Params) -> Params:
         """The parameters of `previous`, from which this model was prepared, grown to fit any new words."""
+        return params
+
+    def reported(self, params: Params) -> Params:
+        """The parameters as users see them: in the data's units, and without padding. It runs on the host."""
+        return params
+
+    def working(self, params: Params) -> Params:
+        """The parameters as the pure methods take them. Like `reported`, it leaves those that are so already."""
         return params
 
     def checked(self, params: Params, batch: Batch) -> Params:
@@ -89,8 +101,8 @@ class Model(StateSpace):
             return array
 
         try:
-            return jax.tree_util.tree_map_with_path(convert, template, params)
-        except (ValueError, TypeError) as error:
+            return jax.tree_util.tree_map_with_path(convert, template, self.working(params))
+        except (ValueError, TypeError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise
             raise InputError(f"params must have the form {jax.tree.map(np.shape, template)}") from None
@@ -104,11 +116,11 @@ class Model(StateSpace):
 
         `inputs` and `marginals` have a leading axis of rows. The marginals are weighted, and 0 in padding.
         """
-        raise NotImplementedError
+        raise self._no_formula()
 
     def m_step(self, params: Params, statistics: Statistics) -> Params:
         """The parameters that maximise the expected log-likelihood plus `log_prior`."""
-        raise NotImplementedError
+        raise self._no_formula()
 
     def recentre(self, statistics: Statistics, old: Params, new: Params) -> Statistics:
         """Statistics gathered under `old` as they would be under `new`. Few depend on the parameters at all."""
@@ -128,6 +140,8 @@ class Model(StateSpace):
 
     def sample(self, params: Params, key: Array, steps: int) -> tuple[PyTree, Array, Array]:
         """Encoded tokens [steps, ...], states [steps] and a length, which is less than `steps` if the sequence ends."""
+        if self.generative:
+            raise InputError(f"sampling needs {type(self).__name__} to define `sample(params, key, steps)`")
         raise InputError(f"sampling needs an HMM or another model of the tokens, not a {type(self).__name__}")
 
     def decode(self, sampled: PyTree) -> Any:
@@ -182,3 +196,7 @@ class Model(StateSpace):
             return self.rulebook.report(constraints, data)
         names = tuple(map(str, self.labels or data.label_names))
         return ChainRules(Alphabet(names, schemes.apparent(data) == "IOB1")).report(constraints, data)
+
+    def _no_formula(self) -> InputError:
+        advice = "use a gradient learner's `init` and `step`, or the gradient of `lower_bound`"
+        return InputError(f"{type(self).__name__} has no sufficient statistics or closed-form M-step; {advice}")

@@ -1,7 +1,7 @@
 """The hidden Markov model."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -18,6 +18,7 @@ from emjax.errors import InputError
 from emjax.models import estimation, label_pairs
 from emjax.models.base import Model
 from emjax.models.emissions import Categorical, Emission, Gaussian, Start
+from emjax.models.emissions.locality import check_order_free
 from emjax.models.naming import named_by_own_rules, needs_naming
 from emjax.module import PyTree, scratch, static
 from emjax.structures import Chain, ChainScores, logspace
@@ -30,6 +31,25 @@ class HMMParams(NamedTuple):
     transition: Any  # [K, K], indexed [previous, next]
     emission: PyTree
     end: Any = None  # [K]
+
+
+class StartKind(NamedTuple):
+    """How `init` starts. These are numbers, so one compiled program serves every kind."""
+
+    stay: float = 0.0  # the probability of staying that is added to the transitions
+    sharpness: float = 1.0  # as for `Start`
+    noise: float = 0.0  # about the standard deviation of the log of each transition's pseudo-count
+
+
+# Clusters find states whose tokens differ. States that differ only on average, as the stretches of a genome do, show
+# only over long stays, and from emissions that start nearly alike.
+START_KINDS = (
+    StartKind(noise=0.1),
+    StartKind(stay=0.8, sharpness=0.7, noise=1.0),
+    StartKind(stay=0.97, sharpness=0.2, noise=1.0),
+    StartKind(stay=0.999, sharpness=0.0, noise=1.0),
+)
+MANY_TOKENS = 2**18  # from here on trials take a while, so only the two extremes are tried
 
 
 class HMM(Model):
@@ -53,6 +73,8 @@ class HMM(Model):
     end: bool = static(default=False)
     fixed: Sequence[str] = static(default=())
     label_pairs: Any = scratch()  # counts of neighbouring labels, laid out like `allowed_moves`
+    start_kind: Any = scratch()
+    first_kinds: Any = field(default=(), repr=False, metadata={"kind": "host", "saved": False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +90,16 @@ class HMM(Model):
         data = with_weight(data)
         evidence, state_labels = model.evidence(data), np.array(model.state_labels)
         emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
-        return model.replace(emission=emission, label_pairs=label_pairs.count(data, evidence, state_labels))
+        check_order_free(emission, data, model.state_count)
+        has_choice = model.state_count > 1 and not (data.annotated.all() and model.states_are_labels)
+        tries_starts = has_choice and emission.suits_trials(data) and type(self).init is HMM.init
+        kinds = START_KINDS if data.token_count < MANY_TOKENS else (START_KINDS[0], START_KINDS[-1])
+        return model.replace(
+            emission=emission,
+            label_pairs=label_pairs.count(data, evidence, state_labels),
+            start_kind=START_KINDS[0] if tries_starts else StartKind(),
+            first_kinds=kinds if tries_starts else (),
+        )
 
     def encode(self, data: Dataset) -> PyTree:
         return self.emission.encode(data)
@@ -81,21 +112,37 @@ class HMM(Model):
         states, sample = self.state_count, batch.sample
         known = sample.labels[:, None]
         allowed = (known < 0) | (known == self.label_of(jnp.arange(states)))
-        emission = self.emission.init(key, Start(sample.tokens, sample.weight, allowed))
+        kind = self._start_kind()
+        emission = self.emission.init(key, Start(sample.tokens, sample.weight, allowed, kind.sharpness))
 
-        pairs = jnp.ones((states + 1, states + 1)) + (0 if self.label_pairs is None else self.label_pairs)
+        pairs = jnp.exp(kind.noise * jax.random.uniform(key, (states + 1, states + 1), minval=-2, maxval=2))
+        pairs += 0 if self.label_pairs is None else self.label_pairs
         if not self.states_are_labels:  # the states of one label may differ in their moves alone
             pairs *= jax.random.uniform(jax.random.fold_in(key, 1), pairs.shape, minval=0.2, maxval=1.8)
         pairs = pairs if self.allowed_moves is None else pairs * self.allowed_moves
         start, rows = pairs[-1, :-1], pairs[:-1] if self.end else pairs[:-1, :-1]
-        params = self._with_rows(HMMParams(start / start.sum(), None, emission), rows / rows.sum(1, keepdims=True))
-        return named_by_own_rules(self, params, batch)
+        stays = kind.stay * jnp.eye(*rows.shape) * (rows > 0)
+        rows = stays + (1 - stays.sum(1, keepdims=True)) * rows / rows.sum(1, keepdims=True)
+        return named_by_own_rules(self, self._with_rows(HMMParams(start / start.sum(), None, emission), rows), batch)
+
+    def starts(self, restart: int) -> list[Self]:
+        """The first start tries several kinds. Each later one takes a single kind, so that many cover more ground."""
+        if not self.first_kinds:
+            return [self.replace(start_kind=StartKind(noise=0.5)) if restart else self]
+        kinds = [START_KINDS[restart % len(START_KINDS)]._replace(noise=1.0)] if restart else self.first_kinds
+        return [self.replace(start_kind=kind) for kind in kinds]
 
     def starts_from_sample(self, batch: Batch) -> bool:
         return not needs_naming(self, batch)
 
     def adopt(self, previous: Self, params: HMMParams) -> HMMParams:
         return params._replace(emission=self.emission.adopt(previous.emission, params.emission))
+
+    def reported(self, params: HMMParams) -> HMMParams:
+        return params._replace(emission=self.emission.reported(params.emission))
+
+    def working(self, params: HMMParams) -> HMMParams:
+        return params._replace(emission=self.emission.working(params.emission))
 
     def checked(self, params: HMMParams, batch: Batch) -> HMMParams:
         if getattr(params, "end", None) is not None and not self.end:
@@ -154,7 +201,8 @@ class HMM(Model):
     def split(self) -> tuple[Self, Self] | None:
         if self.closed_form:
             return None
-        return self.replace(fixed=(*self.fixed, "emission")), self.replace(fixed=("start", "transition", "end"))
+        closed, rest = self.emission.split()
+        return self.replace(emission=closed), self.replace(emission=rest, fixed=("start", "transition", "end"))
 
     def trainable(self, params: HMMParams) -> HMMParams:
         """Logits. Those of an end are in the last column of `transition`."""
@@ -204,6 +252,14 @@ class HMM(Model):
         real = states != stopped
         states = jnp.where(real, states, 0)
         return self.emission.sample(params.emission, emission_key, states), states, real.sum()
+
+    def _start_kind(self) -> StartKind:
+        """What is held fixed keeps its plain first value."""
+        kind = self.start_kind or StartKind()
+        kind = kind._replace(sharpness=1.0) if "emission" in self.fixed else kind
+        if "transition" in self.fixed or "end" in self.fixed or not self.ordered:
+            return StartKind(sharpness=kind.sharpness)
+        return kind._replace(noise=0.0) if "start" in self.fixed else kind
 
     def _rows(self, params: HMMParams) -> Array:
         return jnp.column_stack([params.transition, params.end]) if self.end else params.transition

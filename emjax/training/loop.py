@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from emjax.constraints.kernels.callbacks import plain_refusals
 from emjax.data.batch import Blocks
 from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner
@@ -16,8 +17,11 @@ from emjax.learners.ahead import compiling_steps
 from emjax.learners.corpus import Corpus
 from emjax.models.base import Model, Params
 from emjax.training import progress as stop
-from emjax.training.options import Options
+from emjax.training.options import TOLERANCE, Options
 from emjax.training.progress import Outcome, Progress
+
+TRIAL = 10  # iterations for each kind of start
+FEW_PARAMETERS = 1000  # a model of fewer is read for its estimates; one of more gets no better in EM's long tail
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,15 @@ class Loop:
         return self.learner.iterations or usual
 
     def start(self, restart: int, earlier: Outcome | None = None) -> Progress:
-        key = jax.random.key(self.options.seed + restart)
-        is_first = restart == 0 and self.params is None and self.iterations > 0
+        key = jax.random.key(self.options.seed)
+        key = jax.random.fold_in(key, np.uint32(2**32 - restart)) if restart else key  # a start folds in small numbers
+        first, *others = self.untrained.model.starts(restart) if self.params is None else [self.untrained.model]
+        is_first = restart == 0 and self.params is None and (self.iterations > 0 or bool(others))
         with compiling_steps(self.learner, key, self._model, self.blocks) if is_first else nullcontext():
-            state = self.learner.init(key, self._model, self.blocks, self.params)
-        if not _is_finite(state.params):  # a learner may train while it starts
-            params = self._model.init(key, self.blocks.batch) if self.params is None else self.params
-            return Progress(restart, state, params, Outcome(params, (), stop.NOT_FINITE, None), earlier)
-        count = self.untrained.model.free_parameters(jax.device_get(state.params))
-        return Progress(restart, state, state.params, Outcome(state.params, (), stop.RUNNING, count), earlier)
+            starts = [self._begin(first, key, restart, earlier)]
+        for number, model in enumerate(others, 1):
+            starts.append(self._begin(model, jax.random.fold_in(key, np.uint32(2**31 - number)), restart, earlier))
+        return self._most_promising(starts) if others else starts[0]
 
     def run(self, progress: Progress) -> Iterator[Progress]:
         """The progress after each iteration from here on, and at the end of each start."""
@@ -73,6 +77,28 @@ class Loop:
     def _model(self) -> Model:
         return jax.device_put(self.untrained.model)
 
+    @plain_refusals()
+    def _begin(self, model: Model, key: jax.Array, restart: int, earlier: Outcome | None) -> Progress:
+        model = self._model if model is self.untrained.model else jax.device_put(model)
+        state = self.learner.init(key, model, self.blocks, self.params)
+        if not _is_finite(state.params):  # a learner may train while it starts
+            params = model.init(key, self.blocks.batch) if self.params is None else self.params
+            return Progress(restart, state, params, Outcome(params, (), stop.NOT_FINITE, None), earlier)
+        count = self.untrained.model.free_parameters(jax.device_get(state.params))
+        return Progress(restart, state, state.params, Outcome(state.params, (), stop.RUNNING, count), earlier)
+
+    def _most_promising(self, starts: Sequence[Progress]) -> Progress:
+        """The start that climbs highest in a few iterations; of those that climb about as high, the first."""
+        options = replace(self.options.unwatched(), iterations=TRIAL, tolerance=TOLERANCE, restarts=1, dev=None)
+        trial, heights = replace(self, options=options), []
+        for start in starts:
+            *_, end = trial.run(start)
+            is_finite, height = end.current.merit
+            heights.append(height if is_finite else -np.inf)
+        enough = max(heights) - TOLERANCE * float(self.blocks.summary.tokens)
+        return starts[self.corpus.agreed(lambda: next(n for n, height in enumerate(heights) if height >= enough))]
+
+    @plain_refusals()
     def _step(self, progress: Progress) -> Progress:
         before, (kept, history, _, _) = progress.state.params, progress.current
         state, info = self.learner.step(self._model, progress.state, self.blocks)
@@ -89,13 +115,14 @@ class Loop:
         """Why to stop now, if there is a reason."""
         if current.stop_reason == stop.NOT_FINITE:
             return stop.NOT_FINITE
-        if reason := self._levelled_off(current.history):
+        if reason := self._levelled_off(current):
             return reason
         if current.stop_reason == stop.CALLBACK:
             return stop.CALLBACK
         return stop.ITERATION_LIMIT if len(current.history) >= self.iterations else None
 
-    def _levelled_off(self, history: Sequence[Iteration]) -> str | None:
+    def _levelled_off(self, current: Outcome) -> str | None:
+        history = current.history
         if self.options.tolerance == 0 or len(history) < 2 + self.learner.completion.unsettled:
             return None
         if self.options.dev is not None and len(history) - _best_dev_iteration(history) > self.options.patience:
@@ -105,11 +132,25 @@ class Loop:
         rounding = 100 * np.finfo(summary.tokens.dtype).eps * (abs(history[-1].objective) + tokens)
         exact = summary.exact and self.learner.completion.exact and self.learner.update_for(self.untrained.model).exact
         if exact and gain < -rounding:
-            return stop.FELL
+            # Given values may lie outside the M-step's range, as a variance under its floor does.
+            return None if self.params is not None and len(history) == 2 else stop.FELL
+        if exact and gain > rounding / 50 and (current.free_parameters or np.inf) < FEW_PARAMETERS:
+            gain = _gain_to_come([line.objective for line in history[self.learner.completion.unsettled :]])
         return stop.CONVERGED if abs(gain) < self.options.tolerance * tokens else None
 
     def _dev_score(self, params: Params) -> float | None:
         return None if self.options.dev is None else replace(self.untrained, params=params).score(self.options.dev)
+
+
+def _gain_to_come(objectives: Sequence[float]) -> float:
+    """The last gain and all that follow, if they go on shrinking as they do (Aitken). On a plateau they do not shrink.
+
+    The first gain is left out: it comes from mending the start, and says nothing of the rate.
+    """
+    if len(objectives) < 4:
+        return np.inf
+    before, last = np.diff(objectives[-3:])
+    return last / (1 - last / before) if last < before else np.inf
 
 
 def _is_finite(params: Params) -> bool:

@@ -182,9 +182,10 @@ def test_an_emission_without_a_formula_is_trained_by_gradient_beside_closed_form
     assert_allclose(np.diag(fitted.params.transition), 0.96, atol=0.005)
 
 
-def test_an_emission_that_cannot_follow_another_may_lead_a_product():
-    data, shapes = Dataset([["The", "dog"]], ["DN"]), emjax.Categorical(view="shape")
-    fitted = emjax.fit(emjax.HMM(emission=emjax.Product([emjax.LogLinear(), shapes])), data, iterations=0)
-    assert np.argmax(fitted.params.emission[1][:2], 0).tolist() == [0, 1]
-    with pytest.raises(InputError, match="must be a product's first factor"):
-        emjax.prepare(emjax.HMM(emission=emjax.Product([shapes, emjax.LogLinear()])), data)
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_factors_of_a_product_may_come_in_any_order(order):
+    data, factors = Dataset([["The", "dog"]], ["DN"]), [emjax.LogLinear(), emjax.Categorical(view="shape")]
+    features, shapes = emjax.fit(HMM(emission=emjax.Product(factors[::order])), data, iterations=0).params.emission[
+        ::order
+    ]
+    assert np.argmax(features.probabilities, 0).tolist() == np.argmax(shapes, 0).tolist() == [0, 1]

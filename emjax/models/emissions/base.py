@@ -12,7 +12,7 @@ from jax import Array
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
-from emjax.models import estimation, kmeans
+from emjax.models import estimation, kmeans, measurements
 from emjax.models.base import Params, Statistics
 from emjax.module import Module, PyTree, static
 
@@ -23,6 +23,7 @@ class Start(NamedTuple):
     tokens: PyTree
     weight: Array  # [n]
     allowed: Array  # [n, K]
+    sharpness: Any = 1.0  # the share of the tokens that stay in their cluster; the rest go to any state
 
 
 class Emission(Module):
@@ -43,6 +44,8 @@ class Emission(Module):
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         """Fix whatever depends on the training data, such as a vocabulary. It runs on the host."""
+        if data.kind == "numbers" and type(self).encode is Emission.encode:
+            measurements.check_precision(data, self.numbers(data), type(self).__name__)
         return self
 
     def encode(self, data: Dataset) -> PyTree:
@@ -60,10 +63,15 @@ class Emission(Module):
     def cluster(self, key: Array, start: Start) -> Array:
         """One-hot states [n, K] for the sample."""
         centred = jnp.nan_to_num(start.tokens - jnp.nanmean(start.tokens, 0))
-        return kmeans.cluster(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
+        clusters = kmeans.cluster(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
+        return blurred(key, clusters, start)
 
     def estimate(self, start: Start, states: Array) -> Params:
         """Fit to the sample with these states [n, K]. Each state sees a trace of every token, so none rules any out."""
+        if type(self).blank is Emission.blank:
+            if type(self).init is Emission.init:
+                raise InputError(f"{type(self).__name__} needs an `init`")
+            return self.init(jax.random.key(0), start._replace(allowed=states == states.max(1, keepdims=True)))
         posteriors = (states + 1e-3 / states.shape[1]) * start.weight[:, None]
         params = self.blank(start.tokens, states.shape[1])
         return self.m_step(params, self.statistics(params, start.tokens, posteriors))
@@ -76,6 +84,18 @@ class Emission(Module):
         """The parameters of `previous`, from which this emission was prepared, grown to fit any new symbols."""
         return params
 
+    def reported(self, params: Params) -> Params:
+        """The parameters as users see them; see `Model.reported`."""
+        return params
+
+    def working(self, params: Params) -> Params:
+        """The inverse of `reported`."""
+        return params
+
+    def suits_trials(self, data: Dataset) -> bool:
+        """Whether the likeliest of several kinds of start is the best one, as it is not for words in sentences."""
+        return True
+
     def check(self, params: Params) -> None:
         """Raise InputError if parameters of the right shape are not valid."""
 
@@ -85,7 +105,7 @@ class Emission(Module):
 
     def statistics(self, params: Params, tokens: PyTree, posteriors: Array) -> Statistics:
         """Sufficient statistics that add up over blocks. `posteriors` [N, K] are weighted, and 0 in padding."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} has no `statistics`, so it is trained by gradient; use a learner")
 
     def m_step(self, params: Params, statistics: Statistics) -> Params:
         """The parameters that maximise the expected log-likelihood plus `log_prior`."""
@@ -103,6 +123,10 @@ class Emission(Module):
     def closed_form(self) -> bool:
         return type(self).m_step is not Emission.m_step
 
+    def split(self) -> tuple["Emission", "Emission"]:
+        """An emission that learns just the parameters that have a formula, and one for the rest."""
+        return (self, Held(self)) if self.closed_form else (Held(self), self)
+
     def trainable(self, params: Params) -> PyTree:
         """An emission with no `m_step` is trained by gradient, so its parameters must be free of constraints."""
         if self.closed_form:
@@ -114,7 +138,7 @@ class Emission(Module):
 
     def sample(self, params: Params, key: Array, states: Array) -> PyTree:
         """One observation for each of the states [N]."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} cannot be sampled until it defines `sample(params, key, states)`")
 
     def free_parameters(self, params: Params) -> int:
         """How many numbers are estimated, for AIC and BIC."""
@@ -130,6 +154,41 @@ class Emission(Module):
         if not self.columns or not all(0 <= column < numbers.shape[1] for column in self.columns):
             raise InputError(f"columns {list(self.columns)} are not among the data's {numbers.shape[1]}")
         return numbers[:, list(self.columns)]
+
+
+class Held(Emission):
+    """An emission that keeps its parameters, while a learner trains the others by another method."""
+
+    emission: Emission
+
+    def working(self, params: Params) -> Params:
+        return self.emission.working(params)
+
+    def log_prob(self, params: Params, tokens: PyTree) -> Array:
+        return self.emission.log_prob(params, tokens)
+
+    def log_prior(self, params: Params) -> Array:
+        return self.emission.log_prior(params)
+
+    def statistics(self, params: Params, tokens: PyTree, posteriors: Array) -> None:
+        return None
+
+    def m_step(self, params: Params, statistics: None) -> Params:
+        return params
+
+    def trainable(self, params: Params) -> None:
+        return None
+
+    def with_trainable(self, params: Params, trainable: None) -> Params:
+        return params
+
+
+def blurred(key: Array, states: Array, start: Start) -> Array:
+    """One-hot states [n, K], of which all but the share `start.sharpness` are drawn again from the allowed ones."""
+    # The sample is in random order, so steps of a random size serve as draws, and compile much faster.
+    draws = jnp.arange(1, len(states) + 1)[:, None] * jax.random.uniform(key, (1, states.shape[1] + 1)) % 1
+    drawn = jax.nn.one_hot(jnp.where(start.allowed, draws[:, 1:], -1).argmax(1), states.shape[1], dtype=states.dtype)
+    return jnp.where(draws[:, :1] < start.sharpness, states, drawn)
 
 
 def refuse(data: Dataset, values: np.ndarray, wrong: np.ndarray, cause: str) -> None:

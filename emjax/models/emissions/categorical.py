@@ -1,5 +1,6 @@
 """Emissions of words and other symbols."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +14,10 @@ from emjax.data import words
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
-from emjax.errors import InputError
+from emjax.errors import InputError, unknown_name
 from emjax.models import estimation, kmeans
 from emjax.models.emissions.base import Emission, Start, refuse
+from emjax.models.emissions.padding import padded, unpadded
 from emjax.models.emissions.spelling import LEVELS, Spelling
 from emjax.models.sparse import table_size, take
 from emjax.module import host, scratch, static
@@ -24,6 +26,7 @@ from emjax.structures import logspace
 MISSING, UNSEEN = -1, -2
 MAX_SYMBOLS, MAX_TABLE = 2**22, 2**29
 VECTOR_SIZE = 32
+ALPHABET, SERIES = 256, 32  # the most symbols, and the least mean length, of data that is not running text
 ENOUGH_LABELS = 10  # tokens for each label; fewer say less about the words than their neighbours do
 
 
@@ -46,8 +49,8 @@ class Hints(NamedTuple):
 class Categorical(Emission):
     """Words, or integer ids. The parameters are P(symbol | state), [V, K]: each column sums to 1.
 
-    The rows for words follow `vocabulary`, and then zeros pad them to a round size. An unseen word is scored as
-    the average rare word of the same shape and ending.
+    The rows for words follow `vocabulary`, which lists them as they first occur. Start values may also be a dict from
+    each symbol to its row. An unseen word is scored as the average rare word of the same shape and ending.
 
     Args:
         symbols: the number of ids; by default one more than the largest.
@@ -137,7 +140,7 @@ class Categorical(Emission):
         else:
             allowed = jnp.ones(noise.shape, bool) if hints.allowed is None else hints.allowed
             clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, allowed)
-            shares = 0.8 * clusters + 0.2 * noise / states
+            shares = 0.8 * start.sharpness * clusters + (1 - 0.8 * start.sharpness) * noise / states
         # A word of the vocabulary that was not in the sample must not start as a structural zero.
         frequency = hints.frequency if self.real_rows is None else jnp.maximum(hints.frequency, 1e-6 * self.real_rows)
         counts = frequency[:, None] * shares + self._pseudo_counts(states)
@@ -157,12 +160,31 @@ class Categorical(Emission):
     def adopt(self, previous: Self, params: Array) -> Array:
         if self.vocabulary is None or len(self.vocabulary) == len(previous.vocabulary):
             return params
+        params = previous.working(params)
         scores = previous.log_prob(params, previous._encode_words(Column.of(self.vocabulary)))
         # Without a model of unknown words a new one scores 1; it starts as rare as the rarest.
         table = jnp.where(
             (scores == 0).all(1, keepdims=True), params.max(1).min(where=params.any(1), initial=1), jnp.exp(scores)
         )
         return jnp.pad(table / table.sum(0), ((0, self._size - len(table)), (0, 0)))
+
+    def reported(self, params: Array) -> Array:
+        return params if self.vocabulary is None else unpadded(params, max(len(self.vocabulary), 1))
+
+    def working(self, params: Any) -> Array:
+        if isinstance(params, Mapping):
+            names = range(self._size) if self.vocabulary is None else self.vocabulary
+            if strange := params.keys() - set(names):
+                raise InputError(unknown_name("symbol", str(min(strange, key=str)), list(map(str, names))))
+            if absent := [name for name in names if name not in params]:
+                raise InputError(f"params.emission has no row for the symbol {absent[0]!r}")
+            params = [params[name] for name in names]
+        if self.real_rows is None:
+            return params
+        return padded(params, self.vocabulary and len(self.vocabulary), self._size)
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return bool((self.symbols or len(self.vocabulary)) <= ALPHABET and data.lengths.mean() >= SERIES)
 
     def check(self, params: Array) -> None:
         estimation.check_distributions("emission", params, axis=0)

@@ -44,7 +44,6 @@ class Mixture(Emission):
         estimation.check_prior(self.prior)
         if self.components < 1:
             raise InputError("a mixture needs at least one component")
-        _require_closed_forms([self.component])
         component = self.component if self.columns is None else self.component.replace(columns=self.columns)
         component = component.prepare(data, evidence, state_labels.repeat(self.components))
         return self.replace(component=component, columns=component.columns)
@@ -67,6 +66,15 @@ class Mixture(Emission):
 
     def adopt(self, previous: Self, params: MixtureParams) -> MixtureParams:
         return params._replace(components=self.component.adopt(previous.component, params.components))
+
+    def reported(self, params: MixtureParams) -> MixtureParams:
+        return params._replace(components=self.component.reported(params.components))
+
+    def working(self, params: MixtureParams) -> MixtureParams:
+        return params._replace(components=self.component.working(params.components))
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return self.component.suits_trials(data)
 
     def check(self, params: MixtureParams) -> None:
         estimation.check_distributions("mixture weights", params.weights)
@@ -93,6 +101,23 @@ class Mixture(Emission):
     def log_prior(self, params: MixtureParams) -> Array:
         return estimation.log_dirichlet(self.prior, params.weights) + self.component.log_prior(params.components)
 
+    @property
+    def closed_form(self) -> bool:
+        return self.component.closed_form
+
+    def split(self) -> tuple[Emission, Emission]:
+        closed, rest = self.component.split()
+        return self.replace(component=closed), self.replace(component=rest)
+
+    def trainable(self, params: MixtureParams) -> MixtureParams:
+        return MixtureParams(
+            logspace.or_zero(logspace.log(params.weights)), self.component.trainable(params.components)
+        )
+
+    def with_trainable(self, params: MixtureParams, trainable: MixtureParams) -> MixtureParams:
+        weights = jax.nn.softmax(trainable.weights, where=params.weights > 0)
+        return MixtureParams(weights, self.component.with_trainable(params.components, trainable.components))
+
     def sample(self, params: MixtureParams, key: Array, states: Array) -> PyTree:
         choice_key, value_key = jax.random.split(key)
         choices = jax.random.categorical(choice_key, logspace.log(params.weights)[states])
@@ -107,12 +132,13 @@ class Mixture(Emission):
 
     def _split(self, key: Array, start: Start, states: Array) -> MixtureParams:
         """Cluster each state's tokens into its components."""
-        components = self.component.init(key, start._replace(allowed=states.repeat(self.components, 1) > 0))
+        allowed = states.repeat(self.components, 1) > 0
+        components = self.component.init(key, start._replace(allowed=allowed, sharpness=1.0))
         return MixtureParams(jnp.full((states.shape[1], self.components), 1 / self.components), components)
 
 
 class Product(Emission):
-    """Factors that are independent given the state. Its parameters are a tuple, and the first factor picks the start.
+    """Factors that are independent given the state. Its parameters are a tuple.
 
     For numbers, give each factor its `columns`. For words, give each `Categorical` its `view`.
     """
@@ -125,12 +151,6 @@ class Product(Emission):
         object.__setattr__(self, "factors", tuple(self.factors))
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
-        _require_closed_forms(self.factors)
-        for kind in (type(factor) for factor in self.factors[1:]):
-            if kind.estimate is Emission.estimate and kind.blank is Emission.blank:
-                raise InputError(
-                    f"{kind.__name__} has no `blank` to start from, so it must be a product's first factor"
-                )
         return self.replace(factors=[factor.prepare(data, evidence, state_labels) for factor in self.factors])
 
     def encode(self, data: Dataset) -> tuple:
@@ -146,6 +166,8 @@ class Product(Emission):
         return values
 
     def init(self, key: Array, start: Start) -> tuple:
+        if _are_numbers(start.tokens):
+            return self.estimate(start, self.cluster(key, start))
         first, tokens = self.factors[0], start.tokens[0]
         params = first.init(key, start._replace(tokens=tokens))
         states = jax.nn.softmax(first.log_prob(params, tokens), where=start.allowed)
@@ -153,6 +175,9 @@ class Product(Emission):
         return (params, *(factor.estimate(start._replace(tokens=tokens), states) for factor, tokens in others))
 
     def cluster(self, key: Array, start: Start) -> Array:
+        """By all the columns together; or if some are symbols, as the first factor would."""
+        if _are_numbers(start.tokens):
+            return super().cluster(key, start._replace(tokens=jnp.hstack(start.tokens)))
         return self.factors[0].cluster(key, start._replace(tokens=start.tokens[0]))
 
     def estimate(self, start: Start, states: Array) -> tuple:
@@ -162,6 +187,15 @@ class Product(Emission):
 
     def adopt(self, previous: Self, params: tuple) -> tuple:
         return self._each("adopt", previous.factors, params)
+
+    def reported(self, params: tuple) -> tuple:
+        return self._each("reported", params)
+
+    def working(self, params: tuple) -> tuple:
+        return self._each("working", params)
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return all(factor.suits_trials(data) for factor in self.factors)
 
     def check(self, params: tuple) -> None:
         self._each("check", params)
@@ -181,6 +215,20 @@ class Product(Emission):
     def log_prior(self, params: tuple) -> Array:
         return jnp.asarray(sum(self._each("log_prior", params)))
 
+    @property
+    def closed_form(self) -> bool:
+        return all(factor.closed_form for factor in self.factors)
+
+    def split(self) -> tuple[Emission, Emission]:
+        closed, rest = zip(*self._each("split"), strict=True)
+        return self.replace(factors=closed), self.replace(factors=rest)
+
+    def trainable(self, params: tuple) -> tuple:
+        return self._each("trainable", params)
+
+    def with_trainable(self, params: tuple, trainable: tuple) -> tuple:
+        return self._each("with_trainable", params, trainable)
+
     def sample(self, params: tuple, key: Array, states: Array) -> tuple:
         return self._each("sample", params, jax.random.split(key, len(self.factors)), [states] * len(self.factors))
 
@@ -192,6 +240,5 @@ class Product(Emission):
         return tuple(getattr(factor, method)(*args) for factor, *args in zip(self.factors, *per_factor, strict=True))
 
 
-def _require_closed_forms(parts: Sequence[Emission]) -> None:
-    if open_parts := [type(part).__name__ for part in parts if not part.closed_form]:
-        raise InputError(f"{open_parts[0]} has no closed-form M-step, so write the whole as one emission")
+def _are_numbers(tokens: tuple) -> bool:
+    return all(isinstance(part, jax.Array | np.ndarray) and part.ndim == 2 for part in tokens)

@@ -1,7 +1,8 @@
 """Gaussian emissions."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError, unknown_name
-from emjax.models import estimation
+from emjax.models import estimation, measurements
 from emjax.models.emissions.base import Emission, Start, in_width, observed, refuse_partly_missing
 from emjax.module import static
 from emjax.structures.logspace import LONGEST_SUM
@@ -29,6 +30,10 @@ class GaussianParams(NamedTuple):
     covariances: Any  # spherical [K], diagonal [K, D], full [K, D, D] or tied [D, D]
 
 
+class StandardisedParams(GaussianParams):
+    """The same for centred and scaled columns, where float32 could not hold them in the data's units."""
+
+
 class Moments(NamedTuple):
     """Weighted sums of the powers of x minus the current mean. Those of x itself would cancel in float32."""
 
@@ -42,7 +47,8 @@ class Gaussian(Emission):
 
     Args:
         covariance: "spherical", "diagonal", "full", or "tied" for one full matrix that all states share.
-        prior: the number of pseudo-observations in each covariance. Even a tiny one keeps it from collapsing.
+        prior: the number of pseudo-observations in each covariance. Even a tiny one keeps it from collapsing. At 0 the
+            fit is the plain maximum of the likelihood, with no guard against flags or stray readings either.
         prior_variance: their variance, a number or [D]. By default the square of a small step between successive
             observations, which follows the data's units but not the distance between states.
         fixed: which of "means" and "covariances" keep their first values.
@@ -53,6 +59,14 @@ class Gaussian(Emission):
     prior: float = 1e-4
     prior_variance: Any = None
     fixed: Sequence[str] = static(default=())
+    # Each of these has an entry for each column, or is None if the training data has no need of it.
+    limits: Any = field(default=None, repr=False)  # [2, D]: a reading beyond them counts as missing
+    centre: Any = field(default=None, repr=False)
+    log_scale: Any = field(default=None, repr=False)
+    # The rest are in the units that `centre` and `log_scale` lead to.
+    scaled_prior_variance: Any = field(default=None, repr=False)
+    floor: Any = field(default=None, repr=False)  # the least variance
+    constant: Any = field(default=None, repr=False)  # the one value that a column had in training, or NaN
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,18 +76,39 @@ class Gaussian(Emission):
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         estimation.check_prior(self.prior)
-        values = self.numbers(data)
-        variance = (
-            [_small_step(column) ** 2 for column in values.T] if self.prior_variance is None else self.prior_variance
+        columns = measurements.profile(data, self.numbers(data), find_strays=self.prior > 0)
+        is_constant = columns.spread == 0
+        step = np.where(is_constant, 1e-2 * abs(columns.centre), columns.step)
+        step = np.where(step > 1e-140, step, 1)
+        if self.covariance == "spherical" and not is_constant.all():  # one variance serves all, so it must not set that
+            step[is_constant] = step[~is_constant].min()
+        variance = np.broadcast_to(step**2 if self.prior_variance is None else self.prior_variance, step.shape)
+        self = self._with_units(columns, step)
+        scale = 1 if self.centre is None else np.exp(self.log_scale)
+        # A state that took just the repeats of one value would be paid without limit. So a value stands for all that
+        # round to it, and their variance is the least.
+        grain = np.where(is_constant, step, columns.grain * (self.prior > 0))
+        numbers = data.numbers()
+        has_idle = is_constant.any() and (np.fmax.reduce(numbers) > np.fmin.reduce(numbers)).any()
+        return self.replace(
+            prior_variance=variance.astype(float),
+            scaled_prior_variance=None if self.centre is None else variance / scale**2,
+            limits=np.stack([columns.low, columns.high]) if np.isfinite(columns.high).any() else None,
+            floor=(grain / scale) ** 2 / 12 if grain.any() else None,
+            constant=np.where(is_constant, self._standardised(columns.centre), np.nan) if has_idle else None,
         )
-        return self.replace(prior_variance=np.broadcast_to(variance, values.shape[1:]).astype(float))
 
     def encode(self, data: Dataset) -> np.ndarray:
-        values = super().encode(data)
-        values = in_width(data, values, self.prior_variance)
+        values = in_width(data, super().encode(data), self.prior_variance)
         if self._correlated:
             refuse_partly_missing(data, values, f"a {self.covariance} covariance")
-        return values
+        values = measurements.within(values, self.limits)
+        if self._correlated and self.limits is not None:
+            values[np.isnan(values).any(1)] = np.nan
+        return self._standardised(values)
+
+    def decode(self, sampled: np.ndarray) -> np.ndarray:
+        return sampled if self.centre is None else sampled * np.exp(self.log_scale) + self.centre
 
     def blank(self, tokens: Array, states: int) -> GaussianParams:
         variances = jnp.nan_to_num(jnp.nanvar(tokens, 0)) + self._prior_variance(tokens.shape[1])
@@ -83,9 +118,26 @@ class Gaussian(Emission):
             "full": jnp.tile(jnp.diag(variances), (states, 1, 1)),
             "tied": jnp.diag(variances),
         }
-        return GaussianParams(
-            jnp.tile(jnp.nan_to_num(jnp.nanmean(tokens, 0)), (states, 1)), covariances[self.covariance]
-        )
+        kind = GaussianParams if self.centre is None else StandardisedParams
+        return kind(jnp.tile(jnp.nan_to_num(jnp.nanmean(tokens, 0)), (states, 1)), covariances[self.covariance])
+
+    def reported(self, params: GaussianParams) -> GaussianParams:
+        if not isinstance(params, StandardisedParams):
+            return params
+        means, covariances = (np.asarray(part, float) for part in params)
+        return GaussianParams(self.decode(means), covariances * self._covariance_scale)
+
+    def working(self, params: GaussianParams) -> GaussianParams:
+        if self.centre is None or isinstance(params, StandardisedParams):
+            return params
+        if any(isinstance(part, jax.core.Tracer) for part in (self.centre, *params)):
+            raise InputError("float32 cannot hold this model in the data's units; trace model.working(params) instead")
+        means, covariances = (np.asarray(part, float) for part in params)
+        scale = self._covariance_scale
+        if means.shape[1:] != self.centre.shape or covariances.shape[covariances.ndim - scale.ndim :] != scale.shape:
+            raise InputError(f"expected means and {self.covariance} covariances of {len(self.centre)} dimension(s)")
+        parts = (means - self.centre) / np.exp(self.log_scale), covariances / scale
+        return jax.device_put(StandardisedParams(*parts))
 
     def estimate(self, start: Start, states: Array) -> GaussianParams:
         return Emission.estimate(self.replace(fixed=()), start, states)
@@ -101,13 +153,18 @@ class Gaussian(Emission):
     def log_prob(self, params: GaussianParams, tokens: Array) -> Array:
         # With the tokens on the last axis, any number of states and dimensions vectorises.
         values, present = observed(tokens.T)
+        log_scale = jnp.zeros(len(values)) if self.log_scale is None else self.log_scale
+        if self.constant is not None:
+            # A change there is as strange to one state as to another, and its huge cost would drown the rest.
+            is_idle = ((params.means - self.constant[None]) ** 2 < 1e-4 * self.floor[None]).all(0)
+            values = jnp.where(is_idle[:, None], self.constant[:, None], values)
         if not self._correlated:
 
             def term(value: Array, present: Array, mean: Array, precision: Array, constant: Array) -> Array:
                 return present * ((value - mean) ** 2 * precision + constant)
 
             variances = self._variances(params).T[..., None]
-            constants = -0.5 * (jnp.log(variances) + LOG_TWO_PI)
+            constants = -0.5 * (jnp.log(variances) + LOG_TWO_PI) - log_scale[:, None, None]
             per_dimension = (values, present, params.means.T[..., None], -0.5 / variances, constants)
             return estimation.sum_of(term, *per_dimension, unroll=8).T
 
@@ -117,6 +174,7 @@ class Gaussian(Emission):
 
         whitening, log_determinant = self._whitening(params)
         whitening = jnp.broadcast_to(whitening, (len(params.means), *whitening.shape[1:]))
+        log_determinant += 2 * log_scale.sum()
         squares = jax.lax.map(distances, (params.means, whitening))
         return -0.5 * (present[0] * (squares + log_determinant[:, None] + len(values) * LOG_TWO_PI)).T
 
@@ -159,7 +217,7 @@ class Gaussian(Emission):
         scatter, count = scatter + pseudo_scatter, count + self.prior
         if self.covariance == "spherical":
             scatter, count = scatter.sum(1), count.sum(1)
-        return params._replace(covariances=estimation.ratio(scatter, count, params.covariances))
+        return params._replace(covariances=self._floored(estimation.ratio(scatter, count, params.covariances)))
 
     def recentre(self, statistics: Moments, old: GaussianParams, new: GaussianParams) -> Moments:
         count, first, second = statistics
@@ -196,8 +254,41 @@ class Gaussian(Emission):
     def _correlated(self) -> bool:
         return self.covariance in ("full", "tied")
 
+    @property
+    def _covariance_scale(self) -> np.ndarray:
+        scale = np.exp(self.log_scale)
+        if self.covariance == "spherical":
+            return scale[0] ** 2
+        return np.outer(scale, scale) if self._correlated else scale**2
+
+    def _with_units(self, columns: measurements.Profile, step: np.ndarray) -> Self:
+        """Centre and scale the columns, unless float32 holds them well as they are."""
+        scale = np.maximum(columns.spread, step)
+        if self.centre is not None or ((abs(columns.centre) < 1e3 * scale) & (step > 1e-9) & (scale < 1e9)).all():
+            return self
+        scale = np.full_like(scale, scale.max()) if self.covariance == "spherical" else scale
+        return self.replace(centre=columns.centre, log_scale=np.log(scale))
+
+    def _standardised(self, values: np.ndarray) -> np.ndarray:
+        return values if self.centre is None else measurements.standardised(values, self.centre, np.exp(self.log_scale))
+
+    def _floored(self, covariances: Array) -> Array:
+        """The likeliest covariances that are no less than the floor, in any direction."""
+        if self.floor is None:
+            return covariances
+        if not self._correlated:
+            return jnp.maximum(covariances, self.floor.min() if self.covariance == "spherical" else self.floor[None])
+        # The two have the same axes once their sum is whitened.
+        floor = jnp.broadcast_to(jnp.diag(self.floor), covariances.shape)
+        root = jnp.linalg.cholesky(covariances + floor)
+        whitened = partial(jax.scipy.linalg.solve_triangular, root, lower=True)
+        shortfall = _positive_part(whitened(whitened(floor - covariances).mT))
+        raised = covariances + _conjugated(root, shortfall)
+        return (raised + raised.mT) / 2
+
     def _prior_variance(self, dimensions: int) -> Array:
-        return jnp.broadcast_to(1.0 if self.prior_variance is None else self.prior_variance, (dimensions,))
+        variance = self.prior_variance if self.centre is None else self.scaled_prior_variance
+        return jnp.broadcast_to(1.0 if variance is None else variance, (dimensions,))
 
     def _variances(self, params: GaussianParams) -> Array:
         return jnp.broadcast_to(params.covariances.reshape(len(params.means), -1), params.means.shape)
@@ -212,11 +303,21 @@ class Gaussian(Emission):
         return inverses, 2 * jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(1)
 
 
-def _small_step(column: np.ndarray) -> float:
-    """The lowest decile of the changes in a column, or failing any, a sliver of its one value."""
-    values = column[~np.isnan(column)].astype(float)
-    steps = abs(np.diff(values))
-    steps = steps[steps > 0]
-    if not len(steps):
-        return 1e-2 * abs(values).max(initial=0) or 1.0
-    return float(np.quantile(steps[:: len(steps) // 10_000 + 1], 0.1))
+def _conjugated(outer: Array, inner: Array) -> Array:
+    return jnp.einsum("...ij,...jk,...lk->...il", outer, inner, outer, precision="highest")
+
+
+@jax.custom_jvp
+def _positive_part(matrices: Array) -> Array:
+    """Symmetric matrices with their negative eigenvalues set to 0."""
+    values, axes = jnp.linalg.eigh(matrices)
+    return jnp.matmul(axes * jax.nn.relu(values)[..., None, :], axes.mT, precision="highest")
+
+
+@_positive_part.defjvp
+def _positive_part_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By divided differences, since the derivative of `eigh` is NaN wherever two eigenvalues are equal."""
+    values, axes = jnp.linalg.eigh(primals[0])
+    kept, size = (part[..., None] + part[..., None, :] for part in (jax.nn.relu(values), abs(values)))
+    change = estimation.ratio(kept, size, 0) * _conjugated(axes.mT, tangents[0])
+    return _positive_part(*primals), _conjugated(axes, change)

@@ -16,6 +16,7 @@ from emjax.data.labels import Evidence
 from emjax.models import estimation, lbfgs, sparse
 from emjax.models.emissions.base import Emission, Start
 from emjax.models.emissions.categorical import Categorical
+from emjax.models.emissions.padding import padded, unpadded
 from emjax.module import host, static
 from emjax.structures import logspace
 
@@ -74,8 +75,23 @@ class LogLinear(Emission):
         counts = frequency * estimation.ratio(table, table.sum(1, keepdims=True), 0)
         return self._fit(jnp.zeros((self.rows, table.shape[1])), counts, 5 * self.steps)
 
+    def estimate(self, start: Start, states: Array) -> LogLinearParams:
+        counts = self.categorical.statistics(self.categorical.real_rows, start.tokens, states * start.weight[:, None])
+        return self._fit(jnp.zeros((self.rows, states.shape[1])), counts, 5 * self.steps)
+
     def adopt(self, previous: Self, params: LogLinearParams) -> LogLinearParams:
-        return self.with_trainable(params, jnp.pad(params.weights, ((0, self.rows - previous.rows), (0, 0))))
+        return self.with_trainable(params, padded(params.weights, None, self.rows))
+
+    def reported(self, params: LogLinearParams) -> LogLinearParams:
+        weights = unpadded(params.weights, len(self.feature_names))
+        return LogLinearParams(weights, self.categorical.reported(params.probabilities))
+
+    def working(self, params: LogLinearParams) -> LogLinearParams:
+        weights = padded(params.weights, self.feature_names and len(self.feature_names), self.rows)
+        return LogLinearParams(weights, self.categorical.working(params.probabilities))
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return False
 
     def log_prob(self, params: LogLinearParams, tokens: Any) -> Array:
         return self.categorical.log_prob(params.probabilities, tokens)

@@ -16,6 +16,7 @@ from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation, sparse
 from emjax.models.emissions.base import Emission, Start
+from emjax.models.emissions.padding import padded, unpadded
 from emjax.module import host, scratch, static
 from emjax.structures import logspace
 
@@ -84,6 +85,15 @@ class Views(Emission):
         table = np.tile(np.asarray(self.background)[:, None], (1, params.shape[1]))
         table[rows] = params[: len(rows)]
         return estimation.ratio(jnp.asarray(table), self._over_view(jnp.asarray(table)), 0)
+
+    def reported(self, params: Array) -> Array:
+        return unpadded(params, PLACES + self.index.size)
+
+    def working(self, params: Array) -> Array:
+        return padded(params, self.index and PLACES + self.index.size, len(self.view_of))
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return False
 
     def log_prob(self, params: Array, tokens: sparse.Rows) -> Array:
         powers = dict(self.powers)

@@ -1,5 +1,6 @@
 """What an encoder is, and the simplest one."""
 
+from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 from emjax import optimisation
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
+from emjax.models import measurements
 from emjax.models.base import Descent, Params
 from emjax.models.emissions.base import in_width
 from emjax.module import Module, PyTree
@@ -21,6 +23,8 @@ class Encoder(Module):
     """Whether a token's scores depend only on its own encoding."""
 
     def prepare(self, data: Dataset) -> Self:
+        if data.kind == "numbers" and type(self).encode is Encoder.encode:
+            measurements.check_precision(data, data.numbers(), type(self).__name__)
         return self
 
     def encode(self, data: Dataset) -> PyTree:
@@ -46,23 +50,33 @@ class Encoder(Module):
         return Descent(optimisation.shared("adam", 3e-3), l2=0.0, iterations=15, linear=False)
 
 
-class Linear(Encoder):
-    """A linear function of each token's numbers, which are standardised first. A missing one counts as the mean."""
+class Standardising(Encoder, kw_only=True):
+    """It sees numbers at a mean of 0 and a variance of 1.
 
-    local: ClassVar[bool] = True
+    A missing reading counts as the mean. So does a stray one, and any in a column that was constant in training.
+    """
 
     centre: Any = None
     spread: Any = None
+    limits: Any = field(default=None, repr=False)  # [2, D]
 
     def prepare(self, data: Dataset) -> Self:
         if self.centre is not None:
             return self
-        values = np.ma.masked_invalid(data.numbers())
-        spread = values.std(0).filled(0)
-        return self.replace(centre=values.mean(0).filled(0), spread=np.where(spread > 0, spread, 1))
+        columns = measurements.profile(data, data.numbers())
+        varies = columns.spread > 0
+        limits = np.where(varies, [columns.low, columns.high], columns.centre)
+        return self.replace(centre=columns.centre, spread=np.where(varies, columns.spread, 1), limits=limits)
 
-    def encode(self, data: Dataset) -> np.ndarray:
-        return np.nan_to_num((in_width(data, data.numbers(), self.centre) - self.centre) / self.spread)
+    def encode(self, data: Dataset) -> PyTree:
+        values = measurements.within(in_width(data, data.numbers().astype(float), self.centre), self.limits)
+        return np.nan_to_num(measurements.standardised(values, self.centre, self.spread))
+
+
+class Linear(Standardising):
+    """A linear function of each token's numbers, which are standardised first. A missing one counts as the mean."""
+
+    local: ClassVar[bool] = True
 
     def init(self, key: Array, inputs: Inputs, outputs: int) -> Array:
         return jnp.zeros((inputs.tokens.shape[1], outputs))

@@ -1,7 +1,7 @@
 """Flax modules as encoders. Flax is imported only when one of ours is used."""
 
 import inspect
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,7 +14,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.layout import round_up
 from emjax.errors import InputError
-from emjax.models.encoders.base import Encoder
+from emjax.models.encoders.base import Standardising
 from emjax.module import PyTree, host, static
 
 CHARACTERS_A_WORD = 12
@@ -25,31 +25,36 @@ class NeuralParams(NamedTuple):
     head: Any  # [the module's width, outputs]
 
 
-class Neural(Encoder):
+class Neural(Standardising):
     """Any flax module that maps one example's tokens to vectors [T, width]. A linear layer turns those into scores.
 
-    The module gets numbers as they are in the data, [T, ...], and words as ids [T], most frequent first from 1, with 0
-    for the rest. It is also given whichever of these its `__call__` names: `mask` [T], which is False in padding;
-    `length`; and `train` or `deterministic`. Dropout has its key during training.
+    The module gets numbers [T, ...], and words as ids [T], most frequent first from 1, with 0 for the rest. It is also
+    given whichever of these its `__call__` names: `mask` [T], which is False in padding; `length`; and `train` or
+    `deterministic`. Dropout has its key during training.
 
     Args:
         vocabulary_size: word ids are less than this.
+        standardise: whether numbers are standardised, as for `Linear`. Integers that can be ids never are.
     """
 
     module: Any = static(default=None)
     _: KW_ONLY
     vocabulary_size: int = static(default=20_000)
+    standardise: bool = field(default=True, metadata={"kind": "static", "earlier": False})
     vocabulary: Any = host()
 
     def prepare(self, data: Dataset) -> Self:
-        if data.kind == "numbers" or self.vocabulary is not None:
+        if self.vocabulary is not None:
             return self
+        if data.kind == "numbers":
+            is_wanted = self.standardise and (self.centre is not None or not self._are_ids(data))
+            return super().prepare(data) if is_wanted else self.replace(standardise=False)
         return self.replace(vocabulary=_most_frequent(data.words(), self.vocabulary_size - 1))
 
     def encode(self, data: Dataset) -> PyTree:
         if self.vocabulary is not None:
             return _numbered(data.words(), self.vocabulary)
-        values = np.nan_to_num(data.numbers())
+        values = np.nan_to_num(data.numbers()) if self.centre is None else super().encode(data)
         return values.reshape(data.observations.shape) if isinstance(data.observations, np.ndarray) else values
 
     def init(self, key: Array, inputs: Inputs, outputs: int) -> NeuralParams:
@@ -61,6 +66,8 @@ class Neural(Encoder):
             )
         if vectors.ndim != 2 or len(vectors) != len(jax.tree.leaves(inputs.tokens)[0]):
             raise InputError(f"the module must give a vector for each token, [T, width], not {vectors.shape}")
+        # Half precision would round small updates away. The module still computes in its own `dtype`.
+        variables = jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, jnp.float32)), variables)
         return NeuralParams(variables, jax.nn.initializers.lecun_normal()(head_key, (vectors.shape[1], outputs)))
 
     def apply(self, params: NeuralParams, inputs: Inputs) -> Array:
@@ -71,6 +78,20 @@ class Neural(Encoder):
     @property
     def _network(self) -> Any:
         return self.module
+
+    def _are_ids(self, data: Dataset) -> bool:
+        """Whether the numbers are integers, and are small and one to a token, or else the module can take no others."""
+        values = np.asarray(data.observations)
+        if values.dtype.kind not in "iu" or values.min() < 0:
+            return False
+        if values[0].size == 1 and values.max() < self.vocabulary_size:
+            return True
+        try:
+            reals = Inputs(jnp.zeros((8, *values.shape[1:])), 8)
+            jax.eval_shape(lambda key: self.init(key, reals, 1), jax.random.key(0))
+        except (TypeError, ValueError):
+            return True
+        return False
 
     def _options(self, inputs: Inputs) -> dict[str, Any]:
         mask = jnp.arange(len(jax.tree.leaves(inputs.tokens)[0])) < inputs.length
