@@ -67,6 +67,10 @@ class Fitted:
     reading: dict[str, Any] | None = None  # how the training files were read: the command reads new ones likewise
     named: bool | None = None  # whether supervision told the labels apart, or they are only clusters; None if unknown
 
+    def __post_init__(self) -> None:
+        if self.params is not None:
+            object.__setattr__(self, "params", self.model.reported(self.params))
+
     def __repr__(self) -> str:
         size = type(self.model).__name__ + ("" if self.model.labels is None else f" of {len(self.labels)} labels")
         return f"Fitted({size}, {len(self.history)} iterations, stopped: {self.stop_reason})"
@@ -194,7 +198,7 @@ class Fitted:
             raise InputError(f"sampling needs a count and a length of at least 1, not {count} and {length}")
         # A few spare examples let a similar count use the same compiled program.
         model, keys = self.model, jax.random.split(jax.random.key(seed), round_up(count, least=8))
-        drawn = jax.device_get(_sample(model, self.params, keys, length))
+        drawn = jax.device_get(_sample(model, model.working(self.params), keys, length))
         tokens, states, lengths = jax.tree.map(lambda part: part[:count], drawn)
         real = np.arange(length) < lengths[:, None]
         labels = Column(list(self.labels), np.asarray(model.label_of(states[real]))).tolist()
@@ -259,7 +263,7 @@ class Fitted:
         data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
         data = self.model.in_own_scheme(data) if keep_labels else _unlabelled(data)
         data = data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
-        return Inference(self.model, self.params, self.rules, self.precision, self.decode, data)
+        return Inference(self.model, self.model.working(self.params), self.rules, self.precision, self.decode, data)
 
     def _criterion(self, on: Inference, price: float) -> float:
         if self.free_parameters is None:

@@ -91,7 +91,8 @@ def load(folder: PathLike, *definitions: Any, named: Mapping[str, Any] | None = 
     """
     users = {**(named or {}), **{serialisation.name_of(definition): definition for definition in definitions}}
     fitted = _read(Path(folder), "model", Fitted, users)
-    return replace(fitted, params=jax.device_put(fitted.params), heuristics=by_name(fitted.heuristics) or None)
+    params = jax.device_put(fitted.model.working(fitted.params))  # float32 may not hold them in the data's units
+    return replace(fitted, params=params, heuristics=by_name(fitted.heuristics) or None)
 
 
 def load_progress(folder: PathLike) -> dict[str, Any] | None:
@@ -129,7 +130,7 @@ def _read(folder: Path, entry: str, kind: type, users: Mapping[str, Any]) -> Any
             raise ValueError("the arrays do not match their checksum")
         recorded = manifest.get("checksums", {}).get(entry)
         is_intact = recorded == checksum(manifest[entry])
-        found = serialisation.decode(manifest[entry], safetensors.numpy.load(content), SAVED_TYPES, users)
+        found = serialisation.decode(manifest[entry], serialisation.arrays_in(content), SAVED_TYPES, users)
         if not isinstance(found, kind):
             raise ValueError(f"it holds no {entry}")
         if recorded and not is_intact:

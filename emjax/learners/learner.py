@@ -76,7 +76,7 @@ class Learner(Module):
                 state, _ = supervised(model).step(model, state, batch.labelled)
             params = state.params
         params = initial_params(model, key, what_init_reads(model, batch.batch)) if params is None else params
-        params, e_step = jax.device_put((params, self.completion.init(model, batch)))
+        params, e_step = jax.device_put((model.working(params), self.completion.init(model, batch)))
         params, memory = m_step.init(model, params, batch, e_step, key)
         return State(params, np.int32(0), key, e_step, memory)
 
