@@ -12,6 +12,7 @@ import numpy as np
 
 from emjax.constraints import PrunedWarning
 from emjax.constraints.constrained import Precision
+from emjax.constraints.kernels.callbacks import plain_refusals
 from emjax.data.batch import Batch
 from emjax.data.batching import make_batch, single_example
 from emjax.data.column import Column
@@ -125,7 +126,7 @@ class Inference:
         batch = batch or self._batch
         if function is not decoding.by_viterbi:
             warn_if_pruned(batch, self.precision)
-        with Runner(batch) as runner:
+        with plain_refusals(), Runner(batch) as runner:
             return runner.per_token(function, self.data.token_count, self.model, self.params)
 
     def _decoder(self, decode: str | None) -> Callable:
