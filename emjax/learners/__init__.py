@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from emjax.errors import InputError
@@ -46,16 +48,20 @@ __all__ = [
     "self_training",
 ]
 
+COLDEST = 1e-4  # stands for a traced temperature of 0, which cannot choose another E-step
+
 
 def em(m_step: MStep | None = None, *, temperature: float = 1.0) -> Learner:
     """EM (Dempster, Laird and Rubin 1977): Baum-Welch for an HMM, and for a CRF several updates on fixed targets.
 
     It raises sum_i temperature * log sum_y P(x_i, y) ** (1 / temperature), which at 1 is the log-likelihood.
     """
-    if not 0 <= temperature < np.inf:
-        raise InputError(f"a temperature is at least 0, not {temperature}")
     if isinstance(m_step, Gradient):
         m_step = m_step.replace(fixed_targets=True)
+    if _is_traced(temperature):
+        return Learner(Soft(jnp.maximum(temperature, COLDEST)), m_step)
+    if not 0 <= temperature < np.inf:
+        raise InputError(f"a temperature is at least 0, not {temperature}")
     return Learner(Hard() if temperature == 0 else Soft(None if temperature == 1 else temperature), m_step)
 
 
@@ -69,6 +75,8 @@ def annealed_em(temperatures: Sequence[float] | np.ndarray | None = None, m_step
 
     By default they fall from 1.5 to 1 over 20 iterations.
     """
+    if _is_traced(temperatures):
+        return em(m_step).replace(e_step=Annealed(temperatures=jnp.maximum(jnp.asarray(temperatures), COLDEST)))
     schedule = np.geomspace(1.5, 1, 20) if temperatures is None else np.asarray(temperatures, float)
     if schedule.ndim != 1 or not len(schedule) or not ((schedule > 0) & (schedule < np.inf)).all():
         raise InputError("temperatures must be a list of positive numbers; for 0 use hard_em")
@@ -77,14 +85,14 @@ def annealed_em(temperatures: Sequence[float] | np.ndarray | None = None, m_step
 
 def online_em(decay: float = 0.7, minibatch_tokens: int = 2048) -> Learner:
     """Stepwise EM (Liang and Klein 2009). An iteration is a pass over the data, with an update for each minibatch."""
-    if not 0.5 <= decay <= 1 or minibatch_tokens < 1:
+    if not (_is_traced(decay) or 0.5 <= decay <= 1) or minibatch_tokens < 1:
         raise InputError("online EM needs a decay from 0.5 to 1 and at least one token in a minibatch")
     return Learner(Soft(), Stepwise(decay, minibatch_tokens))
 
 
 def self_training(threshold: float = 0.9, m_step: MStep | None = None) -> Learner:
     """Take the model's own labels as true where their probability is at least `threshold` (Yarowsky 1995)."""
-    if not 0 <= threshold <= 1:
+    if not (_is_traced(threshold) or 0 <= threshold <= 1):
         raise InputError(f"a confidence threshold is from 0 to 1, not {threshold}")
     return em(m_step).replace(e_step=Confident(threshold))
 
@@ -99,7 +107,8 @@ def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:
 
         l2 * |w|^2 + sum_i max_y [score(y) + cost_i(y)] - max_{y that fits example i} score(y),
 
-    where the cost counts the observed labels that y gets wrong. `options` are those of `Minibatch`.
+    where the cost counts the observed labels that y gets wrong, and its violations of the example's own rules.
+    `options` are those of `Minibatch`.
     """
     m_step = m_step or Minibatch(**{"average": True, "warm_up": 2 * WARM_UP, **options})
     return hard_em(m_step.replace(loss=losses.hinge))
@@ -134,3 +143,7 @@ def posterior_regularization(m_step: MStep | None = None, supervised_weight: flo
     if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
         raise InputError("the slack penalty and steps must be positive, sparsity at least 0, and the weight at most 1")
     return em(m_step).replace(e_step=e_step, iterations=5, supervised_weight=supervised_weight)
+
+
+def _is_traced(setting: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(setting))
