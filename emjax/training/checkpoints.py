@@ -18,6 +18,8 @@ from emjax.data.parsing import tags_of
 from emjax.errors import InputError
 from emjax.learners import State
 from emjax.models.base import Model
+from emjax.models.emissions import Gaussian
+from emjax.models.encoders import Neural
 from emjax.models.own_rules import own_rules
 from emjax.module import PyTree
 from emjax.training.loop import Loop
@@ -37,6 +39,8 @@ class Checkpoint:
         saved = self._loop.corpus.agreed(lambda: storage.load_progress(self._folder))
         if saved is None:
             return self._loop.start(0)
+        if _is_rescaled(self._loop.untrained.model) and not any(" fields limits" in name for name in saved["identity"]):
+            raise self._refusal("its numbers were not scaled")
         # A setting that only one of the two releases knows of cannot have been changed.
         if changed := [name for name, value in saved["identity"].items() if self._identity.get(name, value) != value]:
             raise self._refusal(f"its {changed[0].split()[0]} differs")
@@ -94,6 +98,12 @@ class Checkpoint:
 def _learned(progress: Progress) -> PyTree:
     """The rest of the state follows from the seed and the history."""
     return progress.state.params, progress.state.e_step, progress.state.memory, progress.last_good
+
+
+def _is_rescaled(model: Model) -> bool:
+    """Whether its parameters are for scaled columns, as those of these parts were not in release 0.1.0."""
+    parts = jax.tree.leaves(model, lambda node: isinstance(node, Gaussian | Neural))
+    return any(isinstance(part, Gaussian | Neural) and part.centre is not None for part in parts)
 
 
 def _is_key(leaf: Any) -> bool:
