@@ -46,7 +46,7 @@ def scanned(learner, model, batch, key, iterations, params=None):
 def test_scan_of_step_equals_fit(model, learner):
     fitted = emjax.fit(model, mixed_data(), learner=learner, iterations=4, tolerance=0, unlabelled_weight=1)
     state, infos = scanned(learner, *emjax.prepare(model, mixed_data(), learner), KEY, 4)
-    chex.assert_trees_all_close(state.params, fitted.params, atol=1e-4)
+    chex.assert_trees_all_close(fitted.model.reported(state.params), fitted.params, atol=1e-4)
     assert_allclose(infos.objective, [line.objective for line in fitted.history], rtol=1e-5)
 
 
@@ -57,7 +57,9 @@ def test_vmap_over_keys_gives_restarts():
     _, infos = jax.vmap(lambda key: scanned(learners.em(), model, batch, key, 5))(keys)
     final = infos.objective[:, -1]
     assert len(np.unique(final)) == 3
-    assert_allclose(emjax.fit(HMM(4), data, restarts=3, iterations=5).history[-1].objective, final.max(), rtol=1e-4)
+    for key, objective in zip(keys, final, strict=True):
+        fitted = emjax.fit(HMM(4), data, params=model.init(key, batch), iterations=5)
+        assert_allclose(fitted.history[-1].objective, objective, rtol=1e-4)
 
 
 def test_grad_goes_through_em_steps(float64):
