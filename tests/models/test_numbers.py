@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal, norm
 import emjax
 from emjax import CRF, HMM, Dataset, Gaussian, GaussianParams, HMMParams, InputError
 
-TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 4)
+TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 16)
 
 
 class Network(nn.Module):
