@@ -13,7 +13,8 @@ TOKENIZERS = ("words", "spaces", "characters", "none")
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0dff"  # accents and vowel signs, which `\w` leaves out
-WORD = re.compile(rf"(?:(?![{UNSPACED}])[\w{MARKS}])+|\S")
+LETTER = rf"(?:(?![{UNSPACED}])[\w{MARKS}])"  # or digit, in a script that has spaces
+WORD = re.compile(rf"{LETTER}+|\S")
 """A word or a punctuation mark within a text that is one token. In a script that has no spaces, each character."""
 PUNCTUATION = tuple(",.;:!?")
 ENOUGH_MARKS = 3  # on the ends of words, to be more than an abbreviation or two

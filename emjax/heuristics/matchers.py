@@ -12,12 +12,14 @@ from typing import Any, Self
 
 from emjax.data.formats import PathLike, read_dictionary
 from emjax.data.labels import annotation, mentioned
-from emjax.data.tokenisation import WORD
+from emjax.data.tokenisation import LETTER, WORD, token_pattern
 from emjax.errors import InputError
 from emjax.module import Module, static
 
 Span = tuple[int, int, Any]
 LEADING_FLAGS = re.compile(r"\A(?:\(\?[a-zA-Z]+\))+")
+# Tokenisers put spaces around punctuation and before "n't", so only those between two words come from the text.
+TOKENISERS_SPACE = re.compile(rf"(?<!{LETTER}) | (?!{LETTER})| (?=n['\u2019]t\b)")
 
 
 class Matcher(Module):
@@ -87,7 +89,8 @@ class Regex(Matcher):
 class Gazetteer(Matcher):
     """Votes for listed phrases, the leftmost and longest first. One that has several labels votes for the set.
 
-    Spaces play no part in matching, so the phrases need not be tokenised as the text is.
+    A phrase has its spaces between words where the text has them. Those around punctuation play no part, so the phrases
+    need not be tokenised as the text is. Nor does any, in an example whose tokens are all single characters.
 
     Args:
         entries: each label's phrases.
@@ -115,34 +118,44 @@ class Gazetteer(Matcher):
         return cls(name or Path(path).stem, entries, **options)
 
     def find(self, tokens: list[str], whole_tokens: bool) -> Iterator[Span]:
-        automaton, labels = self._automaton
-        units = [
-            (i, unit) for i, token in enumerate(tokens) for unit in ([token] if whole_tokens else WORD.findall(token))
-        ]
-        units = [(i, key) for i, unit in units if (key := self._key(unit))]
-        edges = {edge: number for number, edge in enumerate(accumulate((len(key) for _, key in units), initial=0))}
-        matches = automaton.find_matches_as_indexes("".join(key for _, key in units), overlapping=True)
-        aligned = [
-            (edges[start], -edges[end], entry) for entry, start, end in matches if start in edges and end in edges
-        ]
+        spaced = not all(len(token) < 2 or token_pattern("characters").fullmatch(token) for token in tokens)
+        automaton, labels = self._spaced_automaton if spaced else self._unspaced_automaton
+        text, starts, ends = "", {}, {}
+        for position, token in enumerate(tokens):
+            for unit in [token] if whole_tokens else WORD.findall(token):
+                if key := self._key(unit, spaced):
+                    joint = f"{text[-1:]} {key}"
+                    text += " " if spaced and not TOKENISERS_SPACE.match(joint, len(text[-1:])) else ""
+                    starts[len(text)] = position
+                    text += key
+                    ends[len(text)] = position + 1
+        matches = automaton.find_matches_as_indexes(text, overlapping=True)
         free = 0
-        for start, negated_end, entry in sorted(aligned):
-            if start >= free:
-                free = -negated_end
-                yield units[start][0], units[free - 1][0] + 1, labels[entry]
+        for entry, start, end in sorted(matches, key=lambda match: (match[1], -match[2])):
+            if start >= free and start in starts and end in ends:
+                free = end
+                yield starts[start], ends[end], labels[entry]
 
-    def _key(self, text: str) -> str:
-        text = "".join(text.split()).encode(errors="replace").decode()  # half a surrogate pair is not valid UTF-8
-        return text.casefold() if self.ignore_case else text
+    def _key(self, text: str, spaced: bool) -> str:
+        words = (text.casefold() if self.ignore_case else text).split()
+        key = TOKENISERS_SPACE.sub("", " ".join(words)) if spaced and len(words) > 1 else "".join(words)
+        return key.encode(errors="replace").decode()  # half a surrogate pair is not valid UTF-8
 
     @cached_property
-    def _automaton(self) -> tuple[Any, list[Any]]:
+    def _spaced_automaton(self) -> tuple[Any, list[Any]]:
+        return self._automaton(spaced=True)
+
+    @cached_property
+    def _unspaced_automaton(self) -> tuple[Any, list[Any]]:
+        return self._automaton(spaced=False)
+
+    def _automaton(self, spaced: bool) -> tuple[Any, list[Any]]:
         """The automaton (Aho and Corasick 1975), and the vote of each of its patterns."""
         from ahocorasick_rs import AhoCorasick, Implementation
 
         votes: dict[str, Any] = {}
         for label, phrases in self.entries.items():
-            for key in filter(None, map(self._key, phrases)):
+            for key in filter(None, (self._key(phrase, spaced) for phrase in phrases)):
                 votes[key] = annotation({*mentioned(votes[key]), label}) if key in votes else label
         automaton = AhoCorasick(votes, implementation=Implementation.ContiguousNFA, store_patterns=False)
         return automaton, list(votes.values())

@@ -125,3 +125,28 @@ def test_matchers_go_by_the_models_labels_and_silence_is_reported():
     assert fitted.sources(data)[0][:2] == ("nouns", 1)
     with pytest.raises(InputError, match="a type such as LOC, not a token's label B-LOC"):
         emjax.heuristics.apply([Gazetteer("places", {"B-LOC": ["dogs"]})], data)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "text", "matches"),
+    [
+        ("ASA", "used as a control", False),
+        ("therapist", "the rapist", False),
+        ("the rapist", "a therapist", False),
+        ("B12", "row B 12", False),
+        ("résumé", "ré sumé", False),
+        ("ASA", "took asa daily", True),
+        ("folic  acid", "took folic acid", True),
+        ("beta-blocker", "a beta - blocker", True),
+        ("Crohn 's disease", "has Crohn's disease", True),
+        ("北京 大学", "在 北京 大 学", True),
+    ],
+)
+@pytest.mark.parametrize("cut", [str.split, lambda text: [text]], ids=["tokens", "whole text"])
+def test_a_phrase_has_its_spaces_where_the_text_has_them(phrase, text, matches, cut):
+    assert (votes_of(Gazetteer("g", {"X": [phrase]}, ignore_case=True), cut(text)) is not None) == matches
+
+
+def test_a_gazetteer_finds_phrases_that_a_tokeniser_cut_up():
+    assert Gazetteer("g", {"X": ["don't"]})(["I", "do", "n't"]) == [(1, 3, "X")]
+    assert Gazetteer("g", {"X": ["TATA", "New York"]})(list("GTATACNewYork")) == [(1, 5, "X"), (6, 13, "X")]
