@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from emjax import training
+from emjax import metrics, training
 from emjax.data import intake
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.labels import Label, is_known
+from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 from emjax.fitted import Decode, Fitted
 from emjax.learners import Learner
@@ -93,16 +94,29 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         return self.fitted_.marginals(_dataset(X))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The first score of `Fitted.evaluate`, such as accuracy or span F1, over the tokens that have a label.
 
         A generative model that has no labels here and had none in training gives its log-likelihood for each token.
+        Each example counts `sample_weight` times.
         """
         check_is_fitted(self)
         data = _dataset(X, y)
-        if self._scored_by_labels and not any(map(is_known, data.annotations.values)):
+        has_labels = any(map(is_known, data.annotations.values))
+        if self._scored_by_labels and not has_labels:
             raise InputError("there are no labels to score against")  # a likelihood would not compare with other folds
-        return self.fitted_.score(data, decode=self.decode)
+        if sample_weight is None:
+            return self.fitted_.score(data, decode=self.decode)
+        fitted, weights = self.fitted_, intake.checked_weights(data, sample_weight)
+        if not weights @ data.lengths:
+            raise InputError("every example is empty or has the weight 0")
+        if not has_labels:
+            return float(weights @ np.where(weights > 0, fitted.log_likelihood(data), 0) / (weights @ data.lengths))
+        predicted, gold = self.predict(data), fitted.model.in_own_scheme(data).labels()
+        if is_treebank(data):
+            return metrics.accuracy(predicted, gold, weights=weights)
+        scores = metrics.report(predicted, gold, fitted.labels, named=fitted.named, weights=weights).summary
+        return float(next(iter(scores.values())))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; if `deep`, with the settings of the model and the learner."""

@@ -19,6 +19,7 @@ from emjax.display import Records
 from emjax.errors import InputError
 
 Labellings = Sequence[Sequence[Any]]
+Weights = Sequence[float] | np.ndarray | None
 
 
 class LabelScores(NamedTuple):
@@ -61,22 +62,28 @@ class Evaluation:
 
 
 def report(
-    predicted: Labellings, gold: Labellings, labels: Sequence[Label], *, named: bool | None = None
+    predicted: Labellings,
+    gold: Labellings,
+    labels: Sequence[Label],
+    *,
+    named: bool | None = None,
+    weights: Weights = None,
 ) -> Evaluation:
     """The scores that fit a model with these labels. The rows are for types of span if the labels mark spans.
 
     Args:
         named: whether anything told the model which label is which. If not, each of its own first becomes the gold
             label that it meets most. By default that is assumed of a model that has none of the gold labels.
+        weights: how many times each example counts.
     """
-    confusion = _Confusion.of(predicted, gold)
+    confusion = _Confusion.of(predicted, gold, weights)
     clustering = {"many-to-one": confusion.many_to_one(), "V-measure": confusion.v_measure()}
     if set(confusion.truths).isdisjoint(map(str, labels)) if named is None else not named:
         return Evaluation(clustering, confusion.mapped().tally().rows())
     tokens = confusion.tally()
     scores = {"accuracy": tokens.total().recall}
     if spans.parse(labels) and spans.parse([*labels, *confusion.truths]):
-        types = _span_tally(predicted, gold)
+        types = _span_tally(predicted, gold, weights)
         return Evaluation(_span_summary(types) | scores, types.rows())
     may_be_clusters = named is None and all(isinstance(label, int) for label in labels)
     return Evaluation(scores | clustering if may_be_clusters else scores, tokens.rows())
@@ -87,9 +94,9 @@ def evaluate(predicted: Labellings, gold: Labellings, labels: Sequence[Label]) -
     return report(predicted, gold, labels).summary
 
 
-def accuracy(predicted: Labellings, gold: Labellings) -> float:
-    """The share of tokens whose label is right."""
-    return _Confusion.of(predicted, gold).tally().total().recall
+def accuracy(predicted: Labellings, gold: Labellings, *, weights: Weights = None) -> float:
+    """The share of tokens whose label is right, where each example counts `weights` times."""
+    return _Confusion.of(predicted, gold, weights).tally().total().recall
 
 
 def many_to_one(predicted: Labellings, gold: Labellings) -> float:
@@ -105,9 +112,14 @@ def v_measure(predicted: Labellings, gold: Labellings) -> float:
 def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
     """Precision, recall and F1 of exact spans, as conlleval and seqeval count them.
 
-    A span that unknown gold labels leave open is skipped.
+    Each run of a label without a prefix, such as `GENE`, is a span. One that unknown gold labels leave open is skipped.
     """
     _check(predicted, gold)
+    names = spans.with_prefixes({str(label) for label in chain(*predicted, *gold) if is_known(label)})
+    predicted, gold = (
+        [[names.get(str(label), label) if is_known(label) else label for label in labels] for labels in each]
+        for each in (predicted, gold)
+    )
     return _span_summary(_span_tally(predicted, gold))
 
 
@@ -161,13 +173,16 @@ class _Confusion(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, predicted: Labellings, gold: Labellings) -> "_Confusion":
+    def of(cls, predicted: Labellings, gold: Labellings, weights: Weights = None) -> "_Confusion":
         _check(predicted, gold)
         truths = Column.of(label if is_known(label) else None for label in chain.from_iterable(gold))
         known = truths.array(lambda label: label is not None, bool)
         guesses, truths = Column.of(chain.from_iterable(predicted))[known].map(str), truths[known].map(str)
         width = len(truths.values)
-        counts = np.bincount(guesses.ids * width + truths.ids, minlength=len(guesses.values) * width)
+        of_tokens = None if weights is None else np.repeat(weights, list(map(len, gold)))[known]
+        counts = np.bincount(guesses.ids * width + truths.ids, of_tokens, len(guesses.values) * width)
+        if not counts.any():
+            raise InputError("every example with gold labels has the weight 0")
         return cls(guesses.values, truths.values, counts.reshape(-1, width))
 
     def mapped(self) -> "_Confusion":
@@ -176,7 +191,7 @@ class _Confusion(NamedTuple):
     def tally(self) -> _Tally:
         tally = _Tally(Counter(), Counter(), Counter())
         for row, column in np.argwhere(self.counts).tolist():
-            guess, truth, count = self.guesses[row], self.truths[column], int(self.counts[row, column])
+            guess, truth, count = self.guesses[row], self.truths[column], self.counts[row, column].item()
             tally.right[truth] += count * (guess == truth)
             tally.gold[truth] += count
             tally.predicted[guess] += count
@@ -192,20 +207,21 @@ class _Confusion(NamedTuple):
 
 
 def _scores(name: str, right: int, gold: int, predicted: int) -> LabelScores:
-    precision, recall = right / max(predicted, 1), right / max(gold, 1)
-    return LabelScores(name, precision, recall, 2 * right / max(gold + predicted, 1), gold, predicted)
+    precision, recall = right / (predicted or 1), right / (gold or 1)
+    return LabelScores(name, precision, recall, 2 * right / (gold + predicted or 1), gold, predicted)
 
 
-def _span_tally(predicted: Labellings, gold: Labellings) -> _Tally:
+def _span_tally(predicted: Labellings, gold: Labellings, weights: Weights = None) -> _Tally:
     tally = _Tally(Counter(), Counter(), Counter())
-    for guess, truth in zip(predicted, gold, strict=True):
+    for guess, truth, weight in zip(predicted, gold, [1] * len(gold) if weights is None else weights, strict=True):
         known = [is_known(label) for label in truth]
         true = spans.find([label if ok else spans.OUTSIDE for label, ok in zip(truth, known, strict=True)])
         true, guessed = (
             {span for span in each if _is_decided(span, truth, known)} for each in (true, spans.find(guess))
         )
         for counts, found in zip(tally, (true & guessed, true, guessed), strict=True):
-            counts.update(kind for _, _, kind in found)
+            for _, _, kind in found:
+                counts[kind] += weight
     return tally
 
 
@@ -220,7 +236,7 @@ def _entropy(probabilities: np.ndarray) -> float:
 
 def _is_decided(span: tuple[int, int, str], truth: Sequence[Any], known: list[bool]) -> bool:
     start, end, _ = span
-    may_start_earlier = start > 0 and not known[start - 1] and str(truth[start]).startswith(("I", "E", "L"))
+    may_start_earlier = start > 0 and not known[start - 1] and str(truth[start]).startswith(("I", "M", "E", "L"))
     return all(known[start : end + 1]) and not may_start_earlier
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -113,3 +114,20 @@ def test_frames_are_matched_by_name_in_any_container():
 def test_minus_one_is_not_taken_for_a_class_in_silence():
     with pytest.warns(UserWarning, match="the only label is 1"):
         Estimator(iterations=0).fit(X, [2 * states - 1 for states in STATES])
+
+
+@pytest.mark.parametrize("names", [("low", "high"), ("O", "I-high"), None], ids=["tags", "spans", "no labels"])
+def test_a_weighted_example_is_scored_as_if_repeated(names):
+    labels = [names and [names[state] for state in states] for states in STATES]
+    estimator, weights = Estimator(HMM(2), iterations=2).fit(X, labels), np.arange(12) % 3
+    labels = [own[::-1] if own and number % 4 == 1 else own for number, own in enumerate(labels)]
+    repeated = estimator.score(Dataset(X, labels)[np.repeat(np.arange(12), weights)])
+    assert estimator.score(X, labels, weights / 100) == pytest.approx(repeated, rel=1e-5)
+    assert estimator.score(X, labels) != pytest.approx(repeated, rel=1e-5)
+
+
+def test_a_pipeline_routes_weights_to_the_score():
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(FunctionTransformer(), Estimator().set_score_request(sample_weight=True)).fit(X, Y)
+        assert pipeline.score(X, Y) > 0.9
+        assert pipeline.score(X, Y, sample_weight=np.eye(12)[3]) == pipeline.score(X[3:4], Y[3:4])

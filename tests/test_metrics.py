@@ -108,3 +108,19 @@ def test_gold_labels_that_mark_no_spans_get_no_span_scores():
 def test_heads_are_scored_by_tag():
     found = metrics.attachment_report([[2, 0, 1], [0, 1]], [[2, 0, 2], [0, None]], [["A", "B", "A"], [None, "B"]])
     assert list(found.per_label) == [("A", 0.5, 2), ("B", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("predicted", "gold", "F1"),
+    [
+        ("GENE O", "TUNE O", 0),
+        ("BANK O", "SINK O", 0),
+        ("LOC LOC O", "LOC LOC O", 1),
+        ("LOC O O", "LOC LOC O", 0),
+        ("E E I", "E I I", 0),
+        ("LOC LOC PER", "B-LOC I-LOC B-PER", 1),
+        ("B I B", "B I I", 0),
+    ],
+)
+def test_a_label_without_a_prefix_is_a_type_of_span(predicted, gold, F1):
+    assert metrics.span_scores([predicted.split()], [gold.split()])["span F1"] == F1

@@ -114,7 +114,7 @@ def _add_reading(command: ArgumentParser, has_model: bool) -> None:
     add(
         "--scheme",
         type=str.upper,
-        choices=["BIO", "IOB1", "BIOES", "BILOU"],
+        choices=["BIO", "IOB1", "BIOES", "BILOU", "BMES"],
         help="rewrite span labels and predictions in this one",
     )
 

@@ -1,7 +1,7 @@
 """The schemes in which labels mark spans: telling which one data is in, and rewriting it in another."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Any
 
@@ -14,15 +14,17 @@ from emjax.errors import InputError
 
 OUTSIDE = "O"
 # The prefixes of a span's first, inner and last token, and of a span of one token.
-PREFIXES = {"BIO": "BIIB", "IOB1": "BIIB", "BIOES": "BIES", "BILOU": "BILU"}
+PREFIXES = {"BIO": "BIIB", "IOB1": "BIIB", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}
 OPENING, CLOSING = ("B-", "S-", "U-"), ("E-", "L-", "S-", "U-")
-SPAN_PREFIXES = ("I-", *OPENING, *CLOSING)
+SPAN_PREFIXES = ("I-", "M-", *OPENING, *CLOSING)
 ENOUGH_SPANS = 5  # to be sure of a scheme when labels are scattered
 
 
 def of_labels(labels: Iterable[Label], iob1: bool = False) -> str:
     """The scheme that has these labels. They alone cannot tell IOB1 from BIO."""
     used = {str(label)[:2] for label in labels}
+    if "M-" in used:
+        return "BMES"
     return "BILOU" if used & {"L-", "U-"} else "BIOES" if used & {"E-", "S-"} else "IOB1" if iob1 else "BIO"
 
 
@@ -61,17 +63,19 @@ def refuse_mixed(data: Dataset) -> None:
     listed = _of_moves(entries, ENOUGH_SPANS)
     if listed != "BIO" or "IOB1" not in found or _only_opens(data.dictionary or {}):
         found.setdefault(listed, "the dictionary")
+    if "BMES" in found and not any(str(label).startswith("I-") for label in data.label_names):
+        found.pop("BIOES", None)  # spans of one or two tokens look alike in both
     if len(schemes := [scheme for scheme in found if scheme]) > 1:
         first, second = schemes[:2]
         cause = f"{found[first]} marks spans in {first}, but {found[second]} in {second}"
         raise InputError(f"{cause}; read the files with --scheme {second}")
 
 
-def converted(data: Dataset, scheme: str) -> Dataset:
+def converted(data: Dataset, scheme: str, own: str | None = None) -> Dataset:
     """The data with its labels in a scheme. Where an unknown neighbour leaves a prefix open, the label is a set."""
-    if not _marks_spans(data.annotations.values) or (own := apparent(data) or "BIO") == scheme:
+    if not _marks_spans(data.annotations.values) or (own := own or apparent(data) or "BIO") == scheme:
         return data
-    contexts = _neighbours(data, -1).zip(data.annotations).zip(_neighbours(data, 1))
+    contexts = in_context(data)
     rewritten: list[Annotation] = []
     for index, ((before, given), after) in enumerate(contexts.values):
         options = [_rewritten(before, label, after, own, scheme) for label in mentioned(given)]
@@ -82,9 +86,20 @@ def converted(data: Dataset, scheme: str) -> Dataset:
     return data.replace(annotations=Column(rewritten, contexts.ids).map(lambda each: each))
 
 
+def in_context(data: Dataset) -> Column:
+    """For each token ((the annotation before it, its own), the one after it)."""
+    return _neighbours(data, -1).zip(data.annotations).zip(_neighbours(data, 1))
+
+
+def are_prefixed(names: Collection[str]) -> bool:
+    """Whether labels other than `O` all have a span's prefix. Among classes such as M-1 and M-2, M is none."""
+    used = {name[:2] if name[2:] else "" for name in names if name != OUTSIDE}
+    has_lone_middles = len(names) > 1 and "M-" in used and used.isdisjoint(("B-", "E-"))
+    return bool(used) and used <= set(SPAN_PREFIXES) and not has_lone_middles
+
+
 def _marks_spans(annotations: Iterable[Annotation]) -> bool:
-    names = {str(label) for each in annotations for label in mentioned(each)} - {OUTSIDE}
-    return bool(names) and all(name.startswith(SPAN_PREFIXES) for name in names)
+    return are_prefixed({str(label) for each in annotations for label in mentioned(each)})
 
 
 def _only_opens(dictionary: Mapping[str, frozenset]) -> bool:
@@ -108,11 +123,12 @@ def _counted(moves: Column) -> dict[tuple[Any, Any], int]:
 
 def _of_moves(moves: Mapping[tuple[Any, Any], int], least: int) -> str | None:
     """The scheme that most of the telling moves (previous, label) point to."""
-    signs: Counter[str] = Counter()
+    signs: Counter[str] = Counter(BIO=0)  # which wins a tie
+    with_ends = "BMES" if any(str(label).startswith("M-") for _, label in moves) else "BIOES"
     for (before, label), count in moves.items():
         prefix, touches = label[:2] if isinstance(label, str) else "", _are_alike(before, label)
         if prefix in CLOSING:
-            signs["BIOES" if prefix in ("E-", "S-") else "BILOU"] += 2 * count  # it outweighs its span's B
+            signs[with_ends if prefix in ("E-", "S-") else "BILOU"] += 2 * count  # it outweighs its span's B
         elif prefix == "B-" and not touches:
             signs["BIO"] += count
         elif prefix == "I-" and touches is False:
@@ -132,7 +148,7 @@ def _rewritten(before: Annotation, label: Any, after: Annotation, own: str, sche
     """Every label that this one may be in another scheme."""
     if label == OUTSIDE:
         return {label}
-    either, marks_ends = (False, True), own in ("BIOES", "BILOU")
+    either, marks_ends = (False, True), own not in ("BIO", "IOB1")
     touches = either if (alike := _are_alike(before, label)) is None else (alike,)
     if marks_ends:
         closes = [label.startswith(CLOSING)]

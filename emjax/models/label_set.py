@@ -35,7 +35,7 @@ def _found(data: Dataset, states: int | None) -> Sequence[Label]:
     prefixes = schemes.PREFIXES[schemes.of_labels(labels)]
     first, last = prefixes[0], prefixes[2]
     if last != "I" or first in dict(tags):  # a span of several tokens must be able to begin and to end
-        ends = (f"{end}-{kind}" for prefix, kind in tags if prefix in "BIEL" for end in {first, last} - {"I"})
+        ends = (f"{end}-{kind}" for prefix, kind in tags if prefix in "BIMEL" for end in {first, last} - {"I"})
         labels = labels if "B" in labels else in_order([*labels, *ends])
     if "kinds" in data.example_columns:
         kinds = frozenset().union(*filter(None, data.example_columns["kinds"].values))

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from emjax.data import schemes
+from emjax.data import schemes, spans
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, headers, jsonl, span_exports, table, text, vote_table, wrench_votes
 from emjax.data.formats.cells import unquoted
@@ -64,7 +64,7 @@ class Document:
         options = self.source.options
         habits = {name: value for name in HABITS if (value := getattr(options, name)) != getattr(Options, name)}
         data = data.replace(reading=habits | (data.reading or {}) or None)
-        return data if options.scheme is None else schemes.converted(data, options.scheme)
+        return data if options.scheme is None else schemes.converted(spans.well_formed(data), options.scheme)
 
     def texts(self, data: Dataset) -> Iterable[CutText]:
         """The text of each example of this file's `data`: as it stands in the file, or else made of its tokens."""
@@ -91,7 +91,7 @@ def read(
     tokenize: Literal["words", "spaces", "characters", "none"] = "words",
     unmarked: Literal["O", "unknown"] | None = None,
     overlaps: Literal["refuse", "longest"] = "refuse",
-    scheme: Literal["BIO", "IOB1", "BIOES", "BILOU"] | None = None,
+    scheme: Literal["BIO", "IOB1", "BIOES", "BILOU", "BMES"] | None = None,
 ) -> Dataset:
     """Read a file, gzipped or not. An option that its format has no use for is ignored.
 
