@@ -131,3 +131,10 @@ def test_options_that_could_do_nothing_are_refused(run):
     with pytest.raises(SystemExit, match="--column cannot choose another"):
         run(f"fit cited.conll --column 2 {HMM}")
     assert "0 have labels" in run(f"fit marked.json --ignore-labels --states 3 {HMM}").err
+
+
+def test_a_model_of_fields_is_scored_on_an_export(run):
+    marked = [[start, end, label] for label, _, start, end in FIELDS]
+    Path("cited.jsonl").write_text(json.dumps({"text": CITATION, "label": marked}))
+    run(f"fit cited.conll {HMM}")
+    assert json.loads(run("evaluate model cited.jsonl --unmarked O --json").out)["accuracy"] == 1

@@ -10,7 +10,7 @@ import numpy as np
 from emjax.errors import InputError, unknown_name
 
 OUTSIDE = "O"
-OPENING, CONTINUING = "BSU", "IEL"  # the prefixes of span labels in BIO, BIOES and BILOU
+OPENING, CONTINUING = "BSU", "IMEL"  # the prefixes of span labels in BIO, BIOES, BILOU and BMES
 
 Labels: TypeAlias = "Sequence[str] | Alphabet"
 

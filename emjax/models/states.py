@@ -63,10 +63,8 @@ class StateSpace(Module):
 
     def in_own_scheme(self, data: Dataset) -> Dataset:
         """The data with any span labels rewritten in the model's scheme, unless they could be in that already."""
-        if self.allowed_moves is None:
-            return data
-        scheme = schemes.of_labels(self.label_names, self._is_iob1)
-        return data if spans.obeys(data, scheme) else schemes.converted(data, scheme)
+        scheme = None if self.allowed_moves is None else schemes.of_labels(self.label_names, self._is_iob1)
+        return spans.in_terms_of(data, self.labels or (), scheme)
 
     @property
     def label_names(self) -> Sequence[Label]:

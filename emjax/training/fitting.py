@@ -12,6 +12,7 @@ import jax
 from emjax import recipes, storage
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
+from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
 from emjax.data.shards import Shards
@@ -150,4 +151,4 @@ def _as_trained_on(previous: Fitted | None, indirect: Callable[[Any], Any] | Non
         data = data.replace(dictionary=dictionary, column=data.column or previous.column)
         data = data.with_features((previous.reading or {}).get("features"))
         data = data.replace(reading=(previous.reading or {}) | (data.reading or {}) or None)
-    return with_indirect(data, indirect)
+    return with_indirect(spans.well_formed(data), indirect)

@@ -15,7 +15,7 @@ from emjax.data.labels import Label, in_order, mentioned
 from emjax.data.votes import members
 from emjax.errors import InputError, unknown_name
 
-CONTINUING = ("I", "E", "L")
+CONTINUING = ("I", "M", "E", "L")
 LAST = ("E", "L", "S", "U")
 OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
 
