@@ -102,6 +102,7 @@ def _add_reading(command: ArgumentParser, has_model: bool) -> None:
     add("--column", default=column, metavar="NAME", help="the labels: a table's column, or upos, xpos or head")
     add("--sequence", metavar="NAME", help="the column of a table that names each row's sequence")
     add("--features", type=_names, metavar="A,B,C", help="a table's columns of numbers, or its column of words")
+    add("--missing", type=_names, metavar="A,B,C", help="a table's cells that mean no label; by default NA and such")
     add("--delimiter", metavar="CHAR", help="between a table's cells; by default it is found")
     add("--decimal", metavar="CHAR", help="a table's decimal mark; by default a point")
     add(

@@ -19,8 +19,9 @@ from emjax.fitted import Fitted
 from emjax.heuristics import polling
 from emjax.models.votes.with_text import reads_votes
 
-READING = (*HABITS, "sequence", "features", "tokenize", "scheme")
-INHERITED = ("sequence", "features", "from_name", "to_name")  # like `tokenize`, they hold for all of a model's files
+READING = (*HABITS, "sequence", "features", "missing", "tokenize", "scheme")
+# Like `tokenize`, these hold for all of a model's files.
+INHERITED = ("sequence", "features", "missing", "from_name", "to_name")
 
 
 def dataset(options: Namespace, path: str, *, labelled: bool = True) -> Dataset:

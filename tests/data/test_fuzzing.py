@@ -96,6 +96,7 @@ def damaged(name, chance):
     return content if is_altered else content[: chance.randint(0, len(content))] + chance.randbytes(1)
 
 
+@pytest.mark.filterwarnings("ignore:.*(ill-formed span label|read as no label)")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_file_is_refused_by_name_or_is_read_and_filled(saved, name):
     chance, outcomes = random.Random(name), set()

@@ -1,6 +1,7 @@
 """Tables of tokens and of numbers."""
 
 import gzip
+import logging
 
 import numpy as np
 import pytest
@@ -48,6 +49,7 @@ def numbers(data):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*read as no label")
 def test_series_as_people_save_them(saved, name, content, options):
     data = emjax.read(saved(name, content), **options)
     assert (numbers(data), data.labels()) == (NUMBERS, [["on", None], ["off"]])
@@ -93,8 +95,8 @@ def noisy(name, values):
         (SERIES.replace(",", ";").replace(".", ","), "line 2: '1,5' in the column 'heat'.*--decimal ,"),
         ("heat\n1,5\n2,5\n", "line 2: 2 cell.*--decimal"),
         (SERIES + "b,3 kg,4,on\n", "line 5: '3 kg' in the column 'heat' is not a number"),
-        (SERIES + "b,inf,4,on\n", "line 5: 'inf'"),
-        (SERIES + "b,1e20,4,on\n", "line 5: '1e20'.*under 1e"),
+        (SERIES + "b,inf,4,on\n", "line 5: inf in the column 'heat'"),
+        (SERIES + "b,1e20,4,on\n", r"line 5: 1e\+20 .*under 1e"),
         (SERIES + "b,5\n", r"line 5: 2 cell\(s\), but the header at line 1 has 4"),
         (SERIES.replace("label", "mode"), "line 2: 'on' in the column 'mode'.*--column"),
         (SERIES.replace("light", "heat"), "two columns are called 'heat'"),
@@ -113,7 +115,11 @@ def noisy(name, values):
         (SERIES + "Total,3,9,\n,,,\n", "line 5: this row sums up the others"),
         (WORDS + "1,again,X\n", "line 6: the sequence '1' starts again"),
         ('sequence,token,label\n1,",X\n1,a,X\n1,",X\n', "line 2: a quotation mark is not closed"),
+        ('token,label\na,"X\nb,Y"\n', "line 2: a quotation mark is not closed"),
+        ('sequence,token,note\n1,a,"two\nlines"\n1,b\n', "line 4: 2 cell"),
         ("sequence,heat\n", "no examples"),
+        (",heat\n0.5,1.5\n0.2,2.5\n0.4,1.5\n", "a column of numbers has no heading"),
+        ("position,heat\nsitting,1.5\nlying,2.5\n", "'sitting' in the column 'position'.*--column"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_cure(saved, content, message):
@@ -140,7 +146,7 @@ def test_filling_keeps_the_rows_in_place_and_text_as_text(saved):
     document = Document.load(saved("a.csv", "seq;x;date\na;-1,50;=NOW()\nb;2;\n;;\na;3;\n"), decimal=",")
     written = "".join(document.fill(Prediction(["A", "=B", "C"], [["A", "=B"], ["C"]], [[0.5, 0.25], [1]])))
     assert (
-        written == "seq;x;date;label;emjax_confidence\na;-1,50;'=NOW();A;0,5000\nb;2;;C;1,0000\n;;;;\na;3;;'=B;0,2500\n"
+        written == "seq;x;date;label;emjax_confidence\na;-1,50;=NOW();A;0,5000\nb;2;;C;1,0000\n;;;;\na;3;;'=B;0,2500\n"
     )
     again = emjax.read(saved("b.csv", written), decimal=",")
     assert (numbers(again), again.labels()) == ([[[-1.5], [3]], [[2]]], [["A", "=B"], ["C"]])
@@ -192,3 +198,77 @@ def test_a_row_that_holds_a_whole_text_is_not_taken_for_a_word(saved):
 )
 def test_whole_texts(saved, name, content):
     assert emjax.read(saved(name, content), tokenize="none").tokens() == [["dull, so dull"], ["what; a film"]]
+
+
+@pytest.mark.parametrize("piece", [8, 2**20])
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('text,label\n"dull, so\n\nvery, ""very"", dull",bad\nwhat a film,good\n', {"tokenize": "none"}),
+        ('label, text\nbad, "dull, so\n\nvery, ""very"", dull"\ngood, what a film\n', {"tokenize": "none"}),
+        (
+            'doc,"what\nit says",tag\n1,"dull, so\n\nvery, ""very"", dull",bad\n2,what a film,good',
+            {"features": "what\nit says"},
+        ),
+    ],
+)
+def test_a_quoted_text_may_hold_line_breaks(saved, monkeypatch, content, options, piece):
+    monkeypatch.setattr(source, "PIECE", piece)
+    document = Document.load(saved("a.csv", content), **options)
+    data = document.dataset()
+    assert data.tokens() == [['dull, so\n\nvery, "very", dull'], ["what a film"]]
+    assert data.where(1).endswith(f"line {content.rstrip().count(chr(10)) + 1}")
+    assert filled(document, data.labels()) == content.rstrip() + "\n"
+
+
+def test_a_line_break_in_another_column_ends_no_sentence(saved):
+    assert emjax.read(saved("a.csv", 'token,note\na,"x\ny"\nb,\n\nc,\n')).tokens() == [["a", "b"], ["c"]]
+
+
+WAVE = [20.5 + step * 7 % 5 for step in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("T", WAVE, None),
+        ("T", [20.1, 20.5, 21.3], None),
+        ("T", [20.5] * 30, None),
+        ("time", WAVE, None),
+        ("position", WAVE, None),
+        ("index", WAVE, None),
+        ("ID", WAVE, None),
+        ("T", np.arange(30) / 10, "a time"),
+        ("t", np.arange(30) ** 2, "a time"),
+        ("hour", np.arange(30) % 24, "a time"),
+        ("timestamp", 1_700_000_000 * 10**9 + np.arange(30) * 10**9, "a time"),
+        ("day", ["Mon", "Mon", "Tue"], "a time"),
+        ("step", range(30), "an index"),
+        ("index", [7, 2, 9, 4], "an index"),
+    ],
+)
+def test_a_column_is_left_out_only_if_its_values_agree(saved, caplog, name, values, kind):
+    with caplog.at_level(logging.INFO, "emjax"):
+        data = emjax.read(saved("a.csv", noisy(name, values)))
+    assert data.feature_names == (["heat"] if kind else [name, "heat"])
+    assert (f"left out the column(s) {name!r} ({kind})" in caplog.text) == bool(kind)
+
+
+def test_a_time_and_a_temperature_may_differ_only_in_case(saved):
+    path = saved("a.csv", "t,T\n0,20.5\n1,19.5\n2,22.0\n")
+    assert numbers(emjax.read(path)) == numbers(emjax.read(path, features="T")) == [[[20.5], [19.5], [22]]]
+
+
+def test_a_class_called_na_is_counted_and_can_be_kept(saved):
+    path = saved("a.csv", "token,label\nOhio,NA\nRome,EU\nUtah,NA\nthe,?\nof,\n")
+    with pytest.warns(UserWarning, match=r"1 x '\?', 2 x 'NA' in 'label' read as no label.*--missing ''"):
+        assert emjax.read(path).labels() == [[None, "EU", None, None, None]]
+    assert emjax.read(path, missing=["?"]).labels() == [["NA", "EU", "NA", None, None]]
+    assert emjax.read(path, missing=[]).labels() == [["NA", "EU", "NA", "?", None]]
+
+
+def test_the_users_own_cells_come_back_as_they_were(saved):
+    rows = ["Calls in March", "", '"token",phone,label', "@bob,+44 20 7946,{}", "", '"a", "=1+1",{}', "'-b,'@c,{}"]
+    content = "\n".join([*rows, rows[2], 'c,"",{}', ""])
+    document = Document.load(saved("a.csv", content.format(*"XXXX")))
+    assert filled(document, [["@A"], ["B,C", "D"], ["E"]]) == content.format("'@A", '"B,C"', "D", "E")

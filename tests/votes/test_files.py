@@ -95,9 +95,10 @@ def test_tables_as_people_save_them(file, text):
         (TABLE + "3,bo\n", "line 5: 2 cell"),
         (TABLE + "3,bo,yes,no\n", "line 5: 4 cell"),
         (TABLE + ",bo,no\n", "line 5: the item is empty"),
-        (TABLE + '3,"bo,no\n', "line 5: cannot read"),
+        (TABLE + '3,"bo,no\n', "line 5: a quotation mark is not closed"),
         ("item,worker,label,gold\n1,ann,no,no\n1,bo,no,yes\n", "line 2: the item has another gold at line 3"),
         ("item,worker,label\n", "no examples"),
+        ("1,Ann,B-PER\n1,ran,O\n2,Bo,B-PER\n", "has no header, and its labels mark spans"),
     ],
 )
 def test_a_bad_table_names_its_line(file, text, cause):
@@ -117,7 +118,19 @@ def test_a_table_comes_back_and_holds_no_formula(tmp_path):
 def test_a_table_is_filled_with_each_items_label(file):
     written = filled(Document.load(file("votes.csv", TABLE)), [["maybe"], ["+x"]])
     assert written == "item,worker,label,prediction\n1,ann,maybe,maybe\n2,ann,no,'+x\n1,bo,no,maybe\n"
-    assert emjax.read(file("filled.csv", written)).labels() == [["maybe"], ["+x"]]
+    assert emjax.read(file("filled.csv", written), column="prediction").labels() == [["maybe"], ["+x"]]
+
+
+@pytest.mark.parametrize("appended", ["2,bo,yes\n", "item,worker,label\n2,bo,yes\n"])
+def test_a_prediction_is_never_gold_and_never_replaces_it(file, appended):
+    table = "item,worker,label,gold\n1,@ann,no,yes\n2,@ann,no,\n"
+    written = filled(Document.load(file("votes.csv", table)), [["no"], ["no"]])
+    assert written == "item,worker,label,gold,prediction\n1,@ann,no,yes,no\n2,@ann,no,,no\n"
+    document = Document.load(file("more.csv", written + appended))
+    data = document.dataset()
+    assert (data.labels(), records(data)[1]) == ([["yes"], [None]], {"@ann": ["no"], "bo": ["yes"]})
+    again = filled(document, [["yes"], ["yes"]]).splitlines()
+    assert (again[0], again[2], again[-1]) == (written.split()[0], "2,@ann,no,,yes", "2,bo,yes,,yes")
 
 
 @pytest.mark.parametrize(
@@ -144,9 +157,11 @@ def test_wrench_items(file):
 
 def test_rs_marker_for_a_missing_value_is_no_label(file):
     table = "item,worker,label,gold\n1,ann,no,NA\n2,ann,no,no\n"
-    assert emjax.read(file("a.csv", table)).labels() == [[None], ["no"]]
-    with pytest.warns(UserWarning, match="'NA' counts as no vote"):
-        assert records(emjax.read(file("a.csv", table + "2,bo,NA,NA\n"))) == [{"ann": ["no"]}] * 2
+    with pytest.warns(UserWarning, match="1 x 'NA' in 'gold' read as no label"):
+        assert emjax.read(file("a.csv", table)).labels() == [[None], ["no"]]
+    with pytest.warns(UserWarning, match="1 x 'NA' in 'label' read as no label"):
+        assert records(emjax.read(path := file("a.csv", TABLE + "2,bo,NA\n"))) == TABLE_VOTES
+    assert records(emjax.read(path, missing=[]))[1] == {"ann": ["no"], "bo": ["NA"]}
 
 
 def test_headings_and_options_tell_votes_from_other_tables(file):

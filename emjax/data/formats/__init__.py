@@ -12,8 +12,8 @@ from typing import Any, Literal
 from emjax.data import schemes, spans
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, headers, jsonl, span_exports, table, text, vote_table, wrench_votes
-from emjax.data.formats.cells import unquoted
 from emjax.data.formats.character_spans import CutText, joined
+from emjax.data.formats.csv_text import unquoted
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import USUAL_COLUMN, Options, PathLike, Source, is_gzipped
 from emjax.data.labels import UNKNOWN
@@ -81,13 +81,14 @@ def read(
     path: PathLike,
     *,
     format: str | None = None,
-    column: str = USUAL_COLUMN,
+    column: str | int = USUAL_COLUMN,
     dictionary: Dictionary | None = None,
     encoding: str = "utf-8",
     delimiter: str | None = None,
     decimal: str = ".",
     sequence: str | None = None,
-    features: Sequence[str] | None = None,
+    features: Sequence[str] | str | int | None = None,
+    missing: Sequence[str] | None = None,
     tokenize: Literal["words", "spaces", "characters", "none"] = "words",
     unmarked: Literal["O", "unknown"] | None = None,
     overlaps: Literal["refuse", "longest"] = "refuse",
@@ -99,7 +100,7 @@ def read(
         format: "columns", "conllu", "jsonl", "text", "spans", "table", "votes" or "wrench", or an extension such as
             "csv". By default the extension decides, and then the header or the fields.
         column: what holds the labels. In CoNLL-U "upos", "xpos", or "head" for a parser; in a table any heading, by
-            default one such as "label".
+            default one such as "label"; in a column file a number from 1; in an export a control or a field.
         dictionary: the labels that each listed word may take.
         encoding: of the text, by any name that Python knows.
         delimiter: what separates a table's cells; by default it is found from the header.
@@ -107,7 +108,9 @@ def read(
         sequence: the column of a table that names each row's sequence; by default one such as "sequence". With "" the
             table has none.
         features: the columns of a table that make a token: one of words, or any of numbers. By default one called
-            "token", or else all measurements. For an annotation export, the field that holds the text.
+            "token", or else all measurements. For an annotation export, the field that holds the text. For a column
+            file, the number of the tokens' column.
+        missing: the cells of a table that mean no label, besides an empty one and "_". By default "NA" and the like.
         tokenize: how raw text is cut: into words and punctuation, at spaces only, into characters, or not at all.
         unmarked: what the text outside an export's spans is. It has no default.
         overlaps: what to do with spans that overlap: raise an error, or keep the longest.
@@ -123,6 +126,7 @@ def read(
             decimal=decimal,
             sequence=sequence,
             features=features,
+            missing=missing,
             tokenize=tokenize,
             unmarked=unmarked,
             overlaps=overlaps,

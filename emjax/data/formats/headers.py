@@ -1,12 +1,13 @@
-"""The top of a table of tokens or numbers: where its header is, and what each column is for."""
+"""The top of a table: where its header is, and what each column is for."""
 
 import csv
 import re
 from collections import Counter
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from emjax.data.formats.cells import DELIMITERS, MISSING, NUMBER
+from emjax.data.formats.csv_text import contents, split_rows
 from emjax.data.formats.source import USUAL_COLUMN, Source
 from emjax.errors import InputError, unknown_name
 
@@ -16,22 +17,19 @@ HEADINGS = {
     "label": ("label", "labels", "tag", "tags", "ner", "ner tags", "state", "class", USUAL_COLUMN),
 }
 TEXT = "text"
-# Columns that say when or which, and measure nothing. A unit may follow.
-BOOKKEEPING = re.compile(
-    r"(|t|time|date|date ?time|time ?stamp|ts|epoch|year|month|day|hour|minute|second|frame|step|index|row|position"
-    r"|unnamed \d+|emjax confidence)( m?s| utc)?"
-)
-IDENTIFIER = re.compile(r"(.* )?id|session|subject|participant|patient|user|device|machine|trial|episode")
-DATE_OR_TIME = re.compile(r"\d{1,4}[-/.](\d\d?|[A-Za-z]{3})[-/.]\d|\d+:\d\d")
 WHAT_IS_IT = "if it holds the labels give --column, if it names sequences --sequence, or else list the --features"
 
 
 class Header(NamedTuple):
-    line: int
+    line: int  # 0 if the file has none, and the names are assumed
     text: str
     delimiter: str
     names: list[str]
     sample: list[list[str]]  # the first rows under it
+
+    @property
+    def last_line(self) -> int:
+        return self.line + self.text.count("\n")
 
     def cells(self, column: int) -> list[str]:
         """The column's first cells that are not missing."""
@@ -43,7 +41,7 @@ class Header(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """Places in the header. A table has a token column or columns of numbers."""
+    """Places in the header. A table has a token column or columns of numbers; with neither, values decide."""
 
     sequence: int | None
     label: int | None
@@ -53,24 +51,16 @@ class Roles(NamedTuple):
 
 def find_header(source: Source) -> Header:
     """The first line with names for the rows under it. Titles and comments above it are passed over."""
-    options, lines = source.options, [line[: csv.field_size_limit()] for _, line in source.top]
+    options, lines = source.options, [line for _, line in source.top]
     if not lines:
         raise InputError(f"{source}: the file has no examples")
-
-    def header(start: int, delimiter: str) -> Header:
-        names, *rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines[start:])
-        names = [name.strip() for name in [names[0].removeprefix("# "), *names[1:]]]
-        # R writes a first column of quoted row names, with no heading at all.
-        has_row_names = bool(rows) and lines[start + 1][0] == '"' and all(len(row) == len(names) + 1 for row in rows)
-        return Header(*source.top[start], delimiter, [""] * has_row_names + names, rows)
-
     if _names_texts(source, lines[:1]):  # one column, whose commas separate nothing
-        return header(0, options.delimiter or "\t")
+        return header_at(source, 0, options.delimiter or "\t")
     sniffer, named = csv.Sniffer(), []
     sniffer.preferred = list(DELIMITERS[::-1])  # a heading may well hold a comma
     for start, line in enumerate(lines):
         try:
-            found = header(start, options.delimiter or sniffer.sniff(line[:1000], DELIMITERS).delimiter)
+            found = header_at(source, start, options.delimiter or sniffer.sniff(line[:1000], DELIMITERS).delimiter)
         except csv.Error:
             continue
         if sum(map(bool, found.names)) < 2:
@@ -80,7 +70,20 @@ def find_header(source: Source) -> Header:
         if all(width <= len(found.names) for width, _ in Counter(map(len, found.sample)).most_common(1)):
             return found
         named.append(found)
-    return named[-1] if named else header(0, options.delimiter or ("," if options.decimal == "." else ";"))
+    return named[-1] if named else header_at(source, 0, options.delimiter or ("," if options.decimal == "." else ";"))
+
+
+def header_at(source: Source, start: int, delimiter: str) -> Header:
+    """The row that starts at one of the file's top lines, taken as a header."""
+    line, first = source.top[start]
+    rows, _ = split_rows("".join(f"{text}\n" for _, text in source.top[start:]), delimiter)
+    if not rows:
+        return Header(line, first, delimiter, [first], [])
+    names, *sample = (contents(row, delimiter) for row in rows)
+    names = [name.strip() for name in [names[0].removeprefix("# "), *names[1:]]]
+    # R writes a first column of quoted row names, with no heading at all.
+    has_row_names = bool(sample) and rows[1].startswith('"') and all(len(row) == len(names) + 1 for row in sample)
+    return Header(line, rows[0], delimiter, [""] * has_row_names + names, sample)
 
 
 def starts_with_header(source: Source) -> bool:
@@ -104,7 +107,7 @@ def names_token_and_label(line: str) -> bool:
 
 def role_of(heading: str) -> str | None:
     """What a heading is for: "Sentence #" and "sequence_id" both name sequences."""
-    key = _key(heading)
+    key = words_of(heading)
     if re.sub(r" ?(id|idx|no|number)$", "", key) in HEADINGS["sequence"]:
         return "sequence"
     return next((role for role, names in HEADINGS.items() if key in names), None)
@@ -113,9 +116,7 @@ def role_of(heading: str) -> str | None:
 def assign_roles(source: Source, header: Header) -> Roles:
     options, names = source.options, header.names
     features = [_place(source, header, name) for name in options.features or ()]
-    label = None if options.column == USUAL_COLUMN else _find(source, header, options.column)
-    if label is None and options.labelled and options.column != USUAL_COLUMN and is_misspelt(options.column, names):
-        _place(source, header, options.column)
+    label = named_labels(source, header)
     sequence = (
         _place(source, header, options.sequence, "; --sequence '' says there is none") if options.sequence else None
     )
@@ -144,44 +145,34 @@ def assign_roles(source: Source, header: Header) -> Roles:
         return Roles(sequence, label, _place(source, header, TEXT, "; name the texts' column with --features"), [])
     if label is None and options.column != USUAL_COLUMN:  # or else a slip in its name would make the labels a feature
         _place(source, header, options.column, "; for a table without labels, list the --features")
-    return Roles(sequence, label, None, _measurements(source, header, (sequence, label)))
+    return Roles(sequence, label, None, [])
 
 
-def _measurements(source: Source, header: Header, taken: tuple[int | None, ...]) -> list[int]:
-    numbered = [name for name in header.names if NUMBER.fullmatch(name) or DATE_OR_TIME.match(name)]
-    if numbered != [str(place) for place in range(len(numbered))]:  # which is how pandas heads an array
-        raise source.error(header.line, "expected a header that names the columns")
-    places = []
-    for place, name in enumerate(header.names):
-        cells, is_id = header.cells(place), IDENTIFIER.fullmatch(_key(name))
-        if place in taken or (cells and all(map(DATE_OR_TIME.match, cells))):
-            continue
-        if is_id and len(set(cells)) < len(cells):
-            raise InputError(f"{source}: the column {name!r} holds ids that repeat; {WHAT_IS_IT}")
-        if not is_id and not BOOKKEEPING.fullmatch(_key(name)):
-            places.append(_place(source, header, name))
-    if not places:
-        raise InputError(f"{source}: has no column called token, and none of measurements; list the --features")
-    return places
-
-
-def is_misspelt(name: str, headings: list[str]) -> bool:
-    return bool(get_close_matches(name.lower(), [heading.lower() for heading in headings], cutoff=0.8))
-
-
-def _find(source: Source, header: Header, name: str) -> int | None:
-    places = [place for place, own in enumerate(header.names) if own.casefold() == name.strip().casefold()]
+def find_column(source: Source, header: Header, name: str, *, needed: bool = False, advice: str = "") -> int | None:
+    """Where the column of this name is. Case matters only between headings that differ in nothing else."""
+    name = name.strip()
+    places = [place for place, own in enumerate(header.names) if own == name]
+    places = places or [place for place, own in enumerate(header.names) if own.casefold() == name.casefold()]
     if len(places) > 1:
         raise source.error(header.line, f"two columns are called {name!r}")
+    if needed and not places:
+        raise source.error(header.line, unknown_name("column", name, header.names) + advice)
     return places[0] if places else None
 
 
+def named_labels(source: Source, header: Header) -> int | None:
+    """The column that --column names. A file may have no labels, but a heading much like the name is a slip."""
+    name = source.options.column
+    if name == USUAL_COLUMN:
+        return None
+    is_near = bool(get_close_matches(name.lower(), [heading.lower() for heading in header.names], cutoff=0.8))
+    return find_column(source, header, name, needed=is_near and source.options.labelled)
+
+
 def _place(source: Source, header: Header, name: str, advice: str = "") -> int:
-    if (place := _find(source, header, name)) is None:
-        raise source.error(header.line, unknown_name("column", name, header.names) + advice)
-    return place
+    return cast(int, find_column(source, header, name, needed=True, advice=advice))
 
 
-def _key(heading: str) -> str:
+def words_of(heading: str) -> str:
     """A heading in lower-case words: "subjectID" is "subject id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))).lower()

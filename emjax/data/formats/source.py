@@ -36,6 +36,7 @@ class Options:
     decimal: str = "."
     sequence: str | None = None
     features: Sequence[str] | None = None
+    missing: Sequence[str] | None = None
     tokenize: str = "words"
     unmarked: str | None = None
     overlaps: str = "refuse"
@@ -51,8 +52,10 @@ class Options:
             raise InputError(f"unknown encoding {self.encoding!r}; try utf-8, cp1252, latin-1 or utf-16") from None
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
-        if isinstance(self.features, str):
-            object.__setattr__(self, "features", [self.features])
+        object.__setattr__(self, "column", str(self.column))  # a column file's have numbers
+        for name in ("features", "missing"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, list(map(str, [given] if isinstance(given, str | int) else given)))
         if (mark := self.delimiter) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise InputError(f"the delimiter is one ASCII character or tab, not {mark!r}")
         for name, choices in (

@@ -1,108 +1,93 @@
 """A long table with a row for each vote: item, worker, label, and perhaps the item's text and gold label."""
 
-import csv
-import io
 import re
-import warnings
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from emjax.data import schemes
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.cells import CONFIDENCE, DELIMITERS, MISSING, NUMBER, guarded, name_of, unguarded, written
-from emjax.data.formats.headers import is_misspelt, role_of
+from emjax.data.formats.cells import DELIMITERS, guarded, is_fraction, label_in, labels_in, name_of, unguarded, written
+from emjax.data.formats.headers import Header, find_column, header_at, named_labels, role_of
 from emjax.data.formats.lines import origins
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import USUAL_COLUMN, Options, Source
-from emjax.data.labels import UNKNOWN
+from emjax.data.formats.table_filling import filled
+from emjax.data.formats.table_rows import Rows, pieces, read_rows
 from emjax.data.vote_arrays import with_vote_rows
-from emjax.errors import InputError, unknown_name
+from emjax.errors import InputError
 
 HEADINGS = {
     "item": ("item", "task", "question", "example"),
     "worker": ("worker", "source", "annotator", "rater"),
     "label": ("label", "vote", "answer"),
     "text": ("text",),
-    "gold": ("gold", "truth", "prediction"),
+    "gold": ("gold", "truth"),
 }
 NEEDED = ("item", "worker", "label")
+PREDICTION = "prediction"  # a column of its own, since a model's guess read as gold would overrule later votes
 SEARCHED_ROWS = 100_000
-
-
-class VoteRows(NamedTuple):
-    delimiter: str
-    header: list[str]
-    columns: dict[str, int]
-    lines: list[int]
-    rows: list[tuple[str, ...]]
-
-    def column(self, name: str) -> Column:
-        if name not in self.columns:
-            return Column.full(len(self.rows))
-        return Column.of(map(itemgetter(self.columns[name]), self.rows)).map(partial(_value, name))
 
 
 def is_vote_table(source: Source, *, needs_header: bool) -> bool:
     """A table of tokens or numbers may have such headings too. Only the options can tell."""
-    if source.options.sequence or len(source.options.features or ()) > 1 or (found := _header(source)) is None:
+    if source.options.sequence or len(source.options.features or ()) > 1 or (header := _header(source)) is None:
         return False
-    _, header, line = found
-    if needs_header and line != source.top[0][0]:
+    if needs_header and header.line != source.top[0][0]:
         return False
-    if "token" in map(role_of, header):
+    if "token" in map(role_of, header.names):
         raise InputError(f"{source}: its header suits both votes and tokens; give --format votes or --format table")
+    if not header.line and schemes.are_prefixed({name_of(row[-1]) for row in header.sample}):
+        raise InputError(f"{source}: has no header, and its labels mark spans; add one, such as sequence,token,label")
     return True
 
 
 def parse(source: Source) -> Dataset:
-    table = _table(source)
-    item, worker, label = map(table.column, NEEDED)
+    (header, places, rows), options = _table(source), source.options
+
+    def column(role: str) -> Column:
+        if role not in places:
+            return Column.full(len(rows.line))
+        cells = rows.texts[places[role]]
+        if role in ("label", "gold"):
+            return labels_in(source, header.names[places[role]], cells)
+        return cells.map(lambda cell: _value(role, cell, options))
+
+    item, worker, label = map(column, NEEDED)
     is_unsigned = worker.array(lambda cell: cell is None, bool) & label.array(lambda cell: cell is not None, bool)
     for cause, wrong in (("item", item.array(lambda cell: cell is None, bool)), ("worker", is_unsigned)):
         if wrong.any():
-            raise source.error(table.lines[wrong.argmax()], f"the {cause} is empty")
-    cells = set(map(itemgetter(table.columns["label"]), table.rows))
-    if markers := set(map(str.strip, cells)).intersection(MISSING) - {"", UNKNOWN}:
-        warnings.warn(f"{source}: {min(markers)!r} counts as no vote; if it is a class, rename it", stacklevel=2)
+            raise source.error(rows.line[wrong.argmax()], f"the {cause} is empty")
     first = np.unique(item.ids, return_index=True)[1]
 
-    def of_items(heading: str) -> Column:
+    def of_items(role: str) -> Column:
         """A fact about each item, which any of its rows may give."""
-        cells = table.column(heading)
+        cells = column(role)
         given, chosen = np.flatnonzero(cells.array(lambda cell: cell is not None, bool)), first.copy()
         chosen[item.ids[given]] = given
         if len(odd := given[cells.ids[given] != cells.ids[chosen[item.ids[given]]]]):
-            here, there = table.lines[odd[0]], table.lines[chosen[item.ids[odd[0]]]]
-            raise source.error(here, f"the item has another {heading} at line {there}")
+            here, there = rows.line[odd[0]], rows.line[chosen[item.ids[odd[0]]]]
+            raise source.error(here, f"the item has another {role} at line {there}")
         return cells[chosen]
 
-    facts = origins(source, np.array(table.lines, int)[first]) | {"item": item[first]}
+    facts = origins(source, rows.line[first]) | {"item": item[first]}
     data = Dataset(of_items("text"), of_items("gold"), lengths=np.ones(len(first), int), example_columns=facts)
-    options = source.options
+    reading = {"features": options.features or None, "missing": options.missing}
     data = data.replace(
         column=None if options.column == USUAL_COLUMN else options.column,
-        reading={"features": list(options.features)} if options.features else None,
+        reading={name: value for name, value in reading.items() if value is not None},
     )
     return with_vote_rows(data, item.ids, worker, label)
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    table, new = _table(source), list(prediction.by_token())
-    header = list(table.header)
-    header += [] if "gold" in table.columns else ["prediction"]
-    header += [] if prediction.confidences is None or CONFIDENCE in header else [CONFIDENCE]
-    places = [table.columns.get("gold", len(table.header))]
-    places += [header.index(CONFIDENCE)] if CONFIDENCE in header else []
-    rows = [[*map(unguarded, row), *[""] * (len(header) - len(row))] for row in table.rows]
-    for row, item in zip(rows, table.column("item").ids.tolist(), strict=True):
-        for place, cell in zip(places, (*new[item], ""), strict=False):  # an old confidence is stale
-            row[place] = cell
-    yield written([header, *rows], table.delimiter)
+    header, places, rows = _table(source)
+    own = find_column(source, header, PREDICTION)
+    heading, item = PREDICTION if own is None else header.names[own], rows.texts[places["item"]].map(name_of)
+    return filled(source, header, heading, prediction, rows.place, item.ids)
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -119,92 +104,62 @@ def render(data: Dataset, options: Options) -> str:
         for worker, (vote,) in (votes or {"": [None]}).items():
             for label in vote if isinstance(vote, list) else [vote]:
                 cells = [None if cell is None else str(cell) for cell in (item, worker or None, label, text, gold)]
-                if isinstance(gold, list | dict) or [*map(_value, HEADINGS, guarded(c or "" for c in cells))] != cells:
+                saved = zip(HEADINGS, guarded(cell or "" for cell in cells), strict=True)
+                if isinstance(gold, list | dict) or [_value(role, cell, options) for role, cell in saved] != cells:
                     cause = "a table cannot hold this text, label or name; write JSON Lines instead"
                     raise InputError(f"{data.where(number)}: {cause}")
                 rows.append([cell or "" for cell in cells])
     return written(rows, options.delimiter or ",")
 
 
-def _value(role: str, cell: str) -> str | None:
-    if role == "text":
-        return unguarded(cell).strip() or None
-    return None if (name := name_of(cell)) in (MISSING if role in ("label", "gold") else ("",)) else name
+def _value(role: str, cell: str, options: Options) -> str | None:
+    if role in ("label", "gold"):
+        return label_in(cell, options)
+    return (unguarded(cell).strip() if role == "text" else name_of(cell)) or None
 
 
-def _table(source: Source) -> VoteRows:
-    if (found := _header(source)) is None:
+def _table(source: Source) -> tuple[Header, dict[str, int], Rows]:
+    """The header, the place of each role's column, and the rows that hold anything."""
+    if (header := _header(source)) is None:
         raise InputError(f"{source}: a table of votes needs a header with the columns item, worker and label")
-    delimiter, header, start = found
-    columns = _columns(header, source)
-    columns |= _named_columns(header, source, taken=[columns[role] for role in NEEDED])
-    lines, rows, width, last_needed = [], [], len(header), max(columns[heading] for heading in NEEDED)
-    for line, row in _rows(source, delimiter):
-        if line <= start or row == header:  # files that were joined repeat their header
-            continue
-        if len(row) != width:
-            if len(row) <= last_needed or "".join(row[width:]).strip():
-                raise source.error(line, f"{len(row)} cell(s), but the table has {width} columns")
-            row = (row + [""] * width)[:width]
-        lines.append(line)
-        rows.append(tuple(row))  # the garbage collector stops walking through tuples of strings
-    return VoteRows(delimiter, header, columns, lines, rows)
+    options, places = source.options, _usual_places(source, header.names)
+    needed = [places[role] for role in NEEDED]
+    named = {"gold": named_labels(source, header)}
+    if options.features:  # a file to be filled may lack the texts
+        named["text"] = find_column(source, header, options.features[0], needed=options.labelled)
+    places |= {role: place for role, place in named.items() if place is not None and place not in needed}
+    rows = read_rows(
+        source, header, names=[*needed, places.get("gold")], text=places.get("text"), needed=max(needed) + 1
+    )
+    # Votes that were appended to a prediction bring a header without its column.
+    are_headings = [rows.texts[place].map(str.strip).array(header.names[place].__eq__, bool) for place in needed]
+    return header, places, rows.where(~rows.is_empty & ~np.all(are_headings, axis=0))
 
 
-def _header(source: Source) -> tuple[str, list[str], int] | None:
-    """The delimiter, the header, and its line; 0 for three bare columns."""
+def _header(source: Source) -> Header | None:
+    """The file's own, or one for three bare columns."""
     given = source.options.delimiter
-    for line, content in source.top:
+    for start, (_, line) in enumerate(source.top):
         for delimiter in given or DELIMITERS:
-            cells = next(csv.reader([content[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-            if _columns(cells, source).keys() >= set(NEEDED):
-                return delimiter, cells, line
+            if _usual_places(source, line.replace('"', "").split(delimiter)).keys() >= set(NEEDED):
+                header = header_at(source, start, delimiter)
+                return header if _usual_places(source, header.names).keys() >= set(NEEDED) else None
     for delimiter in given or DELIMITERS + " ":
-        top = [content.strip().split(delimiter) for _, content in source.top]
-        if top and all(len(row) == 3 and not any(map(_is_fraction, row[:2])) for row in top):
-            labels = (row[-1].strip() for _, row in _rows(source, delimiter))
+        top = [line.strip().split(delimiter) for _, line in source.top]
+        if top and all(len(row) == 3 and not any(map(is_fraction, row[:2])) for row in top):
+            header = Header(0, "", delimiter, list(NEEDED), top)
+            rows = chain.from_iterable(rows for rows, _ in pieces(source, header))
+            labels = (row.strip().rpartition(delimiter)[2].strip() for row in rows if row.strip())
             # If the first label occurs again, the first row is no header in other words.
             if (first := next(labels, "")) and first in islice(labels, SEARCHED_ROWS):
-                return delimiter, list(NEEDED), 0
+                return header
     return None
 
 
-def _is_fraction(cell: str) -> bool:
-    return NUMBER.fullmatch(name := name_of(cell)) is not None and not name.lstrip("-").isalnum()
-
-
-def _columns(header: list[str], source: Source) -> dict[str, int]:
+def _usual_places(source: Source, headings: list[str]) -> dict[str, int]:
     """Where each known column is. "Task ID" is "task"; of two names for one column the earlier in `HEADINGS` wins."""
-    cells = [re.sub(r"[ _-]?id\Z", "", cell.strip().lower()) for cell in header]
+    cells = [re.sub(r"[ _-]?id\Z", "", cell.strip().lower()) for cell in headings]
     found = {role: next((each for each in names if each in cells), None) for role, names in HEADINGS.items()}
     if all(found[role] for role in NEEDED) and (twice := [h for h in found.values() if cells.count(h or "\n") > 1]):
         raise InputError(f"{source}: two columns are called {twice[0]}")
     return {role: cells.index(heading) for role, heading in found.items() if heading}
-
-
-def _named_columns(header: list[str], source: Source, taken: list[int]) -> dict[str, int]:
-    """Those that --features and --column name. A file may lack gold labels, and one to be filled in its text too."""
-    options, places = source.options, {name.strip().casefold(): place for place, name in enumerate(header)}
-    names = {"text": next(iter(options.features or ()), None), "gold": options.column}
-    found = {}
-    for role, name in names.items():
-        if name in (None, USUAL_COLUMN) or (place := places.get(str(name).casefold())) in taken:
-            continue
-        if place is not None:
-            found[role] = place
-        elif is_misspelt(str(name), header) or (role == "text" and options.labelled):
-            raise InputError(f"{source}: {unknown_name('column', str(name), header)}")
-    return found
-
-
-def _rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its first line."""
-    lines = chain.from_iterable(map(io.StringIO, source.pieces()))
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
-    try:
-        for row in reader:
-            if "".join(row).strip():
-                yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise source.error(line, f"cannot read the row ({error}); check its quotation marks") from None
