@@ -221,7 +221,7 @@ def _span_tally(predicted: Labellings, gold: Labellings, weights: Weights = None
         )
         for counts, found in zip(tally, (true & guessed, true, guessed), strict=True):
             for _, _, kind in found:
-                counts[kind] += weight
+                counts.update({kind: weight})
     return tally
 
 

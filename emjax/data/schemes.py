@@ -72,13 +72,17 @@ def refuse_mixed(data: Dataset) -> None:
 
 
 def converted(data: Dataset, scheme: str, own: str | None = None) -> Dataset:
-    """The data with its labels in a scheme. Where an unknown neighbour leaves a prefix open, the label is a set."""
-    if not _marks_spans(data.annotations.values) or (own := own or apparent(data) or "BIO") == scheme:
+    """The data with its labels in a scheme. Where an unknown neighbour leaves a prefix open, the label is a set.
+
+    Args:
+        own: the scheme that the labels are in; by default the apparent one.
+    """
+    if not _marks_spans(data.annotations.values) or (given_in := own or apparent(data) or "BIO") == scheme:
         return data
     contexts = in_context(data)
     rewritten: list[Annotation] = []
     for index, ((before, given), after) in enumerate(contexts.values):
-        options = [_rewritten(before, label, after, own, scheme) for label in mentioned(given)]
+        options = [_rewritten(before, label, after, given_in, scheme) for label in mentioned(given)]
         if isinstance(given, Probabilities) and options != [{label} for label in given.labels]:
             raise InputError(f"{data.where_token(contexts.first(index))}: probabilities cannot be put in {scheme}")
         labels = frozenset().union(*options)

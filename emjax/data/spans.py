@@ -89,7 +89,7 @@ def well_formed(data: Dataset) -> Dataset:
     contexts, files = schemes.in_context(data), data.example_columns.get("file", Column.full(len(data)))
     given, file = data.annotations, np.repeat(files.ids, data.lengths)
     readings = [
-        Column([_mended(*start, after, scheme) for start, after in contexts.values], contexts.ids)
+        Column([_mended(before, label, after, scheme) for (before, label), after in contexts.values], contexts.ids)
         for scheme in (own, "BIO", "IOB1")
     ]
     changes = np.array([given.zip(reading).array(lambda pair: pair[0] != pair[1], bool) for reading in readings])

@@ -206,3 +206,100 @@ def test_a_repeated_feature_keeps_its_weight_in_json(tmp_path):
 def test_what_would_be_read_otherwise_is_not_written(tmp_path, name, token, label):
     with pytest.raises(InputError, match="write JSON Lines instead"):
         emjax.write(emjax.Dataset([[token]], [[label]]), tmp_path / name, tokenize="none")
+
+
+@pytest.mark.parametrize(
+    ("heads", "expected"),
+    [
+        ([2, 0, 2], ["2 nsubj", "0 root", "2 obj"]),
+        ([0, 1, 1], ["0 root", "1 dep", "1 obj"]),
+        ([3, 3, 0], ["3 dep", "3 dep", "0 root"]),
+    ],
+)
+def test_a_predicted_head_has_a_relation_that_suits_it(saved, heads, expected):
+    rows = ["1 we _ _ _ _ 2 nsubj _ _", "2 saw _ _ _ _ 0 root _ _", "3 it _ _ _ _ _ obj _ _", ""]
+    document = Document.load(saved("a.conllu", "\n".join(rows).replace(" ", "\t")), column="head")
+    assert [" ".join(line.split()[6:8]) for line in filled(document, [heads]).splitlines()] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.conll", "a\tX\nb\tY\n\nc\tZ\n", {}),
+        ("a.conll", "a 0.5 X\nb 0.1234 Y\n\nc 0.25 Z\n", {}),
+        ("a.conll", "X\ta\nY\tb\n\nZ\tc\n", {"column": 1}),
+        ("a.conll", "a X n\nb Y n\n\nc Z v\n", {"column": 2}),
+        ("a.conllu", CONLLU, {}),
+        ("a.jsonl", '{"tokens": ["a", "b"]}\n{"tokens": ["c"]}', {}),
+    ],
+)
+def test_predicting_again_leaves_no_stale_confidence(saved, name, content, options):
+    def predicted(content, confidences):
+        document = Document.load(saved(name, content), **options)
+        return "".join(document.fill(Prediction("ABC", [["A", "B"], ["C"]], confidences)))
+
+    first, second = predicted(content, [[0.5, 0.25], [1]]), [[0.75, 0.125], [0]]
+    assert emjax.read(saved(name, first), **options).labels() == [["A", "B"], ["C"]]
+    assert predicted(first, second) == predicted(content, second)
+    assert predicted(first, None) == predicted(content, None) != first
+
+
+MENU = [("hot", "B-Dish"), ("soup", "I-Dish"), ("now", "O")]
+NOUNS = "".join(f"{'NOUN' if number % 2 else 'VERB'}\tword{number}\n" for number in range(20))
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        ("{label}\t{word}", {"features": 2, "column": 1}),
+        ("{label} NN {word}", {"features": 3, "column": 1}),
+        ("{place}\t{word}\t{label}", {"features": 2, "column": 3}),
+        ("7-{place} {word} NN {label}", {"features": 2, "column": 4}),
+        ("doc_a\t{word}\t{label}", {"features": 2, "column": 3}),
+    ],
+)
+def test_a_first_column_that_holds_no_tokens_is_refused_until_the_columns_are_picked(saved, form, options):
+    def text(pairs):
+        return "".join(form.format(place=n, word=word, label=label) + "\n" for n, (word, label) in enumerate(pairs, 1))
+
+    with pytest.raises(InputError, match="--features {features} --column {column}".format(**options)):
+        emjax.read(path := saved("a.bio", text(MENU)))
+    document = Document.load(path, **options)
+    assert list(zip(*document.dataset().tokens(), *document.dataset().labels(), strict=True)) == MENU
+    assert filled(document, [["O"] * 3]) == text((word, "O") for word, _ in MENU)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (NOUNS, {}, "column 1 looks like labels"),
+        ("1\ta\n2\tb\n3\tc\n", {}, "column 1 looks like positions"),
+        ("hot\tB-Dish\nnow\tO\n", {"features": 2, "column": 1}, "column 2 looks like labels"),
+        ("a\tX\n", {"features": 3}, "line 1: has no column 3"),
+        ("a\tX\n", {"column": 5}, "has 2 columns"),
+        ("a\tX\n", {"features": 2, "column": 2}, "both pick column 2"),
+    ],
+)
+def test_a_doubtful_layout_is_refused(saved, content, options, message):
+    with pytest.raises(InputError, match=message):
+        emjax.read(saved("a.conll", content), **options)
+
+
+def test_an_unusual_layout_may_be_the_right_one(saved):
+    assert emjax.read(saved("a.conll", NOUNS), features=1).tokens()[0][:2] == ["VERB", "NOUN"]
+    for content in ("3\tlow\n4\tlow\n9\thigh\n", "".join(f"{'AC'[n % 2]}\tstate{n}\n" for n in range(20))):
+        assert emjax.read(saved("a.conll", content)).annotated.all()
+
+
+@pytest.mark.parametrize(
+    "comment", ["# id s1 domain=en", "# id s1\tdomain=en", "# sent_id = 1\n# text = Hi", "#doc=1", "# a b c"]
+)
+@pytest.mark.parametrize("label", ["B-LOC", "NOUN"])
+def test_comments_above_an_example_are_no_tokens(saved, comment, label):
+    content = f"{comment}\nRome _ _ {label}\n# _ _ O\n\n{comment}\n# _ _ O\n5 _ _ O\n"
+    document = Document.load(saved("a.conll", content))
+    assert (document.dataset().tokens(), document.dataset().where(0)[-6:]) == (
+        [["Rome", "#"], ["#", "5"]],
+        f"line {comment.count(chr(10)) + 2}",
+    )
+    assert filled(document, [[label, "O"], ["O", "O"]]) == content

@@ -17,7 +17,7 @@ from emjax import InputError
 from emjax.data.formats import Document
 from emjax.data.formats.prediction import Prediction
 from tests.data.test_formats import COLUMNS, CONLLU
-from tests.data.test_raw_text import TEXT, annotation, task, values
+from tests.data.test_raw_text import TEXT, annotation, prodigy, task, values
 from tests.data.test_tables import SERIES, WORDS
 
 ROUNDS = int(os.environ.get("EMJAX_FUZZ_ROUNDS", 60))
@@ -45,6 +45,7 @@ ENTITY = {"label": "X", "start_offset": 3, "end_offset": 6}
 SAMPLES = {
     "columns.conll": COLUMNS,
     "spans.conll.gz": "a\tB-X\nb\tI-X|O\n\nc\tO\n",
+    "commented.conll": "# id = 1\na _ 0.5000 B-X\n# _ 0.5000 O\n\n# id = 2\nc _ 1.0000 O\n",
     "tags.conllu": CONLLU,
     "heads.conllu": CONLLU,
     "text.txt": f"{TEXT}\n\nMore.\n",
@@ -57,6 +58,7 @@ SAMPLES = {
     "numbers.jsonl": [{"tokens": [[1, 2.5], [None, 0]]}, {"tokens": [[3, 4]], "labels": [0]}],
     "features.jsonl": [{"tokens": [{"a": 1, "b": {"c": "d"}}, ["e"]]}],
     "doccano.jsonl": [{"text": TEXT, "label": [[7, 15, "X"]]}, {"text": TEXT, "entities": [ENTITY], "relations": []}],
+    "prodigy.jsonl": [prodigy(_input_hash=1, _timestamp=5), prodigy(_input_hash=1, answer="reject")],
     "tasks.json": [task(annotation(values()), annotation([], completed_by=2)), task()],
     "minimal.json": [{"id": 1, "text": TEXT, "ner": values()}],
     "wrench.json": {

@@ -8,6 +8,7 @@ import pytest
 import emjax
 from emjax import Dataset, InputError
 from emjax.data.formats import Document
+from emjax.data.formats.jsonl import records_of
 from emjax.data.formats.prediction import Prediction
 from tests.data.documents import filled
 
@@ -23,8 +24,11 @@ def values(shift=0):
     ]
 
 
-def annotation(marked, **fields):
-    return {"result": [{"from_name": "ner", "to_name": "body", "type": "labels", "value": v} for v in marked], **fields}
+def annotation(marked, control="ner", **fields):
+    return {
+        "result": [{"from_name": control, "to_name": "body", "type": "labels", "value": v} for v in marked],
+        **fields,
+    }
 
 
 def task(*annotations):
@@ -204,3 +208,93 @@ def test_predictions_take_the_tools_own_form(export):
         (values()[0], "ner", 0.2),
         (values()[1], "ner", 0.6),
     ]
+
+
+def test_a_prediction_replaces_only_emjaxs_own(export):
+    theirs = {"model_version": "spacy", "result": []}
+    content = [task() | {"predictions": [{"model_version": "emjax, rank 2"}, theirs, {"model_version": "emjax"}]}]
+    (done,) = json.loads(filled(Document.load(export(content)), [LABELS]))
+    assert (len(done["predictions"][0]["result"]), done["predictions"][1:]) == (2, [theirs])
+
+
+def minimal(*annotations):
+    """The same task, as JSON-MIN has it."""
+    return [
+        {"id": 7, "text": TEXT, "annotation_id": each.get("id", number), "annotator": each.get("completed_by")}
+        | {name: each[name] for name in each.keys() & {"created_at", "updated_at"}}
+        | {
+            name: [result["value"] for result in each["result"] if result["from_name"] == name]
+            for name in {result["from_name"] for result in each["result"]}
+        }
+        for number, each in enumerate(annotations, 1)
+    ]
+
+
+BOTH_EXPORTS = pytest.mark.parametrize("form", [lambda *each: [task(*each)], minimal], ids=["JSON", "JSON-MIN"])
+
+
+@BOTH_EXPORTS
+@pytest.mark.parametrize(
+    ("newer", "older"),
+    [
+        ({"created_at": "2024-03-02T08:00:00Z", "id": 1}, {"created_at": "2024-03-02T09:00:00+02:00", "id": 2}),
+        ({"created_at": "2024-01-01", "updated_at": "2024-05-01"}, {"created_at": "2024-03-01"}),
+        ({"id": 9}, {"id": 3}),
+    ],
+)
+def test_of_one_persons_annotations_the_newer_stands(export, form, newer, older):
+    pair = annotation(values(), completed_by=1, **newer), annotation(values()[:1], completed_by=1, **older)
+    assert [emjax.read(export(form(*each)), unmarked="O").labels() for each in (pair, pair[::-1])] == [[LABELS]] * 2
+
+
+@pytest.mark.parametrize("people", [2, 3])
+def test_the_minimal_export_gives_what_the_full_one_does(export, people):
+    said = [annotation(values()[:who], completed_by=who) for who in range(people)]
+    full, flat = ([*records_of(emjax.read(export(form), unmarked="O"))] for form in ([task(*said)], minimal(*said)))
+    assert (len(flat), flat) == (1, full)
+    written = json.loads(filled(Document.load(export(minimal(*said)), labelled=False), [LABELS]))
+    assert [record["ner"] for record in written] == [values()] * people
+
+
+@BOTH_EXPORTS
+def test_of_two_controls_column_picks_one(export, form):
+    verb = annotation([{"start": 2, "end": 5, "text": "See", "labels": ["VERB"]}], "pos")
+    both = {"result": annotation(values())["result"] + verb["result"]}
+    path = export(form(both) + [record | {"id": 8} for record in form(verb)])
+    assert emjax.read(path, unmarked="O", column="ner").labels() == [LABELS, ["O"] * 8]
+    assert emjax.read(path, unmarked="O", column="pos").labels() == [["O", "B-VERB", *"OOOOOO"]] * 2
+    assert emjax.read(path, unmarked="O", column="pos").reading["from_name"] == "pos"
+    for options, message in (({}, "each hold spans; choose one with --column"), ({"column": "nerr"}, "mean 'ner'")):
+        with pytest.raises(InputError, match=message):
+            emjax.read(path, unmarked="O", **options)
+
+
+def prodigy(**fields):
+    edges = [(0, 3), (4, 12), (12, 14)]
+    tokens = [{"text": "See New York's"[a:b], "start": a, "end": b, "id": n} for n, (a, b) in enumerate(edges)]
+    span = {"start": 4, "end": 12, "text": "New York", "label": "LOC", "token_start": 1, "token_end": 1}
+    return {"text": "See New York's", "tokens": tokens, "spans": [span], "answer": "accept"} | fields
+
+
+def test_prodigy_has_its_own_tokens_and_spans(export):
+    document = Document.load(export(prodigy()), unmarked="O")
+    data = document.dataset()
+    assert (data.tokens(), data.labels()) == ([["See", "New York", "'s"]], [["O", "B-LOC", "O"]])
+    unmarked = {name: value for name, value in prodigy().items() if name != "spans"}
+    assert emjax.read(export(unmarked), unmarked="O").labels() == [["O"] * 3]
+    assert json.loads(filled(Document.load(export(unmarked), labelled=False), data.labels())) == prodigy()
+
+
+@pytest.mark.parametrize("answer", ["reject", "ignore"])
+def test_what_prodigys_annotators_did_not_accept_is_never_gold(export, answer):
+    untokenised = {"text": "See York", "spans": [{"start": 4, "end": 8, "label": "LOC"}], "answer": answer}
+    for record in (prodigy(answer=answer), untokenised):
+        assert not emjax.read(export(record), unmarked="O").annotated.any()
+    one_span = prodigy(spans=[prodigy()["spans"][0] | {"answer": answer}])
+    assert not emjax.read(export(one_span), unmarked="unknown").annotated.any()
+
+
+def test_prodigys_annotators_are_compared(saved):
+    records = [prodigy(_input_hash=5, _annotator_id="ann"), prodigy(_input_hash=5, _annotator_id="bo", spans=[])]
+    data = emjax.read(saved("a.jsonl", "\n".join(map(json.dumps, records))), unmarked="O")
+    assert data.labels() == [["O", ["B-LOC", "O"], "O"]]

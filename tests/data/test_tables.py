@@ -105,6 +105,7 @@ def noisy(name, values):
         ("1.5,2.5,on\n3.5,4.5,on\n", "line 1: expected a header"),
         (noisy("subjectID", [1, 1, 2]), "'subjectID' holds ids that repeat.*--sequence"),
         (noisy("clock", range(1_700_000_000, 1_700_000_030)), "'clock' looks like an id or a time.*--features"),
+        (noisy("time", np.arange(30) * 13 % 30), "the rows are not in the order of 'time'"),
         (noisy("n", range(5)), "'n' looks like an id or a time"),
         (noisy("machine", [1, 2, 1, 2]), "'machine' holds ids that repeat"),
         ("x,y\n1,2,\n3,4,\n", r"line 2: 3 cell\(s\), but the header at line 1 has 2"),

@@ -147,6 +147,22 @@ def test_wrench_sequences(file, label, weak):
     assert emjax.read(file("filled.json", filled(Document.load(path), new))).labels() == new
 
 
+def test_wrench_keeps_the_sources_that_it_recommends(file):
+    path = file("train.json", {"0": {"data": {"text": ["a"]}, "weak_labels": [["B-X", "B-Y", "B-Z"]]}})
+    file("meta.json", {"lf": ["first", "second", "third"], "lf_rec": ["third", "first"]})
+    assert records(emjax.read(path)) == [{"first": ["B-X"], "third": ["B-Z"]}]
+    file("meta.json", {"lf": ["first", "second", "third"], "lf_rec": ["fourth"]})
+    with pytest.raises(InputError, match=r"meta\.json: .*lf_rec has 'fourth'"):
+        emjax.read(path)
+
+
+def test_wrench_items_may_be_vectors(file):
+    path = file("train.json", {"7": {"data": {"feature": [0.5, 2]}, "label": 0, "weak_labels": [-1, 1]}})
+    data = emjax.read(path)
+    assert (data.numbers().tolist(), data.labels(), records(data)) == ([[0.5, 2]], [[0]], [{"1": [1]}])
+    assert json.loads(filled(Document.load(path), [[1]]))["7"]["label"] == 1
+
+
 def test_wrench_items(file):
     data = emjax.read(file("train.json", {"7": {"data": {"text": "a b"}, "label": 0, "weak_labels": [-1, 1]}}))
     assert (data.tokens(), data.labels(), records(data)) == ([["a b"]], [[0]], [{"1": [1]}])

@@ -13,6 +13,7 @@ from emjax.data import schemes, spans
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, headers, jsonl, span_exports, table, text, vote_table, wrench_votes
 from emjax.data.formats.character_spans import CutText, joined
+from emjax.data.formats.column_layout import alternatives, split
 from emjax.data.formats.csv_text import unquoted
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import USUAL_COLUMN, Options, PathLike, Source, is_gzipped
@@ -179,9 +180,9 @@ def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = 
     """Read a tag dictionary: word, tab, label on each line. Spaces will do for the tab, unless it lists `phrases`."""
     source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
     for number, line in enumerate(source.lines(), 1):
-        cells = [unquoted(cell) for cell in columns.split(line)]
+        cells = [unquoted(cell) for cell in split(line)]
         if len(cells) == 2 and cells[0] and cells[1] != UNKNOWN and ("\t" in line.strip() or not phrases):
-            entries[cells[0]].update(columns.alternatives(cells[1]))
+            entries[cells[0]].update(alternatives(cells[1]))
         elif cells:
             raise source.error(
                 number, f"expected a {'phrase' if phrases else 'word'}, a tab and a label, not {line[:60]!r}"

@@ -58,13 +58,17 @@ def joined(data: Dataset, tokenize: str) -> list[CutText]:
     return texts
 
 
-def extents(text: str, tokenize: str, marked: Sequence[Span] = ()) -> list[Extent]:
-    """Where each token starts and ends. One that a span cuts through is two tokens."""
-    found = [match.span() for match in token_pattern(tokenize).finditer(text)]
+def extents(text: str, tokenize: str) -> list[Extent]:
+    """Where each token starts and ends."""
+    return [match.span() for match in token_pattern(tokenize).finditer(text)]
+
+
+def cut_at(tokens: list[Extent], marked: Sequence[Span]) -> list[Extent]:
+    """A token that a span cuts through is two tokens."""
     edges = sorted({edge for span in marked for edge in span[:2]})
-    if set(edges) <= {edge for extent in found for edge in extent}:
-        return found
-    cuts = ([start, *edges[bisect_left(edges, start + 1) : bisect_left(edges, end)], end] for start, end in found)
+    if set(edges) <= {edge for extent in tokens for edge in extent}:
+        return tokens
+    cuts = ([start, *edges[bisect_left(edges, start + 1) : bisect_left(edges, end)], end] for start, end in tokens)
     return [extent for each in cuts for extent in pairwise(each)]
 
 

@@ -1,89 +1,62 @@
 """Column files: token first, label last, a blank line between examples."""
 
-import sys
+import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.data.formats.lines import REMEMBERED_LINES, check_writable, is_cell, origins, read_lines, sentences
+from emjax.data.formats.column_layout import NEW_DOCUMENT, alternatives, given_places, layout_of, split
+from emjax.data.formats.lines import REMEMBERED_LINES, check_writable, is_cell, origins, sentences
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import Options, Source
 from emjax.data.labels import UNKNOWN, Annotation, Probabilities, in_order, mentioned
-from emjax.data.observations import NUMBERS
-from emjax.errors import InputError
-
-NEW_DOCUMENT = "-DOCSTART-"
-
-
-class Row(NamedTuple):
-    """What matters of a token's line."""
-
-    first: str
-    last: str
-    width: int
-    ends_in_tab: bool
-    is_numeric: bool  # before the last cell
-
-
-def split(line: str) -> list[str]:
-    """A line's cells. Tabs win over spaces, so that a token may hold a space."""
-    if "\t" in line:
-        line = line.rstrip(" \t")
-        return [cell.strip(" ") for cell in line.split("\t")] if line else []
-    return [cell for cell in line.split(" ") if cell]
-
-
-def alternatives(cell: str) -> list[str]:
-    """The labels of `NOUN|VERB`."""
-    return cell.split("|") if cell != "|" else [cell]
 
 
 def parse(source: Source) -> Dataset:
-    lines = read_lines(source, _row)
-    width = max((row.width for row in lines.values if row), default=0)
-    for index, row in enumerate(lines.values):
-        if row and not row.first:
-            raise source.error(lines.first(index) + 1, "the token is empty")
-        if row and row.width + row.ends_in_tab < width:  # a spreadsheet saves an unknown label as an empty last cell
-            widest = lines.first([row and row.width for row in lines.values].index(width))
-            advice = f"separate columns with tabs and write {UNKNOWN} for an unknown label"
-            cause = f"{row.width} column(s), but line {widest + 1} has {width}; {advice}"
-            raise source.error(lines.first(index) + 1, cause)
-    is_token = lines.array(bool, bool)
-    rows, (lengths, starts) = lines[is_token], sentences(is_token)
+    is_token, rows, _ = layout_of(source)
+    lengths, starts = sentences(is_token)
     if source.options.tokenize == "none":
         lengths, starts = np.ones(len(rows), int), np.flatnonzero(is_token) + 1
-    del lines
-    _refuse_ambiguous(source, rows.values, width)
-    labels = rows.map(lambda row: _annotation(row.last) if row.width == width > 1 else None)
-    return Dataset(rows.map(lambda row: row.first), labels, lengths=lengths, example_columns=origins(source, starts))
+    labels = rows.map(lambda row: None if row.label in (None, UNKNOWN) else tuple(alternatives(row.label)))
+    data = Dataset(rows.map(lambda row: row.token), labels, lengths=lengths, example_columns=origins(source, starts))
+    token, label = given_places(source.options)
+    return data.replace(
+        column=None if label is None else source.options.column,
+        reading=None if token is None else {"features": source.options.features},
+    )
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    width = max(map(lru_cache(REMEMBERED_LINES)(lambda line: len(_token_cells(line))), source.lines()))
+    """A confidence goes before the label, which must be last, or at the end if --column says where the label is."""
+    is_token, rows, width = layout_of(source)
+    token, label = given_places(source.options)
+    is_last, has_confidences = label is None or width == 1, all(row.has_confidence for row in rows.values)
+    if label is None or width == 1:
+        label = width - 1 if width > (token or 0) + 1 else width
 
     @lru_cache(REMEMBERED_LINES)
-    def stem(line: str) -> str | None:
-        """A token's line up to its label."""
-        if not (row := _token_cells(line)):
-            return None
+    def around_label(line: str) -> tuple[str, str]:
+        """What a token's line has before its label and after it, without an earlier confidence."""
         line = line.rstrip(" \t")
-        return line[: -len(row[-1])] if len(row) == width > 1 else line + "\t"
+        cells = [cell.span() for cell in re.finditer(r"(?:^|(?<=\t))[^\t]*" if "\t" in line else "[^ ]+", line)]
+        if label >= len(cells):
+            return line + ("\t" if "\t" in line or len(cells) == 1 else " "), ""
+        if is_last:
+            return line[: cells[label - has_confidences][0]], ""
+        return line[: cells[label][0]], line[cells[label][1] : cells[-1 - has_confidences][1]]
 
     new = prediction.by_token()
-    for line in source.lines():
-        yield f"{line}\n" if (start := stem(line)) is None else ended(start, next(new))
-
-
-def ended(start: str, cells: tuple[str, ...]) -> str:
-    """A line from its first columns and a prediction. A confidence goes before the label, which must be last."""
-    separator = "\t" if "\t" in start else " "
-    if separator == " " and " " in cells[0]:  # such a label would be read as two columns
-        return ended("\t".join([*split(start), ""]), cells)
-    return f"{start}{separator.join(cells[::-1])}\n"
+    for line, is_changed in zip(source.lines(), is_token.tolist(), strict=False):
+        if not is_changed:
+            yield f"{line}\n"
+            continue
+        (before, after), (name, *confidence) = around_label(line), next(new)
+        separator = "\t" if "\t" in before + after else " "
+        if separator == " " and " " in name:  # such a label would be read as two columns
+            before, after, separator = "\t".join([*split(before), ""]), "\t".join(["", *split(after)]), "\t"
+        yield before + separator.join([*confidence, name] if is_last else [name + after, *confidence]) + "\n"
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -102,34 +75,5 @@ def fits_cell(annotation: Annotation) -> bool:
     return not isinstance(annotation, Probabilities) and all(is_cell(name) and "|" not in name for name in names)
 
 
-def _row(line: str) -> Row | None:
-    if not (cells := _token_cells(line)):
-        return None
-    is_numeric = NUMBERS.fullmatch(" ".join(cells[:-1])) is not None
-    return Row(cells[0], sys.intern(cells[-1]), len(cells), line.rstrip(" ").endswith("\t"), is_numeric)
-
-
-def _refuse_ambiguous(source: Source, rows: list[Row], width: int) -> None:
-    if width > 1 and all(row.ends_in_tab and row.width == width for row in rows):
-        raise InputError(f"{source}: every line ends in a tab; remove those, or write {UNKNOWN} for the unknown labels")
-    is_numeric = width > 1 and all(row.is_numeric if row.width > 1 else NUMBERS.fullmatch(row.first) for row in rows)
-    if is_numeric and (width > 2 or any(row.width == 2 and _is_decimal(row.last) for row in rows)):
-        advice = f"separate a token's numbers by spaces, then add a tab and its label or {UNKNOWN}"
-        cause = "has several columns of numbers, of which only the first would be read"
-        raise InputError(f"{source}: {cause}; {advice}, or add a header and use --format csv")
-
-
-def _is_decimal(cell: str) -> bool:
-    return "." in cell and NUMBERS.fullmatch(cell) is not None
-
-
-def _token_cells(line: str) -> list[str]:
-    return [] if line.startswith(NEW_DOCUMENT) else split(line)
-
-
-def _annotation(cell: str) -> str | tuple[str, ...]:
-    return cell if cell == UNKNOWN else tuple(alternatives(cell))
-
-
 def _fits(word: str | None, annotation: Annotation) -> bool:
-    return fits_cell(annotation) and is_cell(word) and bool(_token_cells(str(word)))
+    return fits_cell(annotation) and is_cell(word) and not str(word).startswith(NEW_DOCUMENT)

@@ -13,13 +13,13 @@ from emjax.data import parsing
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats.lines import check_writable, is_cell, origins
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.prediction import CONFIDENCE_CELL, Prediction
 from emjax.data.formats.source import Options, Source
 from emjax.data.labels import UNKNOWN, Annotation, in_order
 from emjax.errors import InputError, unknown_name
 
-FIELDS = {"upos": 3, "xpos": 4, "head": 6}
-MISC = 9
+HEAD, RELATION, MISC = 6, 7, 9
+FIELDS = {"upos": 3, "xpos": 4, "head": HEAD}
 MULTIWORD_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 HEADS = re.compile(r"[0-9]{1,9}(\|[0-9]{1,9})*")  # several are a set, which the standard does not have
 
@@ -84,11 +84,29 @@ def _filled(text: str, field: int, new: Iterator[tuple[str, ...]]) -> str:
     rows = [line.split("\t") for line in text.split("\n")]
     for row in rows:
         if row[0].isdigit():
-            row[field], *confidence = next(new)
-            if confidence:
-                kept = [each for each in row[MISC].strip().split("|") if not re.match("_$|Confidence=", each)]
-                row[MISC] = "|".join([*kept, f"Confidence={confidence[0]}"])
+            label, *confidence = next(new)
+            if field == HEAD:
+                row[RELATION] = _relation(row, label)
+            row[field] = label
+            if confidence or "Confidence=" in row[MISC]:
+                row[MISC] = _with_confidence(row[MISC], *confidence)
     return "\n".join(map("\t".join, rows))
+
+
+def _relation(row: list[str], head: str) -> str:
+    """A word keeps its relation unless that was to another head. Otherwise it gets the one that claims the least."""
+    old, relation = row[HEAD].strip(" "), row[RELATION]
+    was_open = (old == UNKNOWN or head in old.split("|")) and (relation == "root") == (head == "0")
+    if head == UNKNOWN or (relation != UNKNOWN and (head == old or was_open)):
+        return relation
+    return "root" if head == "0" else "dep"
+
+
+def _with_confidence(misc: str, confidence: str | None = None) -> str:
+    """The MISC field with a new confidence or none, in place of one that an earlier prediction left."""
+    stale = f"Confidence=({CONFIDENCE_CELL.pattern})" if confidence is None else "Confidence=.*"
+    kept = [each for each in misc.strip().split("|") if not re.fullmatch(f"_|{stale}", each)]
+    return "|".join(kept if confidence is None else [*kept, f"Confidence={confidence}"]) or UNKNOWN
 
 
 def _check_head(cell: str, source: Source, line: int) -> None:

@@ -34,10 +34,13 @@ def candidates(source: Source, header: Header, taken: Collection[int | None]) ->
     return [place for place in free if place not in left_out], left_out
 
 
-def left_out(header: Header, columns: list[int], numbers: np.ndarray, lengths: np.ndarray) -> dict[int, str]:
+def left_out(
+    source: Source, header: Header, columns: list[int], numbers: np.ndarray, lengths: np.ndarray
+) -> dict[int, str]:
     """What those of the columns are that measure nothing. `numbers` holds sequences of these lengths, end to end."""
     found = zip(columns, numbers.T, strict=True)
-    return {place: kind for place, values in found if (kind := _by_values(header.names[place], values, lengths))}
+    kinds = {place: _by_values(source, header.names[place], values, lengths) for place, values in found}
+    return {place: kind for place, kind in kinds.items() if kind}
 
 
 def refuse_doubtful(
@@ -74,7 +77,7 @@ def _by_first_cells(source: Source, header: Header, place: int) -> str | None:
     return A_TIME if TIME.fullmatch(key) else AN_INDEX if ROW_NAME.fullmatch(key) else None
 
 
-def _by_values(name: str, values: np.ndarray, lengths: np.ndarray) -> str | None:
+def _by_values(source: Source, name: str, values: np.ndarray, lengths: np.ndarray) -> str | None:
     if np.isnan(np.fmax.reduce(values)):
         return EMPTY
     key = words_of(name)
@@ -89,6 +92,9 @@ def _by_values(name: str, values: np.ndarray, lengths: np.ndarray) -> str | None
         usual = np.median(steps) if len(steps) > 1 else 0
         return A_TIME if usual and np.isclose(steps, usual, rtol=1e-3).mean() >= MOSTLY else None
     if max((steps > 0).sum(), (steps < 0).sum()) < MOSTLY * np.count_nonzero(steps):
+        gaps = np.diff(np.sort(given))
+        if len(gaps) >= ENOUGH_ROWS and gaps[0] and np.allclose(gaps, gaps[0], rtol=1e-3):
+            raise InputError(f"{source}: the rows are not in the order of {name!r}; sort them, or list the --features")
         return None
     return A_TIME if TIME.fullmatch(key) else AN_INDEX
 

@@ -1,5 +1,6 @@
 """What `predict` writes into a file."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from emjax.data.formats.character_spans import token_spans
 from emjax.data.labels import Label
 
 DIGITS = 4
+CONFIDENCE_CELL = re.compile(rf"0\.\d{{{DIGITS}}}|1\.0{{{DIGITS}}}")  # as `by_token` writes one
 
 
 class Prediction(NamedTuple):

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import shlex
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -140,7 +141,7 @@ class Source:
             raise InputError(f"{self}: {getattr(error, 'strerror', None) or error}") from None
 
     def _not_text(self, reason: str = "") -> InputError:
-        advice = "name its encoding with --encoding, such as cp1252 or utf-16"
+        advice = f"name its encoding, such as cp1252 or utf-16, with --encoding {shlex.quote(f'{self}=NAME')}"
         return InputError(f"{self}: not {self.options.encoding.upper()} text{reason}; {advice}")
 
     def _check_size(self, size: int, limit: int) -> None:

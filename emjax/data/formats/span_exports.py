@@ -1,9 +1,10 @@
 """Texts with character spans, as annotation tools export them: a JSON list, or an object on each line."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress, pairwise
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, compress, filterfalse, pairwise
+from typing import Any, NamedTuple
 
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
@@ -11,11 +12,11 @@ from emjax.data.formats import character_spans, jsonl, span_records
 from emjax.data.formats.character_spans import CutText
 from emjax.data.formats.jsonl import Record
 from emjax.data.formats.prediction import Prediction, rounded, without_earlier
-from emjax.data.formats.source import Source
-from emjax.data.formats.span_records import Form, Marked
+from emjax.data.formats.source import USUAL_COLUMN, Source
+from emjax.data.formats.span_records import Form, Marked, Text
 from emjax.data.labels import Label, mentioned
 from emjax.data.spans import OUTSIDE
-from emjax.errors import InputError
+from emjax.errors import InputError, unknown_name
 
 ENOUGH_SPANS = 10  # to tell wrong offsets from careless marking
 CROWD = 3  # people; of two who disagree, nothing says which is the better
@@ -23,10 +24,20 @@ CROWD = 3  # people; of two who disagree, nothing says which is the better
 log = logging.getLogger("emjax")
 
 
+class Export(NamedTuple):
+    places: list[Any]  # of each example: its line or its id
+    texts: list[Text]
+    examples: list[int]  # which of them each record is about
+    control: str | None  # whose spans are read
+    names: Record  # what a Label Studio project calls that control and its text
+
+
 def is_export(source: Source) -> bool:
     """Whether JSON Lines hold texts rather than tokens."""
     first = jsonl.loaded(source, *source.top[0]) if source.top else {}
-    return "tokens" not in first and bool(first.keys() & {*span_records.TEXT_FIELDS, *(source.options.features or ())})
+    if "tokens" in first:
+        return span_records.has_placed_tokens(first)
+    return bool(first.keys() & {*span_records.TEXT_FIELDS, *(source.options.features or ())})
 
 
 def is_list(source: Source) -> bool:
@@ -34,10 +45,10 @@ def is_list(source: Source) -> bool:
 
 
 def parse(source: Source) -> Dataset:
-    options, places, tokens, opinions = source.options, [], [], []
-    names: Record = {}
+    options, tokens, opinions = source.options, [], []
+    export = _export(source)
     span_count = cut_count = 0
-    for place, record, (cut, people) in _texts(source):
+    for place, (cut, people) in zip(export.places, _marked(source, export), strict=True):
         marked = [span for spans in people.values() for span in spans]
         if marked and options.unmarked is None:
             choices = "--unmarked O if every span is marked, or --unmarked unknown if only some are"
@@ -45,40 +56,36 @@ def parse(source: Source) -> Dataset:
         span_count += len(marked)
         cut_count += sum(span.quote is None and character_spans.cuts_a_word(cut.text, span) for span in marked)
         elsewhere = OUTSIDE if options.unmarked == OUTSIDE else None
-        try:
+        with _naming(source, place):
             said = {
                 who: character_spans.labels_of(cut.tokens, own, elsewhere, options.overlaps)
                 for who, own in people.items()
             }
-        except ValueError as error:
-            raise _error(source, place, error) from None
-        if marked and not names:
-            names = _control_names([record]) if span_records.is_task(record) else _minimal_names(source, record)
-        places.append(place)
         tokens.append(cut.words())
         opinions.append(said)
     if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
         advice = "mend the offsets, or give --tokenize characters"
         raise InputError(f"{source}: {cut_count} of {span_count} spans start or end inside a word; {advice}")
-    origins = {"file": Column.full(len(places), str(source)), "item" if is_list(source) else "line": Column.of(places)}
+    origins = {"file": Column.full(len(tokens), str(source)), _place_name(source): Column.of(export.places)}
     labels, votes = _labels_and_votes(source, opinions)
     data = Dataset(tokens, labels, votes=votes, example_columns=origins)
-    return data.replace(reading={"tokenize": options.tokenize, **names})
+    return data.replace(reading={"tokenize": options.tokenize, **export.names})
 
 
 def texts(source: Source) -> Iterator[CutText]:
-    return (own.cut for _, _, own in _texts(source))
+    return (own.cut for own in _marked(source, _export(source)))
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    options, found = source.options, list(_texts(source))
-    records = [record for _, record, _ in found]
+    options, export, records = source.options, _export(source), [record for _, record in _records(source)]
+    cuts, pairs = [own.cut for own in _marked(source, export)], zip(records, export.examples, strict=True)
     if any(map(span_records.is_task, records)):
-        names = _control_names(records) or {"from_name": options.from_name, "to_name": options.to_name}
-        filled = [_task(record, own, prediction, n, names) for n, (_, record, own) in enumerate(found)]
+        assumed = {"from_name": export.control or options.from_name, "to_name": options.to_name}
+        names = _control_names(records, export.control) or assumed
+        filled = [_task(record, cuts[n], prediction, n, names) for record, n in pairs]
     else:
-        field, form = _flat_form(source, records)
-        filled = [_flat(record, own, prediction, n, field, form) for n, (_, record, own) in enumerate(found)]
+        field, form = _flat_form(source, records, export.control)
+        filled = [_flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
     yield from [jsonl.dumped(filled)] if is_list(source) else map(jsonl.dumped, filled)
 
 
@@ -103,42 +110,99 @@ def _labels_and_votes(source: Source, opinions: list[dict[str, list[Any]]]) -> t
     return labels, votes
 
 
-def _texts(source: Source) -> Iterator[tuple[Any, Record, Marked]]:
-    """Each record, with its line or its id, and what it says."""
-    records: Iterator[tuple[Any, Any]] = ((line[0], jsonl.loaded(source, *line)) for line in jsonl.filled_lines(source))
-    if is_list(source):
-        records = ((_id(record, number), record) for number, record in enumerate(jsonl.whole(source), 1))
+def _export(source: Source) -> Export:
+    records = list(_records(source)) if is_list(source) else None  # a list is parsed whole, so only once
+    control = _control(source, records or _records(source))
+    export, numbers = Export([], [], [], control, {}), {}
+    for place, record in records or _records(source):
+        with _naming(source, place):
+            text, task = Text.of(record, control, source.options), span_records.task_id(record)
+        number = len(export.texts) if task is None else numbers.setdefault((task, text.text), len(export.texts))
+        export.examples.append(number)
+        if number < len(export.texts):
+            export.texts[number].annotations.extend(text.annotations)
+        else:
+            export.places.append(place)
+            export.texts.append(text)
+        if control and not export.names and span_records.is_task(record):
+            export.names.update(_control_names([record], control))
+    return export._replace(names=export.names or ({"from_name": control} if control and records else {}))
+
+
+def _marked(source: Source, export: Export) -> Iterator[Marked]:
+    for place, text in zip(export.places, export.texts, strict=True):
+        with _naming(source, place):
+            marked = text.marked(source.options.tokenize)
+        yield marked
+
+
+def _records(source: Source) -> Iterator[tuple[Any, Record]]:
+    """Each record, with its line or its id."""
+    if not is_list(source):
+        yield from ((line[0], jsonl.loaded(source, *line)) for line in jsonl.filled_lines(source))
+        return
+    for number, record in enumerate(jsonl.whole(source), 1):
+        if not isinstance(record, dict):
+            raise InputError(f'{source}, item {number}: expected an object with a "text"')
+        yield record["id"] if isinstance(record.get("id"), int | str) else number, record
+
+
+def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | None:
+    """Which of the file's sets of spans is meant. Two are different questions, and merged they would answer neither."""
+    options, found = source.options, {}
     for place, record in records:
-        try:
-            yield place, record, span_records.marked(record, source.options)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise _error(source, place, error) from None
+        with _naming(source, place):
+            found |= dict.fromkeys(span_records.controls(record))
+        if record.get(options.column) == []:
+            found[options.column] = None
+    # Only Label Studio's users name their spans. Elsewhere --column may be meant for another file.
+    is_named = options.column != USUAL_COLUMN and bool(found) and (is_list(source) or len(found) > 1)
+    if options.column in found or (is_named and not options.labelled and options.column == options.from_name):
+        return options.column
+    if is_named:
+        raise InputError(f"{source}: {unknown_name('column', options.column, found)}")
+    if not options.labelled and options.from_name in found:
+        return options.from_name
+    if len(found) > 1:
+        raise InputError(f"{source}: {' and '.join(map(repr, found))} each hold spans; choose one with --column")
+    return next(iter(found), None)
 
 
-def _id(record: Any, number: int) -> Any:
-    return record["id"] if isinstance(record, dict) and isinstance(record.get("id"), int | str) else number
+@contextmanager
+def _naming(source: Source, place: Any) -> Iterator[None]:
+    """Say which record an error is about."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = error if isinstance(error, ValueError) else f"not a text with spans ({type(error).__name__}: {error})"
+        raise InputError(f"{source}, {_place_name(source)} {place!r}: {cause}") from None
 
 
-def _error(source: Source, place: Any, error: Exception) -> InputError:
-    cause = error if isinstance(error, ValueError) else f"not a text with spans ({type(error).__name__}: {error})"
-    return InputError(f"{source}, {'item' if is_list(source) else 'line'} {place!r}: {cause}")
+def _place_name(source: Source) -> str:
+    return "item" if is_list(source) else "line"
 
 
-def _flat_form(source: Source, records: list[Record]) -> tuple[str, Form]:
+def _flat_form(source: Source, records: list[Record], control: str | None) -> tuple[str, Form]:
     """The field and the form of the file's own spans, or else the tool's usual ones."""
-    fields = (span_records.span_field(record, source.options) for record in records)
-    field = next(filter(None, fields), source.options.from_name if is_list(source) else "label")
+    first = records[0]
+    if span_records.has_placed_tokens(first) or first.keys() & {"_input_hash", "spans"}:
+        usual: tuple[str, Form] = ("spans", "span")
+    elif is_list(source):
+        usual = (source.options.from_name, "region")
+    else:
+        usual = ("label", "entity" if "relations" in first else "triple")
+    unused = (name for record in records for name in span_records.SPAN_FIELDS if record.get(name) == [])
+    field = control or next(unused, usual[0])
     forms = (span_records.form_of(span) for r in records if isinstance(r.get(field), list) for span in r[field])
-    usual: Form = "entity" if "relations" in records[0] else "region" if is_list(source) else "triple"
-    return field, next(filter(None, forms), usual)
+    return field, next(filter(None, forms), usual[1])
 
 
-def _control_names(tasks: list[Record]) -> Record:
-    """What the Label Studio project calls its labels and its text."""
+def _control_names(tasks: list[Record], control: str | None) -> Record:
+    """What the Label Studio project calls this control, or any, and its text."""
     waiting: list[Any] = list(tasks)
     while waiting:
         match waiting.pop():
-            case {"type": "labels", "from_name": labels, "to_name": text}:
+            case {"type": "labels", "from_name": labels, "to_name": text} if control in (labels, None):
                 return {"from_name": labels, "to_name": text}
             case dict(fields):
                 waiting += fields.values()
@@ -147,26 +211,20 @@ def _control_names(tasks: list[Record]) -> Record:
     return {}
 
 
-def _minimal_names(source: Source, record: Record) -> Record:
-    """Label Studio's minimal export calls the field of spans after the control."""
-    return {"from_name": span_records.span_field(record, source.options)} if is_list(source) else {}
+def _flat(record: Record, cut: CutText, prediction: Prediction, number: int, field: str, form: Form) -> Record:
+    def written(labels: Sequence[Label]) -> list[Any]:
+        return span_records.written(form, record, cut.text, cut.spans(labels, prediction.names))
+
+    # doccano's relations name spans that are no longer there.
+    relations: Record = {"relations": []} if "relations" in record and form != "span" else {}
+    return without_earlier(record) | prediction.span_fields(number, field, written) | relations
 
 
-def _written(own: Marked, labels: Sequence[Label], names: Sequence[Label], form: Form) -> list[Any]:
-    return span_records.written(form, own.cut.text, own.cut.spans(labels, names))
-
-
-def _flat(record: Record, own: Marked, prediction: Prediction, number: int, field: str, form: Form) -> Record:
-    fields = prediction.span_fields(number, field, lambda labels: _written(own, labels, prediction.names, form))
-    # Relations name spans that are no longer there.
-    return without_earlier(record) | fields | ({"relations": []} if "relations" in record else {})
-
-
-def _task(task: Record, own: Marked, prediction: Prediction, number: int, names: Record) -> Record:
-    """With the prediction where Label Studio looks for one. The annotations stay."""
+def _task(task: Record, cut: CutText, prediction: Prediction, number: int, names: Record) -> Record:
+    """With the prediction where Label Studio looks for one. The annotations stay, and other models' predictions."""
 
     def predicted(version: str, labels: Sequence[Label]) -> Record:
-        spans = enumerate(_written(own, labels, prediction.names, "region"))
+        spans = enumerate(span_records.written("region", task, cut.text, cut.spans(labels, prediction.names)))
         results = [{"id": f"span{place}", **names, "type": "labels", "value": span} for place, span in spans]
         return {"model_version": version, "result": results}
 
@@ -179,4 +237,9 @@ def _task(task: Record, own: Marked, prediction: Prediction, number: int, names:
         predicted(f"emjax, rank {rank}", labels) | {"score": rounded(probability)}
         for rank, (labels, probability) in enumerate(() if prediction.top_k is None else prediction.top_k[number], 1)
     ]
-    return task | {"predictions": [best, *ranked]}
+    earlier = task["predictions"] if isinstance(task.get("predictions"), list) else []
+    return task | {"predictions": [best, *ranked, *filterfalse(_is_own, earlier)]}
+
+
+def _is_own(prediction: Any) -> bool:
+    return isinstance(prediction, dict) and str(prediction.get("model_version")).partition(",")[0] == "emjax"

@@ -10,6 +10,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import columns, measurements
 from emjax.data.formats.cells import CONFIDENCE, label_in, labels_in, name_of, unguarded, written
+from emjax.data.formats.column_layout import NEW_DOCUMENT, alternatives
 from emjax.data.formats.headers import Header, Roles, assign_roles, find_column, find_header
 from emjax.data.formats.lines import check_writable, is_cell, origins
 from emjax.data.formats.prediction import Prediction
@@ -42,7 +43,7 @@ def parse(source: Source) -> Dataset:
     names, roles, labels = table.header.names, table.roles, None
     if roles.label is not None:
         labels = labels_in(source, names[roles.label], table.rows.texts[roles.label][table.order])
-        labels = labels.map(lambda label: label and tuple(columns.alternatives(label)))
+        labels = labels.map(lambda label: label and tuple(alternatives(label)))
     words = table.tokens if isinstance(table.tokens, Column) else Column.full(len(table.tokens))
     data = Dataset(words, labels, lengths=table.lengths, example_columns=table.origins)
     heading = None if roles.sequence is None or options.sequence else names[roles.sequence]
@@ -101,7 +102,7 @@ def _of_words(source: Source, header: Header, roles: Roles, token: int) -> Table
     is_whole = source.options.tokenize == "none"
     holds_texts = is_whole or are_texts(Column.of(cell.partition("\n")[0] for cell in header.cells(token)))
     rows = read_rows(source, header, names=[roles.sequence, roles.label, None if holds_texts else token], text=token)
-    is_token = rows.texts[token].array(lambda cell: unguarded(cell) != columns.NEW_DOCUMENT, bool)
+    is_token = rows.texts[token].array(lambda cell: unguarded(cell) != NEW_DOCUMENT, bool)
     rows = _not_empty(source, rows.where(is_token & ~rows.is_empty))
     words = rows.texts[token].map(lambda cell: unguarded(cell).strip() or None)
     if roles.sequence is not None:
@@ -122,7 +123,7 @@ def _of_numbers(source: Source, header: Header, roles: Roles) -> Table:
     filled_rows = _not_empty(source, rows.where(~rows.is_empty))
     if not roles.numbers:
         order, lengths, _ = _series(source, header, roles, filled_rows)
-        left_out |= measurements.left_out(header, read, filled_rows.numbers[order], lengths)
+        left_out |= measurements.left_out(source, header, read, filled_rows.numbers[order], lengths)
     roles = roles._replace(numbers=[place for place in read if place not in left_out])
     # With only measurements and labels, a row of empty cells is a missing observation. Elsewhere it is a blank line.
     idle = list(left_out.values()).count(measurements.EMPTY) + header.names.count(CONFIDENCE)

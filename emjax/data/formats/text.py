@@ -11,8 +11,8 @@ import numpy as np
 
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import columns
 from emjax.data.formats.character_spans import CutText
+from emjax.data.formats.column_layout import NEW_DOCUMENT
 from emjax.data.formats.lines import REMEMBERED_LINES, check_writable, origins
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import Options, Source
@@ -43,7 +43,7 @@ def texts(source: Source) -> Iterator[CutText]:
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     new = prediction.by_token()
     for words in parse(source).tokens():
-        yield "".join([columns.ended(f"{word}\t", next(new)) for word in words]) + "\n"
+        yield "".join(["\t".join([word, *next(new)[::-1]]) + "\n" for word in words]) + "\n"
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -63,9 +63,7 @@ def refuse_other_formats(source: Source) -> None:
 
     gaps = [after - before > 1 for before, after in pairwise(numbers)]
     has_sentences = len(lines) >= ENOUGH_LINES and 0 < sum(gaps) < len(gaps) / 2 and len(lines[0].split()) < 5
-    if lines and (
-        lines[0].startswith(columns.NEW_DOCUMENT) or are_alike("\t") or (has_sentences and are_alike(r"\S+"))
-    ):
+    if lines and (lines[0].startswith(NEW_DOCUMENT) or are_alike("\t") or (has_sentences and are_alike(r"\S+"))):
         kind = "columns"
     elif len(lines) >= ENOUGH_LINES and (are_alike(r",(?! )", skip=1) or are_alike(r";(?! )", skip=1)):
         kind = "csv"

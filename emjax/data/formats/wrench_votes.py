@@ -1,10 +1,11 @@
 """WRENCH's JSON (Zhang et al. 2021): an object of examples, each with "data", "weak_labels" and "label".
 
-An item has a text, and a class id or -1 from each source. A sequence has a list of words, and either a row of tags for
-each word, in which `O` abstains, or a list of spans [start, end, type] from each source.
+An item has a text or a vector, and a class id or -1 from each source. A sequence has a list of words, and either a row
+of tags for each word, in which `O` abstains, or a list of spans [start, end, type] from each source.
 """
 
 import json
+import logging
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
@@ -19,19 +20,26 @@ from emjax.data.spans import OUTSIDE, find
 from emjax.data.votes import span_votes
 from emjax.errors import InputError
 
+log = logging.getLogger("emjax")
+
 
 def parse(source: Source) -> Dataset:
     name, records = str(source), whole(source)
     if not isinstance(records, dict):
         raise InputError(f"{name}: expected WRENCH's object of examples, or a list of texts with spans")
-    sources = _source_names(Path(name).with_name("meta.json"))
+    sources, unused = _source_names(Path(name).with_name("meta.json"))
+    if unused:
+        log.info(
+            "%s: left out %d of %d sources, which lf_rec in meta.json does not list", name, len(unused), len(sources)
+        )
     examples: list[tuple] = []
     for key, record in records.items():
         try:
             tokens, labels, votes = _example(record)
             if sources and votes and len(votes) != len(sources):
                 raise ValueError(f"it has votes from {len(votes)} sources, but meta.json names {len(sources)}")
-            examples.append((tokens, labels, dict(zip(sources or map(str, range(len(votes))), votes, strict=False))))
+            named = zip(sources or map(str, range(len(votes))), votes, strict=False)
+            examples.append((tokens, labels, {who: own for who, own in named if who not in unused}))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name}, item {key!r}: not in WRENCH's form: {cause}") from None
@@ -42,26 +50,40 @@ def parse(source: Source) -> Dataset:
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     def filled(number: int, record: dict[str, Any]) -> dict[str, Any]:
-        is_item = isinstance(record["data"]["text"], str)
+        is_item = _item(record) is not None
         shaped: Any = itemgetter(0) if is_item else (lambda new: sorted(find(new))) if _lists_spans(record) else list
         return without_earlier(record) | prediction.fields(number, "label", shaped)
 
     yield dumped({key: filled(number, record) for number, (key, record) in enumerate(whole(source).items())})
 
 
-def _source_names(meta: Path) -> list[str]:
-    """The names in the meta.json that lies beside sequence files."""
+def _source_names(meta: Path) -> tuple[list[str], set[str]]:
+    """The names in the meta.json that lies beside sequence files, and those of them that it does not recommend."""
     try:
-        return list(map(str, json.loads(meta.read_bytes()).get("lf", []))) if meta.is_file() else []
+        fields = json.loads(meta.read_bytes()) if meta.is_file() else {}
+        names = list(map(str, fields.get("lf", [])))
+        recommended = set(map(str, fields.get("lf_rec", names)))
+        if strange := sorted(recommended.difference(names)):
+            raise ValueError(f"lf_rec has {strange[0]!r}, but lf does not")
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{meta}: cannot read the names of the sources: {error}") from None
+    return names, set(names) - recommended
+
+
+def _item(record: dict[str, Any]) -> Any:
+    """The text or the vector to classify; None for a sequence."""
+    data = record["data"]
+    if "text" not in data and "feature" in data:
+        return list(data["feature"])
+    return data["text"] if isinstance(data["text"], str) else None
 
 
 def _example(record: dict[str, Any]) -> tuple[list[Any], list[Any] | None, list[Any]]:
     """The tokens, the labels, and each source's votes or None."""
-    text, weak, label = record["data"]["text"], record["weak_labels"], record.get("label")
-    if isinstance(text, str):
-        return [text], [label], [None if vote in (-1, "-1") else [vote] for vote in weak]
+    item, weak, label = _item(record), record["weak_labels"], record.get("label")
+    if item is not None:
+        return [item], [label], [None if vote in (-1, "-1") else [vote] for vote in weak]
+    text = record["data"]["text"]
     if _lists_spans(record):
         votes = [_tags(marked, len(text), None) if marked else None for marked in weak]
         return text, None if label is None else _tags(label, len(text), OUTSIDE), votes
