@@ -1,6 +1,9 @@
 """From raw text and exports to entities and fields, with what a model remembers of its training files."""
 
 import json
+import re
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -128,8 +131,8 @@ def test_options_that_could_do_nothing_are_refused(run):
     for line in ("predict model cited.txt --rules typo.py", "check cited.conll --rules typo.py"):
         with pytest.raises(SystemExit, match=r"typo\.py: defines no `constraints`"):
             run(line)
-    with pytest.raises(SystemExit, match="--column cannot choose another"):
-        run(f"fit cited.conll --column 2 {HMM}")
+    with pytest.raises(SystemExit, match="numbers, not names, so --column cannot choose 'tag'"):
+        run(f"fit cited.conll --column tag {HMM}")
     assert "0 have labels" in run(f"fit marked.json --ignore-labels --states 3 {HMM}").err
 
 
@@ -138,3 +141,53 @@ def test_a_model_of_fields_is_scored_on_an_export(run):
     Path("cited.jsonl").write_text(json.dumps({"text": CITATION, "label": marked}))
     run(f"fit cited.conll {HMM}")
     assert json.loads(run("evaluate model cited.jsonl --unmarked O --json").out)["accuracy"] == 1
+
+
+def test_a_model_remembers_which_columns_to_read(run):
+    Path("menu.bio").write_text(menu := "B-Dish\tsoup\nO\tnow\n")
+    Path("new.bio").write_text("soup\nnow\n")
+    run(f"fit menu.bio --features 2 --column 1 {HMM}")
+    assert (run("predict model menu.bio").out, run("predict model new.bio").out) == (menu, "soup\tB-Dish\nnow\tO\n")
+
+
+def test_a_model_remembers_that_na_is_a_class(run):
+    Path("a.csv").write_text("token,label\nOhio,NA\nRome,EU\n")
+    run(f"fit a.csv --missing= {HMM}")
+    assert json.loads(run("evaluate model a.csv --json").out)["per label"]["NA"]["gold"] == 1
+
+
+def test_each_file_has_its_own_encoding(run):
+    for encoding, name in (("cp1252", "old"), ("utf-8", "new")):
+        Path(f"{name}.conll").write_text("café\tN\nthé\tV\n", encoding)
+        Path(f"{name}.tsv").write_text("café\tN\n", encoding)
+    for line in (
+        "old.conll --encoding cp1252 --dictionary new.tsv",
+        "old.conll old.conll cited.conll --encoding cp1252 --dictionary old.tsv --encoding old.tsv=cp1252",
+        "old.conll new.conll --encoding ./old.conll=cp1252 --dictionary new.tsv",
+    ):
+        run(f"fit {line} {HMM}")
+        assert list(emjax.load("model").dictionary) == ["café"]
+        assert "Ã" not in json.dumps(json.loads(Path("model/model.json").read_bytes()), ensure_ascii=False)
+    for line, message in (
+        ("old.conll new.conll --encoding cp1252", "new.conll: is UTF-8, .*--encoding FILE=cp1252"),
+        ("new.conll --dictionary old.tsv", "old.tsv: not UTF-8 text; .*--encoding old.tsv=NAME"),
+        ("new.conll --encoding old.conll=cp1252", "old.conll, which is not one of the command's files"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            run(f"fit {line} {HMM}")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    ("output", "message"), [("/dev/full", "No space left"), ("cited.conll", "also where the output")]
+)
+def test_output_that_cannot_be_written_is_a_short_error(run, output, message):
+    run(f"fit cited.conll {HMM}")
+    before, command = (
+        Path("cited.conll").read_text(),
+        [sys.executable, "-m", "emjax", "predict", "model", "cited.conll"],
+    )
+    with open(output, "a") as file:
+        done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, Path("cited.conll").read_text()) == (1, before)
+    assert re.fullmatch(f"emjax: error: .*{message}.*\n", done.stderr)

@@ -34,6 +34,9 @@ def run() -> None:
         os._exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os._exit(141)
+    except OSError as error:  # such as a full disk
+        print(f"emjax: error: {error.filename or 'cannot write'}: {error.strerror or error}", file=sys.stderr)
+        os._exit(1)
     os._exit(0)  # all is written, and taking JAX apart would cost a quarter of a second
 
 

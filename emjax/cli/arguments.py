@@ -95,13 +95,19 @@ def parser() -> ArgumentParser:
 
 
 def _add_reading(command: ArgumentParser, has_model: bool) -> None:
-    column, encoding = (None, None) if has_model else ("upos", "utf-8")
+    column = None if has_model else "upos"
     add = command.add_argument_group("reading files").add_argument
     add("--format", metavar="NAME", help=f"{FORMATS}, or an extension such as csv; by default the file's")
-    add("--encoding", default=encoding, metavar="NAME", help="such as cp1252 or utf-16; by default UTF-8")
-    add("--column", default=column, metavar="NAME", help="the labels: a table's column, or upos, xpos or head")
+    add(
+        "--encoding",
+        action="append",
+        default=[],
+        metavar="[FILE=]NAME",
+        help="of one file, or of all the examples: such as cp1252 or utf-16; by default UTF-8",
+    )
+    add("--column", default=column, metavar="NAME", help="the labels: a column's name or number, or upos, xpos or head")
     add("--sequence", metavar="NAME", help="the column of a table that names each row's sequence")
-    add("--features", type=_names, metavar="A,B,C", help="a table's columns of numbers, or its column of words")
+    add("--features", type=_names, metavar="A,B,C", help="a table's columns of numbers, or the column of words")
     add("--missing", type=_names, metavar="A,B,C", help="a table's cells that mean no label; by default NA and such")
     add("--delimiter", metavar="CHAR", help="between a table's cells; by default it is found")
     add("--decimal", metavar="CHAR", help="a table's decimal mark; by default a point")

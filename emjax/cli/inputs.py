@@ -10,16 +10,17 @@ from itertools import combinations
 from typing import Any
 
 from emjax import storage
+from emjax.cli import encodings
 from emjax.cli.rules_file import NO_SUPERVISION, RulesFile, read_rules
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document
+from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns
 from emjax.data.formats.source import Options, Source
 from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.heuristics import polling
 from emjax.models.votes.with_text import reads_votes
 
-READING = (*HABITS, "sequence", "features", "missing", "tokenize", "scheme")
+READING = ("delimiter", "decimal", "unmarked", "overlaps", "sequence", "features", "missing", "tokenize", "scheme")
 # Like `tokenize`, these hold for all of a model's files.
 INHERITED = ("sequence", "features", "missing", "from_name", "to_name")
 
@@ -32,8 +33,10 @@ def check_column(options: Namespace) -> None:
     """Raise InputError if --column can mean nothing for any of the training files."""
     if options.column in ("upos", "xpos") or not all(map(os.path.isfile, options.files)):
         return
-    if not any(_document(options, path).format in HAVE_NAMED_COLUMNS for path in options.files):
-        raise InputError(f"{options.files[0]}: its format has one place for labels, so --column cannot choose another")
+    found = {_document(options, path).format for path in options.files}
+    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not (columns in found and options.column.isdecimal()):
+        cause = "its columns have numbers, not names" if columns in found else "its format has one place for labels"
+        raise InputError(f"{options.files[0]}: {cause}, so --column cannot choose {options.column!r}")
 
 
 def tokenize(options: Namespace) -> str | None:
@@ -66,7 +69,7 @@ def file_for(fitted: Fitted, options: Namespace, *, labelled: bool = True) -> tu
 
     A habit of theirs, such as an encoding, is assumed only if the file cannot be read without it, and never in silence.
     """
-    reading, given = fitted.reading or {}, _given(options)
+    reading, given = fitted.reading or {}, _given(options, options.file)
     inherited = {name: reading[name] for name in INHERITED if name in reading} | {"tokenize": fitted.tokenize}
     source = Source(options.file, Options(column=fitted.column, labelled=labelled, **inherited | given))
     habits = {name: reading[name] for name in HABITS if name in reading and name not in given}
@@ -92,12 +95,13 @@ def _needs_definitions(folder: str) -> bool:
     return True
 
 
-def _given(options: Namespace) -> dict[str, Any]:
-    return {name: value for name in READING if (value := getattr(options, name)) is not None}
+def _given(options: Namespace, path: str) -> dict[str, Any]:
+    given = {name: getattr(options, name) for name in READING} | {"encoding": encodings.of_examples(options, path)}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _document(options: Namespace, path: str, labelled: bool = True) -> Document:
-    return Document.load(path, options.format, column=options.column, labelled=labelled, **_given(options))
+    return Document.load(path, options.format, column=options.column, labelled=labelled, **_given(options, path))
 
 
 def _read(source: Source, format: str | None) -> tuple[Document, Dataset]:

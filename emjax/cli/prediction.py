@@ -1,9 +1,11 @@
 """The command that fills in the labels of a file."""
 
 import codecs
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import suppress
 from operator import or_
 
 from emjax.cli import inputs
@@ -16,6 +18,7 @@ from emjax.models.own_rules import with_indirect
 
 
 def predict(options: Namespace) -> None:
+    _refuse_own_input(options.file)
     fitted, rules = inputs.model(options)
     document, given = inputs.file_for(fitted, options, labelled=options.keep_labels)
     if options.spans:
@@ -37,6 +40,13 @@ def predict(options: Namespace) -> None:
         _write(jsonl.with_prediction(map(or_, _ids(given), jsonl.records_of(given)), prediction), "utf-8")
     else:
         _write(document.fill(prediction), document.source.options.encoding)
+
+
+def _refuse_own_input(path: str) -> None:
+    """The file is read again while the output is written, so it would never end."""
+    with suppress(OSError):
+        if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno())):
+            raise InputError(f"{path}: is also where the output goes; write to another file")
 
 
 def _ids(data: Dataset) -> list[jsonl.Record]:
