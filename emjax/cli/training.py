@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from emjax import recipes, storage
-from emjax.cli import inputs
+from emjax.cli import encodings, inputs
 from emjax.cli.rules_file import NO_SUPERVISION, RulesFile, read_rules
 from emjax.data.dataset import Dataset
 from emjax.data.formats import read_dictionary
@@ -103,14 +103,15 @@ def _join_cluster(options: Namespace) -> None:
 def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
     named = dict(rules.heuristics or {})
     for path in options.gazetteer:
-        gazetteer = Gazetteer.read(path, encoding=options.encoding)
+        gazetteer = Gazetteer.read(path, encoding=encodings.of_list(options, path))
         if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
             raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
     return named
 
 
 def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
-    dictionary = read_dictionary(options.dictionary, encoding=options.encoding) if options.dictionary else None
+    path = options.dictionary
+    dictionary = read_dictionary(path, encoding=encodings.of_list(options, path)) if path else None
     return dictionary, inputs.dataset(options, options.dev) if options.dev else None
 
 
