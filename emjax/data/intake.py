@@ -1,42 +1,65 @@
-"""From what a user gives `Dataset` to what it stores. `data` is the one being built, which names places in errors."""
+"""From what a user gives `Dataset` to what it stores."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from emjax.data import observations
 from emjax.data.column import Column
 from emjax.data.labels import Label, annotation, frozen_labels, mentioned
+from emjax.data.observations import Observations
 from emjax.data.votes import Votes, numbered
 from emjax.errors import InputError
-
-if TYPE_CHECKING:
-    from emjax.data.dataset import Dataset
 
 Dictionary = Mapping[str, Collection[Label]]
 
 ONE_LABEL_EACH = "an array holds one label for each token; give probabilities as dicts, not as rows"
 
 
+class Examples(Protocol):
+    """The data set that is being built, as far as the checks need it: its sizes, and its places for errors."""
+
+    offsets: np.ndarray
+    observations: Observations
+    annotations: Column
+    reading: dict[str, Any] | None
+
+    def __len__(self) -> int: ...
+    def where(self, example: int) -> str: ...
+    def where_token(self, token: int) -> str: ...
+
+    @property
+    def lengths(self) -> np.ndarray: ...
+    @property
+    def token_count(self) -> int: ...
+
+
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
 
 
-def take_examples(data: "Dataset", examples: Any, labels: Any, lengths: Any) -> None:
+def take_examples(data: Examples, examples: Any, labels: Any, lengths: Any) -> None:
     """Set the offsets, the observations and the annotations, in that order, so that each may name the others."""
     names = _column_names(examples)
     if hasattr(examples, "__array__"):
-        examples = np.asanyarray(examples)
+        examples = _as_array(examples)
     is_array = isinstance(examples, np.ndarray) and examples.dtype != object
     if lengths is not None or (is_array and examples.ndim < 3):
         _take_flat(data, examples, labels, [len(examples)] if lengths is None else lengths)
     else:
         names = _align_frames(data, examples := list(examples))
         _take_nested(data, examples, labels)
-    if names is not None and data.kind == "numbers":
+    if names is not None and observations.kind_of(data.observations) == "numbers":
         data.reading = {"features": names}
+
+
+def _as_array(given: Any) -> np.ndarray:
+    """In a data frame NaN is how a gap is written, so it is masked. In any other array it may be an accident."""
+    values = np.asanyarray(given)
+    has_gaps = hasattr(given, "columns") and values.dtype.kind == "f" and np.isnan(values).any()
+    return np.ma.masked_array(values, np.isnan(values)) if has_gaps else values
 
 
 def _column_names(frame: Any) -> list[str] | None:
@@ -45,7 +68,7 @@ def _column_names(frame: Any) -> list[str] | None:
     return list(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
-def _align_frames(data: "Dataset", examples: list[Any]) -> list[str] | None:
+def _align_frames(data: Examples, examples: list[Any]) -> list[str] | None:
     """If the examples are data frames, put their columns in the order of the first, and give their names."""
     if (names := next(filter(None, map(_column_names, examples)), None)) is None:
         return None
@@ -53,7 +76,7 @@ def _align_frames(data: "Dataset", examples: list[Any]) -> list[str] | None:
         if (own := _column_names(example) or names) != names:
             if len(own) != len(names):
                 raise InputError(f"{data.where(number)}: has the columns {own}, but an earlier example has {names}")
-            examples[number] = np.asanyarray(example)[:, column_places(own, names, data.where(number))]
+            examples[number] = _as_array(example)[:, column_places(own, names, data.where(number))]
     return names
 
 
@@ -65,7 +88,7 @@ def column_places(own: Sequence[str], names: Sequence[str], where: str) -> list[
     return [own.index(name) if name in own else places[name.casefold()] for name in names]
 
 
-def _take_flat(data: "Dataset", tokens: Any, labels: Any, lengths: Any) -> None:
+def _take_flat(data: Examples, tokens: Any, labels: Any, lengths: Any) -> None:
     lengths = np.asarray(lengths)
     if lengths.ndim != 1 or (lengths.size and lengths.dtype.kind not in "iu"):
         raise InputError("lengths must be a list of whole numbers")
@@ -79,10 +102,10 @@ def _take_flat(data: "Dataset", tokens: Any, labels: Any, lengths: Any) -> None:
     data.annotations = checked_annotations(data, labels)
 
 
-def _take_nested(data: "Dataset", examples: list[Any], labels: Any) -> None:
+def _take_nested(data: Examples, examples: list[Any], labels: Any) -> None:
     for number, example in enumerate(examples):
         if hasattr(example, "__array__"):
-            examples[number] = example = np.asanyarray(example)
+            examples[number] = example = _as_array(example)
         if not isinstance(example, Sequence | np.ndarray) or getattr(example, "ndim", 1) == 0:
             raise InputError(f"{data.where(number)}: an example is a sequence of tokens, not {example!r}")
         if isinstance(example, str) and " " in example:
@@ -92,7 +115,7 @@ def _take_nested(data: "Dataset", examples: list[Any], labels: Any) -> None:
     data.annotations = checked_annotations(data, flat_labels(data, labels))
 
 
-def flat_labels(data: "Dataset", labels: Any) -> list[Any] | None:
+def flat_labels(data: Examples, labels: Any) -> list[Any] | None:
     if labels is None:
         return None
     if len(labels) != len(data):
@@ -109,7 +132,7 @@ def flat_labels(data: "Dataset", labels: Any) -> list[Any] | None:
     return flat
 
 
-def checked_annotations(data: "Dataset", flat: Any) -> Column:
+def checked_annotations(data: Examples, flat: Any) -> Column:
     if flat is None:
         return Column.full(data.token_count)
     if np.prod(getattr(flat, "shape", ())[1:]) > 1:
@@ -125,7 +148,7 @@ def checked_annotations(data: "Dataset", flat: Any) -> Column:
     return Column(checked, flat.ids).map(lambda annotation: annotation)
 
 
-def checked_votes(data: "Dataset", votes: Any) -> Votes | None:
+def checked_votes(data: Examples, votes: Any) -> Votes | None:
     if isinstance(votes, Votes):
         if len(votes.polled) != data.token_count:
             raise InputError(f"{data.token_count} tokens, but votes on {len(votes.polled)}")
@@ -135,7 +158,7 @@ def checked_votes(data: "Dataset", votes: Any) -> Votes | None:
     return Votes.of(votes, data.offsets, data.where, data.where_token)
 
 
-def checked_example_column(data: "Dataset", name: str, values: Sequence[Any]) -> Column:
+def checked_example_column(data: Examples, name: str, values: Sequence[Any]) -> Column:
     if len(values) != len(data):
         raise InputError(f"{len(data)} examples, but {name} for {len(values)}")
     checked = []
@@ -148,7 +171,7 @@ def checked_example_column(data: "Dataset", name: str, values: Sequence[Any]) ->
     return Column.of(checked)
 
 
-def checked_weights(data: "Dataset", weights: Any) -> np.ndarray:
+def checked_weights(data: Examples, weights: Any) -> np.ndarray:
     weights = np.ones(len(data)) if weights is None else np.asarray(weights, float)
     if weights.shape != (len(data),):
         raise InputError(f"{len(data)} examples, but weights of shape {weights.shape}")

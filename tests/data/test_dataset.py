@@ -145,3 +145,9 @@ def test_the_names_of_a_frames_columns():
     data = Dataset([pd.DataFrame(), frame, frame[["y", "X", "x"]].rename(columns={"y": "Y"})])
     assert (data.feature_names, data.numbers().tolist()) == (["x", "X", "y"], [[1, 2, 3]] * 2)
     assert Dataset([pd.DataFrame(frame.to_numpy())]).feature_names is None
+
+
+def test_a_gap_in_a_frame_is_a_missing_observation():
+    frame = pd.DataFrame({"x": [1.0, None], "y": [2.0, 3.0]})
+    for examples in (frame, [frame], [frame[:1], frame[1:][["y", "x"]]]):
+        np.testing.assert_array_equal(Dataset(examples).numbers(), [[1, 2], [np.nan, 3]])
