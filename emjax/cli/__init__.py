@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run() -> None:
     """`main`, as a process of its own: with the settings that a library must leave to its caller."""
     warnings.formatwarning = lambda message, *_, **__: f"emjax: warning: {message}\n"  # type: ignore[assignment]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for labels that the locale lacks
     options = parser().parse_args()
     compiling.cache_programs()
     compiling.hurry_if_small(options)

@@ -273,6 +273,7 @@ def test_a_first_column_that_holds_no_tokens_is_refused_until_the_columns_are_pi
     ("content", "options", "message"),
     [
         (NOUNS, {}, "column 1 looks like labels"),
+        ("_\thot\n_\tsoup\n_\tnow\n", {}, "column 1 looks like labels"),
         ("1\ta\n2\tb\n3\tc\n", {}, "column 1 looks like positions"),
         ("hot\tB-Dish\nnow\tO\n", {"features": 2, "column": 1}, "column 2 looks like labels"),
         ("a\tX\n", {"features": 3}, "line 1: has no column 3"),

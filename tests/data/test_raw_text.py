@@ -176,6 +176,8 @@ def test_spans_that_cut_or_share_tokens(export):
         ([{"data": {"title": "a", "body": "b"}}], "--features may name another: title, body"),
         ([task(annotation([{"start": 0, "end": 1, "taxonomy": [["a"]]}]))], "expected a span with a start"),
         ([{"tokens": ["a"]}], "JSON Lines"),
+        ({"text": "a b", "tokens": [{"text": "b", "start": 1, "end": 2}]}, "token at 1-2 is 'b', but the text has ' '"),
+        ({"tokens": [{"text": "b", "start": 0, "end": 1}], "spans": []}, 'expected an object with a "text"'),
     ],
 )
 def test_a_bad_export_is_named_with_the_cause(export, content, message):

@@ -78,6 +78,8 @@ def test_arrays():
         "Votes, March\n\n" + TABLE.replace(",", ", ") + ",,\n" + TABLE[:18],
         'Worker ID,note,Answer,task_id\nann,"two\nlines",maybe,1\nann,,no,2\nbo,,no,1\nbo,,,2\n',
         "2\tann\tno\n1\tann\tmaybe\n1\tbo\tno",
+        " 2 ann no\n1 ann maybe \n1 bo no",
+        TABLE.replace(",", " ").replace("bo", " bo"),
     ],
 )
 def test_tables_as_people_save_them(file, text):

@@ -153,7 +153,8 @@ def _refuse_labels_as_tokens(source: Source, layout: Layout, token: int | None) 
         return
     many = MANY_LABELS if any(len(each) > 1 for each in tokens) else MANY_LABELS_OF_CHARACTERS
     are_too_many = token is None and len(labels) > max(2 * len(tokens), many)
-    if are_too_many or (schemes.are_prefixed(tokens) and len(tokens) + len(labels) > 1):
+    are_all_outside = tokens <= {schemes.OUTSIDE} and len(labels) > 2
+    if are_too_many or are_all_outside or schemes.are_prefixed(tokens):
         cause = f"column {(token or 0) + 1} looks like labels, not tokens"
         advice = PICK.format(1, layout.width) if token else PICK.format(layout.width, 1)
         raise InputError(f"{source}: {cause}; {advice}")

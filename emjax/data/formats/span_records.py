@@ -75,8 +75,8 @@ def is_task(record: Record) -> bool:
 def has_placed_tokens(record: Record) -> bool:
     """Whether the tokens are Prodigy's objects, which say where in the text they are."""
     match record:
-        case {"text": str(), "tokens": [{"start": _, "end": _}, *_]}:
-            return "labels" not in record
+        case {"tokens": [{"start": _, "end": _}, *_]}:
+            return "labels" not in record and not record.keys().isdisjoint(("text", "spans"))
     return False
 
 
@@ -141,10 +141,17 @@ def _text(fields: Record, options: Options) -> str:
 def _tokens(record: Record, text: str) -> list[Extent] | None:
     if not has_placed_tokens(record):
         return None
-    tokens = [(token["start"], token["end"]) for token in record["tokens"] if token["start"] != token["end"]]
-    edges = [0, *(edge for token in tokens for edge in token), len(text)]
-    if not all(isinstance(edge, int) for edge in edges) or edges != sorted(edges):
-        raise ValueError(f"its tokens overlap, or are outside the text's {len(text)} characters")
+    tokens: list[Extent] = []
+    for token in record["tokens"]:
+        start, end = token["start"], token["end"]
+        if start == end:  # a word-piece tokeniser's own marks cover no text
+            continue
+        if not (tokens[-1][1] if tokens else 0) <= start < end <= len(text):
+            raise ValueError(f"the token at {start}-{end} overlaps another, or is outside the text")
+        covered, quote = text[start:end], token.get("text")
+        if quote is not None and covered.casefold() not in (quote.casefold(), quote.casefold().removeprefix("##")):
+            raise ValueError(f"the token at {start}-{end} is {quote[:40]!r}, but the text has {covered[:40]!r} there")
+        tokens.append((start, end))
     return tokens
 
 

@@ -1,17 +1,16 @@
 """A table with a prediction in it. Every cell that is not the prediction's comes back as it was written."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 
 import numpy as np
 
+from emjax.data.column import Column
 from emjax.data.formats.cells import CONFIDENCE, written
-from emjax.data.formats.csv_text import split_cells
 from emjax.data.formats.headers import Header
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import Source
-from emjax.data.formats.table_rows import hold_cells, pieces
+from emjax.data.formats.table_rows import cells_of, hold_cells, pieces
 
 
 def filled(
@@ -25,26 +24,25 @@ def filled(
     names = [*header.names, *added]
     columns = list(map(names.index, wanted))
 
-    @cache
     def cell(text: str) -> str:
         return text and written([[text]], delimiter).removesuffix("\n")
 
     def new_cells(label: str, confidence: str = "") -> tuple[str, str]:  # an earlier confidence would be stale
         return cell(label), cell(confidence.replace(".", decimal))
 
-    new = [new_cells(*cells) for cells in prediction.by_token()]
-    token_of = np.full(places.max() + 1, -1)
-    token_of[places] = tokens
-    row_tokens = iter(token_of)
+    new = Column.of(prediction.by_token()).map(lambda cells: new_cells(*cells))
+    choices, chosen = [*new.values, ()], np.full(places.max() + 1, -1)  # other rows get no cells
+    chosen[places] = new.ids[tokens]
+    of_rows = map(choices.__getitem__, chosen)
     top = delimiter.join([header.text or delimiter.join(header.names), *map(cell, added)])
     yield "".join(f"{line}\n" for line in [*islice(source.lines(), max(header.line - 1, 0)), top])
     for rows, _ in pieces(source, header):
         for number, has_cells in enumerate(hold_cells(rows, header).tolist()):
-            token = next(row_tokens, -1)
+            own = next(of_rows, ())
             if has_cells:
-                cells = split_cells(rows[number], delimiter)
+                cells = cells_of(rows[number], header)
                 cells += [""] * (len(names) - len(cells))
-                for column, text in zip(columns, new[token] if token >= 0 else (), strict=False):
+                for column, text in zip(columns, own, strict=False):
                     cells[column] = text
                 rows[number] = delimiter.join(cells)
             elif rows[number].strip():

@@ -16,7 +16,7 @@ from emjax.errors import InputError
 
 LONGEST_ROW = 2**24  # characters; past that, a quotation mark will not be closed
 VOTES = "A table of votes needs a header with item, worker and label"
-NOT_CLOSED = 'a quotation mark is not closed; as a token, one is written """"'
+NOT_CLOSED = 'a quotation mark is not closed on this line; as a token, one is written """"'
 SUMMARY = re.compile(r'"?(grand )?(total|sum|mean|average)s?\b', re.IGNORECASE)
 
 
@@ -107,6 +107,12 @@ def hold_cells(rows: list[str], header: Header) -> np.ndarray:
     return ~np.fromiter(map(idle.__contains__, rows), bool, len(rows))
 
 
+def cells_of(row: str, header: Header) -> list[str]:
+    """A row's cells as they were written. Spaces that only align the columns separate nothing."""
+    cells = split_cells(row, header.delimiter)
+    return list(filter(None, cells)) if header.delimiter == " " and len(cells) > len(header.names) else cells
+
+
 def _parsed(source: Source, header: Header, rows: list[str], lines: np.ndarray, numbers: Sequence[int]) -> list[Any]:
     """An Arrow array for each column."""
     import pyarrow as arrow
@@ -141,7 +147,7 @@ def _evened(rows: list[str], header: Header, needed: int) -> list[str]:
     delimiter, width = header.delimiter, len(header.names)
 
     def evened(row: str) -> str:
-        cells = split_cells(row, delimiter)
+        cells = cells_of(row, header)
         is_enough = len(cells) >= needed or not "".join(cells).strip()
         fits = is_enough and not "".join(cells[width:]).strip()
         return delimiter.join((cells + [""] * width)[:width]) if fits else row

@@ -140,7 +140,7 @@ def _header(source: Source) -> Header | None:
     """The file's own, or one for three bare columns."""
     given = source.options.delimiter
     for start, (_, line) in enumerate(source.top):
-        for delimiter in given or DELIMITERS:
+        for delimiter in given or (" " if line.startswith(" ".join(NEEDED)) else DELIMITERS):
             if _usual_places(source, line.replace('"', "").split(delimiter)).keys() >= set(NEEDED):
                 header = header_at(source, start, delimiter)
                 return header if _usual_places(source, header.names).keys() >= set(NEEDED) else None
