@@ -60,14 +60,14 @@ def given_places(options: Options) -> tuple[int | None, int | None]:
     """The columns of the token and the label, from 0, where the options number them. Names are for other formats."""
     names = (",".join(options.features or ()), options.column)
     token, label = (int(name) - 1 if re.fullmatch(r"[1-9][0-9]{0,5}", name) else None for name in names)
-    return token, label
+    return 1 if token is None and label == 0 else token, label
 
 
 def layout_of(source: Source) -> Layout:
     token, label = given_places(source.options)
     if token is not None and token == label:
         raise InputError(f"{source}: --features and --column both pick column {token + 1}")
-    lines = read_lines(source, partial(_row, int(label == 0) if token is None else token, label))
+    lines = read_lines(source, partial(_row, token or 0, label))
     is_token = lines.array(bool, bool)
     if source.options.tokenize != "none":
         is_token[_comments(lines, is_token)] = False

@@ -24,7 +24,7 @@ def parse(source: Source) -> Dataset:
     token, label = given_places(source.options)
     return data.replace(
         column=None if label is None else source.options.column,
-        reading=None if token is None else {"features": source.options.features},
+        reading=None if token is None else {"features": [str(token + 1)]},
     )
 
 
