@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run() -> None:
     """`main`, as a process of its own: with the settings that a library must leave to its caller."""
     warnings.formatwarning = lambda message, *_, **__: f"emjax: warning: {message}\n"  # type: ignore[assignment]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for labels that the locale lacks
     options = parser().parse_args()
     compiling.cache_programs()
     compiling.hurry_if_small(options)
@@ -34,6 +35,9 @@ def run() -> None:
         os._exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os._exit(141)
+    except OSError as error:  # such as a full disk
+        print(f"emjax: error: {error.filename or 'cannot write'}: {error.strerror or error}", file=sys.stderr)
+        os._exit(1)
     os._exit(0)  # all is written, and taking JAX apart would cost a quarter of a second
 
 

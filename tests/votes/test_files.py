@@ -78,6 +78,8 @@ def test_arrays():
         "Votes, March\n\n" + TABLE.replace(",", ", ") + ",,\n" + TABLE[:18],
         'Worker ID,note,Answer,task_id\nann,"two\nlines",maybe,1\nann,,no,2\nbo,,no,1\nbo,,,2\n',
         "2\tann\tno\n1\tann\tmaybe\n1\tbo\tno",
+        " 2 ann no\n1 ann maybe \n1 bo no",
+        TABLE.replace(",", " ").replace("bo", " bo"),
     ],
 )
 def test_tables_as_people_save_them(file, text):
@@ -95,9 +97,10 @@ def test_tables_as_people_save_them(file, text):
         (TABLE + "3,bo\n", "line 5: 2 cell"),
         (TABLE + "3,bo,yes,no\n", "line 5: 4 cell"),
         (TABLE + ",bo,no\n", "line 5: the item is empty"),
-        (TABLE + '3,"bo,no\n', "line 5: cannot read"),
+        (TABLE + '3,"bo,no\n', "line 5: a quotation mark is not closed"),
         ("item,worker,label,gold\n1,ann,no,no\n1,bo,no,yes\n", "line 2: the item has another gold at line 3"),
         ("item,worker,label\n", "no examples"),
+        ("1,Ann,B-PER\n1,ran,O\n2,Bo,B-PER\n", "has no header, and its labels mark spans"),
     ],
 )
 def test_a_bad_table_names_its_line(file, text, cause):
@@ -117,7 +120,19 @@ def test_a_table_comes_back_and_holds_no_formula(tmp_path):
 def test_a_table_is_filled_with_each_items_label(file):
     written = filled(Document.load(file("votes.csv", TABLE)), [["maybe"], ["+x"]])
     assert written == "item,worker,label,prediction\n1,ann,maybe,maybe\n2,ann,no,'+x\n1,bo,no,maybe\n"
-    assert emjax.read(file("filled.csv", written)).labels() == [["maybe"], ["+x"]]
+    assert emjax.read(file("filled.csv", written), column="prediction").labels() == [["maybe"], ["+x"]]
+
+
+@pytest.mark.parametrize("appended", ["2,bo,yes\n", "item,worker,label\n2,bo,yes\n"])
+def test_a_prediction_is_never_gold_and_never_replaces_it(file, appended):
+    table = "item,worker,label,gold\n1,@ann,no,yes\n2,@ann,no,\n"
+    written = filled(Document.load(file("votes.csv", table)), [["no"], ["no"]])
+    assert written == "item,worker,label,gold,prediction\n1,@ann,no,yes,no\n2,@ann,no,,no\n"
+    document = Document.load(file("more.csv", written + appended))
+    data = document.dataset()
+    assert (data.labels(), records(data)[1]) == ([["yes"], [None]], {"@ann": ["no"], "bo": ["yes"]})
+    again = filled(document, [["yes"], ["yes"]]).splitlines()
+    assert (again[0], again[2], again[-1]) == (written.split()[0], "2,@ann,no,,yes", "2,bo,yes,,yes")
 
 
 @pytest.mark.parametrize(
@@ -134,6 +149,22 @@ def test_wrench_sequences(file, label, weak):
     assert emjax.read(file("filled.json", filled(Document.load(path), new))).labels() == new
 
 
+def test_wrench_keeps_the_sources_that_it_recommends(file):
+    path = file("train.json", {"0": {"data": {"text": ["a"]}, "weak_labels": [["B-X", "B-Y", "B-Z"]]}})
+    file("meta.json", {"lf": ["first", "second", "third"], "lf_rec": ["third", "first"]})
+    assert records(emjax.read(path)) == [{"first": ["B-X"], "third": ["B-Z"]}]
+    file("meta.json", {"lf": ["first", "second", "third"], "lf_rec": ["fourth"]})
+    with pytest.raises(InputError, match=r"meta\.json: .*lf_rec has 'fourth'"):
+        emjax.read(path)
+
+
+def test_wrench_items_may_be_vectors(file):
+    path = file("train.json", {"7": {"data": {"feature": [0.5, 2]}, "label": 0, "weak_labels": [-1, 1]}})
+    data = emjax.read(path)
+    assert (data.numbers().tolist(), data.labels(), records(data)) == ([[0.5, 2]], [[0]], [{"1": [1]}])
+    assert json.loads(filled(Document.load(path), [[1]]))["7"]["label"] == 1
+
+
 def test_wrench_items(file):
     data = emjax.read(file("train.json", {"7": {"data": {"text": "a b"}, "label": 0, "weak_labels": [-1, 1]}}))
     assert (data.tokens(), data.labels(), records(data)) == ([["a b"]], [[0]], [{"1": [1]}])
@@ -144,9 +175,11 @@ def test_wrench_items(file):
 
 def test_rs_marker_for_a_missing_value_is_no_label(file):
     table = "item,worker,label,gold\n1,ann,no,NA\n2,ann,no,no\n"
-    assert emjax.read(file("a.csv", table)).labels() == [[None], ["no"]]
-    with pytest.warns(UserWarning, match="'NA' counts as no vote"):
-        assert records(emjax.read(file("a.csv", table + "2,bo,NA,NA\n"))) == [{"ann": ["no"]}] * 2
+    with pytest.warns(UserWarning, match="1 x 'NA' in 'gold' read as no label"):
+        assert emjax.read(file("a.csv", table)).labels() == [[None], ["no"]]
+    with pytest.warns(UserWarning, match="1 x 'NA' in 'label' read as no label"):
+        assert records(emjax.read(path := file("a.csv", TABLE + "2,bo,NA\n"))) == TABLE_VOTES
+    assert records(emjax.read(path, missing=[]))[1] == {"ann": ["no"], "bo": ["NA"]}
 
 
 def test_headings_and_options_tell_votes_from_other_tables(file):

@@ -9,11 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from emjax.data import schemes
+from emjax.data import schemes, spans
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, headers, jsonl, span_exports, table, text, vote_table, wrench_votes
-from emjax.data.formats.cells import unquoted
 from emjax.data.formats.character_spans import CutText, joined
+from emjax.data.formats.column_layout import alternatives, split
+from emjax.data.formats.csv_text import unquoted
 from emjax.data.formats.prediction import Prediction
 from emjax.data.formats.source import USUAL_COLUMN, Options, PathLike, Source, is_gzipped
 from emjax.data.labels import UNKNOWN
@@ -64,7 +65,7 @@ class Document:
         options = self.source.options
         habits = {name: value for name in HABITS if (value := getattr(options, name)) != getattr(Options, name)}
         data = data.replace(reading=habits | (data.reading or {}) or None)
-        return data if options.scheme is None else schemes.converted(data, options.scheme)
+        return data if options.scheme is None else schemes.converted(spans.well_formed(data), options.scheme)
 
     def texts(self, data: Dataset) -> Iterable[CutText]:
         """The text of each example of this file's `data`: as it stands in the file, or else made of its tokens."""
@@ -81,17 +82,18 @@ def read(
     path: PathLike,
     *,
     format: str | None = None,
-    column: str = USUAL_COLUMN,
+    column: str | int = USUAL_COLUMN,
     dictionary: Dictionary | None = None,
     encoding: str = "utf-8",
     delimiter: str | None = None,
     decimal: str = ".",
     sequence: str | None = None,
-    features: Sequence[str] | None = None,
+    features: Sequence[str] | str | int | None = None,
+    missing: Sequence[str] | None = None,
     tokenize: Literal["words", "spaces", "characters", "none"] = "words",
     unmarked: Literal["O", "unknown"] | None = None,
     overlaps: Literal["refuse", "longest"] = "refuse",
-    scheme: Literal["BIO", "IOB1", "BIOES", "BILOU"] | None = None,
+    scheme: Literal["BIO", "IOB1", "BIOES", "BILOU", "BMES"] | None = None,
 ) -> Dataset:
     """Read a file, gzipped or not. An option that its format has no use for is ignored.
 
@@ -99,7 +101,7 @@ def read(
         format: "columns", "conllu", "jsonl", "text", "spans", "table", "votes" or "wrench", or an extension such as
             "csv". By default the extension decides, and then the header or the fields.
         column: what holds the labels. In CoNLL-U "upos", "xpos", or "head" for a parser; in a table any heading, by
-            default one such as "label".
+            default one such as "label"; in a column file a number from 1; in an export a control or a field.
         dictionary: the labels that each listed word may take.
         encoding: of the text, by any name that Python knows.
         delimiter: what separates a table's cells; by default it is found from the header.
@@ -107,7 +109,9 @@ def read(
         sequence: the column of a table that names each row's sequence; by default one such as "sequence". With "" the
             table has none.
         features: the columns of a table that make a token: one of words, or any of numbers. By default one called
-            "token", or else all measurements. For an annotation export, the field that holds the text.
+            "token", or else all measurements. For an annotation export, the field that holds the text. For a column
+            file, the number of the tokens' column.
+        missing: the cells of a table that mean no label, besides an empty one and "_". By default "NA" and the like.
         tokenize: how raw text is cut: into words and punctuation, at spaces only, into characters, or not at all.
         unmarked: what the text outside an export's spans is. It has no default.
         overlaps: what to do with spans that overlap: raise an error, or keep the longest.
@@ -123,6 +127,7 @@ def read(
             decimal=decimal,
             sequence=sequence,
             features=features,
+            missing=missing,
             tokenize=tokenize,
             unmarked=unmarked,
             overlaps=overlaps,
@@ -175,9 +180,9 @@ def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = 
     """Read a tag dictionary: word, tab, label on each line. Spaces will do for the tab, unless it lists `phrases`."""
     source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
     for number, line in enumerate(source.lines(), 1):
-        cells = [unquoted(cell) for cell in columns.split(line)]
+        cells = [unquoted(cell) for cell in split(line)]
         if len(cells) == 2 and cells[0] and cells[1] != UNKNOWN and ("\t" in line.strip() or not phrases):
-            entries[cells[0]].update(columns.alternatives(cells[1]))
+            entries[cells[0]].update(alternatives(cells[1]))
         elif cells:
             raise source.error(
                 number, f"expected a {'phrase' if phrases else 'word'}, a tab and a label, not {line[:60]!r}"

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import shlex
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ class Options:
     decimal: str = "."
     sequence: str | None = None
     features: Sequence[str] | None = None
+    missing: Sequence[str] | None = None
     tokenize: str = "words"
     unmarked: str | None = None
     overlaps: str = "refuse"
@@ -51,8 +53,10 @@ class Options:
             raise InputError(f"unknown encoding {self.encoding!r}; try utf-8, cp1252, latin-1 or utf-16") from None
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
-        if isinstance(self.features, str):
-            object.__setattr__(self, "features", [self.features])
+        object.__setattr__(self, "column", str(self.column))  # a column file's have numbers
+        for name in ("features", "missing"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, list(map(str, [given] if isinstance(given, str | int) else given)))
         if (mark := self.delimiter) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise InputError(f"the delimiter is one ASCII character or tab, not {mark!r}")
         for name, choices in (
@@ -137,7 +141,7 @@ class Source:
             raise InputError(f"{self}: {getattr(error, 'strerror', None) or error}") from None
 
     def _not_text(self, reason: str = "") -> InputError:
-        advice = "name its encoding with --encoding, such as cp1252 or utf-16"
+        advice = f"name its encoding, such as cp1252 or utf-16, with --encoding {shlex.quote(f'{self}=NAME')}"
         return InputError(f"{self}: not {self.options.encoding.upper()} text{reason}; {advice}")
 
     def _check_size(self, size: int, limit: int) -> None:
