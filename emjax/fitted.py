@@ -22,6 +22,7 @@ from emjax.inference import Inference, Posteriors
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect, without_rules
 from emjax.reports import weights
+from emjax.reports.assessment import Assessment
 from emjax.reports.doubts import Doubt, most_doubtful
 from emjax.reports.sources import SourceRow, source_table
 from emjax.structures import Structure
@@ -49,6 +50,9 @@ class Fitted:
         history: an `Iteration` for each that was run.
         stop_reason: why training ended, such as "converged" or "iteration limit".
         constraints: the rules that it was given, with any estimated penalties.
+        stages: what `fit` trained, in order.
+        assessment: if `fit` had choices to make and labels to judge them by: what each source of supervision was
+            worth, and the score to expect on new data. Otherwise None.
     """
 
     model: Model
@@ -66,6 +70,8 @@ class Fitted:
     column: str = "upos"  # the field that the command fills in a CoNLL-U file or a table
     reading: dict[str, Any] | None = None  # how the training files were read: the command reads new ones likewise
     named: bool | None = None  # whether supervision told the labels apart, or they are only clusters; None if unknown
+    stages: Sequence[str] = ()
+    assessment: Assessment | None = None
 
     def __post_init__(self) -> None:
         if self.params is not None:
@@ -86,6 +92,7 @@ class Fitted:
             "dictionary": self.dictionary and f"{len(self.dictionary):,} words",
             "stopped": f"{self.stop_reason}, after {len(self.history):,} iterations",
             "objective": self.history and f"{self.history[-1].objective:,.2f}",
+            "expected score": self.assessment and f"{self.assessment.measure} {self.assessment.expected:.3f}",
             "best development score": scores and f"{max(scores):.4f}",
         }
         return display.html_table((), [(name, str(fact)) for name, fact in facts.items() if fact], numeric=False)

@@ -22,7 +22,7 @@ from emjax.data.layout import BLOCK_TOKENS
 from emjax.errors import InputError, unknown_name
 from emjax.learners import ClosedForm, Learner, Soft, decoding
 from emjax.learners.k_best import KBest
-from emjax.learners.preparation import whole_batch
+from emjax.learners.preparation import to_batch
 from emjax.learners.runner import Runner
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import without_rules
@@ -111,9 +111,7 @@ class Inference:
 
     @cached_property
     def _batch(self) -> Batch:
-        return whole_batch(
-            self.model, self._unweighted, READER, constraints=self.rules, precision=self.precision, seed=0
-        )
+        return to_batch(self.model, self._unweighted, READER, constraints=self.rules, precision=self.precision, seed=0)
 
     @cached_property
     def _encoded(self) -> tuple:

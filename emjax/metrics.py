@@ -123,6 +123,11 @@ def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
     return _span_summary(_span_tally(predicted, gold))
 
 
+def span_counts(predicted: Sequence[Any], gold: Sequence[Any]) -> tuple[int, ...]:
+    """How many spans of one example are right, gold and predicted."""
+    return tuple(counts.total() for counts in _span_tally([predicted], [gold]))
+
+
 def attachment_scores(predicted: Labellings, gold: Labellings, tags: Labellings | None = None) -> dict[str, float]:
     """The share of right heads among all words and among those not tagged PUNCT, and of sentences with none wrong."""
     scores = {"attachment": accuracy(predicted, gold)}

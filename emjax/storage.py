@@ -31,9 +31,11 @@ from emjax.models.encoders.neural import NeuralParams
 from emjax.models.encoders.texts import BagOfWords, WordsOfText
 from emjax.models.hmm import HMM, HMMParams
 from emjax.models.sparse import Rows, Table
+from emjax.models.taught import TaughtCRF, TaughtParams
 from emjax.models.votes.base import MajorityVote
 from emjax.models.votes.model import VoteModel, VoteParams
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
+from emjax.reports.assessment import Assessment, Trial
 
 FORMAT, VERSION = "emjax", 1
 MANIFEST = "model.json"
@@ -55,6 +57,7 @@ SAVED_TYPES: dict[str, type] = {
         *(Precision, Fitted, Iteration, HMM, HMMParams, Spelling),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
+        *(TaughtCRF, TaughtParams, Assessment, Trial),
         *(BagOfWords, WordsOfText, Gazetteer, Regex),
         *(getattr(package, name) for package in (emissions, encoders, parsers) for name in package.__all__),
     )

@@ -32,7 +32,7 @@ def suggest(options: Namespace) -> None:
 
 def check(options: Namespace) -> None:
     data = inputs.dataset(options, options.file)
-    model = recipes.choose(data, labels=inputs.labels(options)).model
+    model = recipes.model_named("crf", data)(labels=inputs.labels(options))
     if not (constraints := read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
     print(model.report(constraints, data))

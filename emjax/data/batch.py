@@ -77,10 +77,6 @@ class Blocks(Protocol):
     @property
     def summary(self) -> Summary: ...
 
-    @property
-    def labelled(self) -> "Blocks | None":
-        """Just the examples that have labels, without any rules, for a learner that starts from those."""
-
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """The sum of `function(block, *args)` over the blocks."""
 
@@ -102,7 +98,6 @@ class Batch(Module):
     tokens: Any  # the sum of weight times length
     examples: int = static()  # more than any example's index
     words: Any = None  # [tokens]: ids of the words, only if the E-step asks
-    labelled: "Batch | None" = None
     exact: bool = static(default=True)  # False if marginals under the rules come from a pruned pass
     placements: Any = host()
 

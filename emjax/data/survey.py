@@ -13,13 +13,13 @@ from emjax.data.labels import mentioned
 from emjax.data.observations import are_decimals
 from emjax.data.parsing import is_treebank, tags_of
 
-SAMPLE_TOKENS = 2**19  # of examples with supervision, and as many of plain ones
+SAMPLE_TOKENS = 2**19  # of each kind of example: plain, with votes alone, and with labels
 PIECE = 1024  # tokens; longer examples are sampled in pieces
 
 
 def sizes(shard: Dataset) -> np.ndarray:
-    """The number of tokens in plain examples, and in those with supervision."""
-    return np.bincount(~shard.is_plain, shard.lengths, 2)
+    """The number of tokens in plain examples, in those with votes alone, and in those with labels or rules."""
+    return np.bincount(_kinds_of_example(shard), shard.lengths, 3)
 
 
 def sample(shard: Dataset, number: int, totals: np.ndarray) -> Dataset:
@@ -30,7 +30,7 @@ def sample(shard: Dataset, number: int, totals: np.ndarray) -> Dataset:
     if is_whole(totals) or not shard.token_count:
         return shard
     shard = shard if is_treebank(shard) else _in_pieces(shard)
-    chance = (SAMPLE_TOKENS / np.maximum(totals, SAMPLE_TOKENS))[np.where(shard.is_plain, 0, 1)]
+    chance = (SAMPLE_TOKENS / np.maximum(totals, SAMPLE_TOKENS))[_kinds_of_example(shard)]
     chance[np.searchsorted(shard.offsets, list(_landmark_tokens(shard)), side="right") - 1] = 1
     for name in shard.example_columns.keys() & {"kinds", "implied"}:
         chance[_first_of_each(shard.example_columns[name])] = 1
@@ -40,6 +40,11 @@ def sample(shard: Dataset, number: int, totals: np.ndarray) -> Dataset:
 def is_whole(totals: np.ndarray) -> bool:
     """Whether the sample is all of the data."""
     return totals.max() <= SAMPLE_TOKENS
+
+
+def has_every_label(totals: np.ndarray) -> bool:
+    """Whether the sample has all the examples that have labels or rules."""
+    return totals[-1] <= SAMPLE_TOKENS
 
 
 def vocabulary(shard: Dataset) -> set[Any]:
@@ -55,6 +60,10 @@ def vocabulary(shard: Dataset) -> set[Any]:
 def word_list(tokens: set[Any]) -> Dataset:
     """An example for each token, in an order that does not depend on who read what."""
     return Dataset(Column.of(sorted(tokens)), lengths=np.ones(len(tokens), int))
+
+
+def _kinds_of_example(shard: Dataset) -> np.ndarray:
+    return 2 - shard.is_plain - shard.replace(votes=None).is_plain
 
 
 def _in_pieces(shard: Dataset) -> Dataset:

@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emjax import tuned
 from emjax.errors import InputError
 from emjax.learners import losses
 from emjax.learners.e_steps import Annealed, Completion, Confident, EStep, Hard, Soft, TopK
 from emjax.learners.gradient import FullBatch, Gradient, Hybrid
-from emjax.learners.learner import WARM_UP, Learner, State
+from emjax.learners.learner import Learner, State
 from emjax.learners.m_steps import ClosedForm, Info, MStep, Stepwise
 from emjax.learners.minibatch import Minibatch
 from emjax.learners.perceptron import UnitSteps
+from emjax.learners.quasi_newton import QuasiNewton
 from emjax.learners.regularization import Projected
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "MStep",
     "Minibatch",
     "Projected",
+    "QuasiNewton",
     "Soft",
     "State",
     "Stepwise",
@@ -110,7 +113,7 @@ def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:
     where the cost counts the observed labels that y gets wrong, and its violations of the example's own rules.
     `options` are those of `Minibatch`.
     """
-    m_step = m_step or Minibatch(**{"average": True, "warm_up": 2 * WARM_UP, **options})
+    m_step = m_step or Minibatch(**{"average": True, "warm_up": 2 * tuned.WARM_UP, **options})
     return hard_em(m_step.replace(loss=losses.hinge))
 
 

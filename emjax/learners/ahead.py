@@ -16,7 +16,7 @@ from emjax.models.base import Model
 @contextmanager
 def compiling_steps(learner: Learner, key: jax.Array, model: Model, blocks: Blocks) -> Iterator[None]:
     """A small fit is mostly three compilations, which would otherwise wait for each other."""
-    is_plain = type(learner.update_for(model)) is ClosedForm and model.closed_form and blocks.batch.labelled is None
+    is_plain = type(learner.update_for(model)) is ClosedForm and model.closed_form
     if not (is_plain and isinstance(blocks, Runner)):
         yield
         return

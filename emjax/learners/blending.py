@@ -14,10 +14,7 @@ from emjax.module import PyTree
 
 
 class Blended(MStep):
-    """Another M-step, whose result is mixed with the parameters that the learner started from.
-
-    Without labelled examples those are arbitrary, so nothing is mixed in.
-    """
+    """Another M-step, whose result is mixed with the parameters that the learner started from."""
 
     inner: MStep
     supervised_weight: float = 0.1
@@ -46,18 +43,14 @@ class Blended(MStep):
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
         start, memory = self.inner.init(model, params, batch, complete, key)
-        return start, (None if batch.labelled is None else params, memory)
+        return start, (params, memory)
 
     def update(
         self, model: Model, params: Params, memory: PyTree, batch: Blocks, complete: EStep, key: Array, iteration: Any
     ) -> tuple[Params, PyTree, Info]:
         supervised, memory = memory
         params, memory, info = self.inner.update(model, params, memory, batch, complete, key, iteration)
-        return (
-            params if supervised is None else _mix(supervised, params, self.supervised_weight),
-            (supervised, memory),
-            info,
-        )
+        return _mix(supervised, params, self.supervised_weight), (supervised, memory), info
 
 
 _mix = jax.jit(optax.incremental_update)

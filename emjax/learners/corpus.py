@@ -38,6 +38,10 @@ class Corpus:
         return self._data
 
     @property
+    def sample_has_every_label(self) -> bool:
+        return True
+
+    @property
     def leads(self) -> bool:
         """Whether this is the process that does the `agreed` work."""
         return True
@@ -46,11 +50,21 @@ class Corpus:
         return repr(self._data)
 
     def map(self, change: Callable[[Dataset], Dataset]) -> "Corpus":
-        return Corpus(change(self._data), self._devices, self._resources)
+        return self.holding(change(self._data))
 
     def view(self, change: Callable[[Dataset], Dataset]) -> "Corpus":
         """`map`, for a change that is cheaper to repeat than to store, and that keeps the examples and their labels."""
         return self.map(change)
+
+    def holding(self, data: Dataset) -> "Corpus":
+        """Other data, in this process's memory and on its devices."""
+        held = Corpus(data, self._devices, self._resources)
+        held._pool = self._pool
+        return held
+
+    def sharing(self, data: Dataset) -> "Corpus":
+        """Other data, on which all the processes that share this corpus train together."""
+        return self.holding(data)
 
     def each(self, function: Callable[[Dataset], Result]) -> list[Result]:
         """The result for every part, in order."""
@@ -100,6 +114,10 @@ class ShardedCorpus(Corpus):
         return Dataset.concatenate(parts)
 
     @property
+    def sample_has_every_label(self) -> bool:
+        return survey.has_every_label(self._sizes)
+
+    @property
     def leads(self) -> bool:
         return jax.process_index() == 0
 
@@ -114,6 +132,10 @@ class ShardedCorpus(Corpus):
         changed._shard = lambda number: change(self._shard(number))
         vars(changed).pop("sample", None)
         return changed
+
+    def sharing(self, data: Dataset) -> Corpus:
+        is_alone = jax.process_count() == 1
+        return self.holding(data) if is_alone else ShardedCorpus(lambda _: data, 1, self._devices, self._resources)
 
     def each(self, function: Callable[[Dataset], Result]) -> list[Result]:
         return self._for_each_number(lambda number: function(self._shard(number)))
@@ -133,19 +155,14 @@ class ShardedCorpus(Corpus):
         return model.prepare(survey.word_list(unseen)).prepare(self.sample)
 
     def blocks(self, model: Model, learner: Learner, seed: int, **rules: Any) -> Blocks:
-        start, labelled = preparation.to_batch(model, self.sample, learner, seed=seed, **rules), None
-        if start.labelled is not None:
-            labelled = self._stream(start.labelled, partial(preparation.labelled_batch, model), None, seed)
-        return self._stream(start, partial(preparation.whole_batch, model, learner=learner, **rules), labelled, seed)
-
-    def _stream(self, start: Batch, lay_out: Callable[..., Batch | None], labelled: Stream | None, seed: int) -> Stream:
         spool: Spool[Batch] = self._resources.enter_context(closing(Spool()))
 
         def keep(number: int) -> Summary | None:
             shard = self._shard(number).with_features(self.sample.feature_names)
             shard = shard.replace(dictionary=self.sample.dictionary)
-            if not shard.weights @ shard.lengths or (batch := lay_out(shard, seed=seed + number)) is None:
+            if not shard.weights @ shard.lengths:
                 return None
+            batch = preparation.to_batch(model, shard, learner, seed=seed + number, **rules)
             spool[number] = batch.replace(placements=None)
             return batch.summary
 
@@ -154,7 +171,8 @@ class ShardedCorpus(Corpus):
         everyones = [device for device in jax.devices(self._devices[0].platform) if device.id in ids]
         on_own, on_all = (partial(self._runner, devices, once=True) for devices in (self._devices, everyones))
         summary = Summary.of_parts(list(summaries.values()))
-        return Stream(start, summary, labelled, spool, list(summaries), on_own, on_all, seed)
+        start = preparation.to_batch(model, self.sample, learner, seed=seed, **rules)
+        return Stream(start, summary, spool, list(summaries), on_own, on_all, seed)
 
     def _for_each_number(self, work: Callable[[int], Result]) -> list[Result]:
         own = [number for number in range(self._count) if processes.owner(number) == jax.process_index()]

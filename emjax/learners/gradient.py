@@ -129,7 +129,7 @@ def _descend(batch: Blocks, step: FullBatch, context: Pass, memory: PyTree) -> t
     model, _, params, _ = context
 
     def value_and_gradient(trainable: PyTree) -> tuple[Array, PyTree]:
-        data = batch.sum(_loss_and_gradient, step, context, trainable)
+        data = batch.sum(loss_and_gradient, step, context, trainable)
         return optax.tree.add(data, jax.value_and_grad(step.penalty, 2)(model, params, trainable))
 
     # Curvature that was learned on other targets would mislead.
@@ -139,7 +139,7 @@ def _descend(batch: Blocks, step: FullBatch, context: Pass, memory: PyTree) -> t
     return model.with_trainable(params, trainable), memory, Info(-loss, step.penalty(model, params, start) - loss)
 
 
-def _loss_and_gradient(block: Block, step: Gradient, context: Pass, trainable: PyTree) -> tuple[Array, PyTree]:
+def loss_and_gradient(block: Block, step: Gradient, context: Pass, trainable: PyTree) -> tuple[Array, PyTree]:
     return jax.value_and_grad(lambda free: step.block_loss(free, block, context)[0])(trainable)
 
 

@@ -7,17 +7,16 @@ import jax
 import numpy as np
 from jax import Array
 
+from emjax import tuned
 from emjax.data.batch import Batch, Blocks
 from emjax.errors import InputError
 from emjax.learners.blending import Blended
-from emjax.learners.e_steps import Custom, EStep, Soft
+from emjax.learners.e_steps import Custom, EStep
 from emjax.learners.gradient import Hybrid
 from emjax.learners.m_steps import ClosedForm, Info, MStep
 from emjax.learners.minibatch import Minibatch
 from emjax.models.base import Model, Params
 from emjax.module import Module, PyTree, static
-
-WARM_UP = 3
 
 
 class State(NamedTuple):
@@ -37,10 +36,8 @@ class Learner(Module):
         e_step: an `EStep`, or a function from an example's structure to a labelling or to another structure.
         m_step: by default the model's formula as far as it has one, else minibatch gradient descent.
         iterations: how many `fit` runs at most, unless told otherwise; by default the M-step's own number.
-        supervised_weight: how much of the supervised model to mix into every update.
-
-    Where there are rules or a supervised weight, it starts from the supervised model: one trained on just the examples
-    that have labels. Rules say what is possible, but only a model that knows something can choose well within that.
+        supervised_weight: how much of the starting parameters to mix into every update. `fit` starts such a learner
+            from the supervised model: one trained on just the labels.
     """
 
     e_step: EStep | Callable
@@ -61,7 +58,7 @@ class Learner(Module):
         elif model.closed_form:
             m_step = ClosedForm()
         else:
-            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=WARM_UP)
+            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=tuned.WARM_UP)
         return (Blended(m_step, self.supervised_weight) if self.supervised_weight else m_step).suited_to(model)
 
     def init(self, key: Array, model: Model, batch: Blocks, params: Params = None) -> State:
@@ -70,11 +67,6 @@ class Learner(Module):
         m_step.check(model, batch)
         if batch.summary.bounds and not self.completion.meets_bounds:
             raise InputError("only posterior regularization (the learner pr) can use C.expect")
-        if params is None and batch.labelled is not None:
-            state = supervised(model).init(key, model, batch.labelled)
-            for _ in range(WARM_UP):
-                state, _ = supervised(model).step(model, state, batch.labelled)
-            params = state.params
         params = initial_params(model, key, what_init_reads(model, batch.batch)) if params is None else params
         params, e_step = jax.device_put((model.working(params), self.completion.init(model, batch)))
         params, memory = m_step.init(model, params, batch, e_step, key)
@@ -88,15 +80,10 @@ class Learner(Module):
         return State(params, iteration + 1, key, e_step, memory), info
 
 
-def supervised(model: Model) -> Learner:
-    """The plainest learner for this model."""
-    return Learner(Soft(), None if model.generative else Minibatch())
-
-
 def what_init_reads(model: Model, batch: Batch) -> Batch:
     if not model.starts_from_sample(batch):
         return batch
-    return batch.replace(buckets=(), orders=None, examples=0, words=None, labelled=None)
+    return batch.replace(buckets=(), orders=None, examples=0, words=None)
 
 
 @jax.jit

@@ -29,7 +29,7 @@ class Dealt(Module):
         buckets = [batch.block(bucket, each % batch.sizes[bucket]) for bucket, each in enumerate(slots)]
         real = [each < size for each, size in zip(slots, batch.sizes, strict=True)]
         buckets, real = jax.device_put((buckets, real), NamedSharding(mesh, PartitionSpec(AXIS)))
-        return cls(batch.replace(buckets=tuple(buckets), labelled=None), tuple(real), mesh)
+        return cls(batch.replace(buckets=tuple(buckets)), tuple(real), mesh)
 
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         def own_total(buckets: tuple[Block, ...], real: tuple, args: tuple) -> PyTree:
@@ -57,10 +57,6 @@ class MeshRunner:
     @property
     def summary(self) -> Summary:
         return self.batch.summary
-
-    @cached_property
-    def labelled(self) -> "MeshRunner | None":
-        return None if self.batch.labelled is None else MeshRunner(self.batch.labelled, self._mesh)
 
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return local_copy(_on(self._mesh, _sum)(function, self._dealt, self._replicated(args)))

@@ -11,7 +11,7 @@ from jax import Array
 from emjax.data.batch import Blocks
 from emjax.data.block import Block
 from emjax.errors import InputError
-from emjax.learners.e_steps import EStep, Soft
+from emjax.learners.e_steps import EStep
 from emjax.learners.gradient import Gradient, Pass
 from emjax.learners.m_steps import Info
 from emjax.models import sparse
@@ -53,8 +53,8 @@ class Minibatch(Gradient, kw_only=True):
         average: whether the result is the mean of all the parameters visited.
         sparse: whether to update only the rows of a feature table that the minibatch touches. By default only the
             model's own optimiser does, since momentum and weight decay would then skip the other rows.
-        warm_up: iterations before the first, with targets that are not fixed, to find a good start. A learner that
-            starts from the supervised model needs none.
+        warm_up: the iterations of a stage that `fit` runs first to find a start, in which the targets are not fixed.
+            There is none if `fit` is given `params`, or starts from the supervised model.
     """
 
     tokens: int = static(default=1200)
@@ -88,12 +88,7 @@ class Minibatch(Gradient, kw_only=True):
         if optax.tree.get(descending.optimiser, "grad") is not None:
             raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
         tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
-        memory = descending, Lookups.of(tables[0], batch) if tables else None
-        # An untrained model's hard choices would teach it nothing but its own mistakes, unless the loss has a margin.
-        warming, complete = self.replace(fixed_targets=False), Soft() if self.probabilistic else complete
-        for iteration in range(-self.warm_up if batch.labelled is None else 0, 0):
-            params, memory, _ = warming.update(model, params, memory, batch, complete, key, iteration)
-        return params, memory
+        return params, (descending, Lookups.of(tables[0], batch) if tables else None)
 
     def update(
         self, model: Model, params: Params, memory: PyTree, batch: Blocks, complete: EStep, key: Array, iteration: Any

@@ -10,9 +10,8 @@ from emjax.data.batch import Batch
 from emjax.data.batching import make_batch, with_weight
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.learners.learner import Learner, supervised
+from emjax.learners.learner import Learner
 from emjax.models.base import Model
-from emjax.models.own_rules import without_rules
 
 
 def prepare(
@@ -52,18 +51,6 @@ def to_batch(
 ) -> Batch:
     """Lay data out for a model that is already prepared."""
     data = with_weight(data)
-    batch = whole_batch(model, data, learner, constraints=constraints, precision=precision, seed=seed)
-    starts_supervised = learner is not None and (batch.buckets[0].factors or learner.supervised_weight)
-    if starts_supervised and not data.annotated.all():
-        return batch.replace(labelled=labelled_batch(model, data, seed=seed))
-    return batch
-
-
-def whole_batch(
-    model: Model, data: Dataset, learner: Learner | None, *, constraints: Sequence[Any], precision: Precision, seed: int
-) -> Batch:
-    """`to_batch`, without the second batch of labelled examples from which some learners start."""
-    data = with_weight(data)
     factors, shape = model.rulebook.factors(constraints, data, precision), model.shape
     if learner is not None:
         e_step, m_step = learner.completion, learner.update_for(model)
@@ -74,13 +61,6 @@ def whole_batch(
         if m_step.minibatch_tokens:  # padding then costs a gradient in every epoch
             shape = shape._replace(slack=min(shape.slack, layout.SLACK // 4))
     return make_batch(data, model.encode(data), model.evidence(data), factors, shape, seed)
-
-
-def labelled_batch(model: Model, data: Dataset, *, seed: int) -> Batch | None:
-    """The examples that have labels, if any do, without any rules."""
-    if not (has_labels := (data.per_example(data.annotated) > 0) & (data.weights > 0)).any():
-        return None
-    return to_batch(model, without_rules(data[has_labels]), supervised(model), seed=seed)
 
 
 def check_not_empty(data: Dataset) -> None:

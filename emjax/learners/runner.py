@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from itertools import islice
 from typing import Any, Self
 
@@ -55,10 +55,6 @@ class Runner:
     @property
     def summary(self) -> Summary:
         return self.batch.summary
-
-    @cached_property
-    def labelled(self) -> "Runner | None":
-        return None if self.batch.labelled is None else Runner(self.batch.labelled, self._pool)
 
     def __enter__(self) -> Self:
         return self

@@ -26,7 +26,6 @@ class Stream:
 
     batch: Batch  # of a sample, from which a model starts
     summary: Summary
-    labelled: "Stream | None"
     spool: Spool[Batch]  # this process's
     numbers: Sequence[int]  # of the batches of all processes
     on_own_devices: Callable[[Batch], Blocks]

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -13,14 +12,11 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models import label_pairs
 from emjax.models.base import Descent, Model
 from emjax.models.encoders import Encoder, Features, Linear
 from emjax.models.encoders.texts import BagOfWords
-from emjax.module import PyTree, scratch
+from emjax.module import PyTree
 from emjax.structures import Chain
-
-HEAD_START = 0.8  # the power of the labels' own Markov chain from which the transitions start, if runs never end
 
 
 class CRFParams(NamedTuple):
@@ -45,7 +41,6 @@ class CRF(Model, kw_only=True):
     generative: ClassVar[bool] = False
 
     encoder: Encoder = None  # type: ignore[assignment]
-    first_moves: Any = scratch()  # scores, laid out like `allowed_moves`
 
     def prepare(self, data: Dataset) -> Self:
         if not isinstance(self.encoder, Encoder | None):
@@ -55,8 +50,7 @@ class CRF(Model, kw_only=True):
         encoder = self.encoder or (
             Linear() if data.kind == "numbers" else BagOfWords() if data.are_texts else Features()
         )
-        model = super().prepare(data)
-        return model.replace(encoder=encoder.prepare(data), first_moves=model._moves_of_the_labels(data))
+        return super().prepare(data).replace(encoder=encoder.prepare(data))
 
     def encode(self, data: Dataset) -> PyTree:
         return self.encoder.encode(data)
@@ -65,8 +59,8 @@ class CRF(Model, kw_only=True):
         states, (encoder_key, *keys) = self.state_count, jax.random.split(key, 3)
         example = Inputs(jax.tree.map(lambda tokens: tokens[:8], batch.sample.tokens), 8)
         encoder = self.encoder.init(encoder_key, example, states)
-        moves = jnp.zeros((states + 1, states + 1)) + (0 if self.first_moves is None else self.first_moves)
-        params = CRFParams(encoder, jnp.zeros(states), moves[:-1, :-1], moves[-1, :-1], moves[:-1, -1])
+        zeros = jnp.zeros(states)
+        params = CRFParams(encoder, zeros, jnp.zeros((states, states)), zeros, zeros)
         if self.states_are_labels:
             return params
         # The states of one label would otherwise stay identical for ever.
@@ -94,22 +88,6 @@ class CRF(Model, kw_only=True):
     @property
     def descent(self) -> Descent:
         return self.encoder.descent
-
-    def _moves_of_the_labels(self, data: Dataset) -> np.ndarray:
-        """Scores from the labels, if every example that counts has all of them.
-
-        Long runs of one label need large transition scores. From zeros, rare features would learn the training set by
-        heart before those had grown, and leave them no gradient. Where labels keep changing, zeros are better; and
-        where some are missing, too, since a head start would bias their completions.
-        """
-        unknown = data.weights @ data.per_example(~data.annotated)
-        if unknown or not self.ordered or data.lengths.max(initial=0) < 2:
-            return np.zeros((self.state_count + 1,) * 2)
-        labels = np.array(self.state_labels)
-        pairs = label_pairs.count(data, self.evidence(data), labels)
-        staying = pairs[:-1, :-1][labels[:, None] == labels].sum() / (pairs[:-1, :-1].sum() + 1)
-        scores = np.log((pairs + 0.5) / (pairs + 0.5).sum(1, keepdims=True))
-        return HEAD_START * staying * (scores - scores.mean())
 
 
 @jax.jit

@@ -89,7 +89,7 @@ class HMM(Model):
         model = super().prepare(data)
         data = with_weight(data)
         evidence, state_labels = model.evidence(data), np.array(model.state_labels)
-        emission = (self.emission or _usual_emission(data)).prepare(data, evidence, state_labels)
+        emission = (self.emission or usual_emission(data)).prepare(data, evidence, state_labels)
         check_order_free(emission, data, model.state_count)
         has_choice = model.state_count > 1 and not (data.annotated.all() and model.states_are_labels)
         tries_starts = has_choice and emission.suits_trials(data) and type(self).init is HMM.init
@@ -268,7 +268,7 @@ class HMM(Model):
         return params._replace(transition=rows[:, : len(rows)], end=rows[:, -1] if self.end else None)
 
 
-def _usual_emission(data: Dataset) -> Emission:
+def usual_emission(data: Dataset) -> Emission:
     if data.kind != "numbers":
         return Gaussian() if are_decimals(data.observations) else Categorical()
     numbers = data.numbers()

@@ -1,15 +1,15 @@
 """`fit`: from the user's arguments to a run of the training loop."""
 
-import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 
-from emjax import recipes, storage
+from emjax import storage
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
 from emjax.data import spans
@@ -25,13 +25,10 @@ from emjax.learners.preparation import check_not_empty
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect
 from emjax.models.votes.with_text import reads_votes
-from emjax.training import vote_stages
+from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options
+from emjax.training.planning import plan
 from emjax.training.progress import INTERRUPTED, NOT_FINITE
-from emjax.training.second_tries import mended
-from emjax.training.stage import train
-
-log = logging.getLogger("emjax")
 
 
 def fit(
@@ -58,6 +55,9 @@ def fit(
     progress: bool | None = None,
 ) -> Fitted:
     """Complete the missing labels and update, until nothing is gained.
+
+    What you name runs as it is. What you leave open is chosen, by cross-validation if there are labels; the result's
+    `stages` and `assessment` say what was chosen and why.
 
     Ctrl-C ends the fit with a warning, and gives the model of the last finished iteration.
 
@@ -125,16 +125,10 @@ def fit(
                 warnings.warn(f"{', '.join(map(repr, sorted(silent)))} cast no vote in this data", stacklevel=2)
         if "example_label" in corpus.sample.example_columns:
             log.info("example_label is not used, since no `indirect` says what it implies")
-        constraints = as_constraints(constraints)
-        recipe = recipes.choose(corpus.sample, model, learner, constraints, unlabelled_weight, **settings or {})
-        log.info("%r\n%s", corpus, recipe.description)
-        if vote_stages.needs_stages(recipe.model, corpus.sample):
-            fitted = vote_stages.train_in_stages(recipe, corpus, options, params, constraints, polled)
-        else:
-            kept = polled if reads_votes(recipe.model) else None
-            fitted = train(recipe, corpus, options, params, constraints, kept, previous)
-            if params is None and restarts == 1 and dev is None:
-                fitted = mended(fitted, recipe, corpus, options, constraints, was_open=model is None)
+        log.info("%r", corpus)
+        job = Job.of(model, learner, settings, as_constraints(constraints), params, unlabelled_weight, corpus, options)
+        fitted = job.carry_out(plan(job), previous)
+    fitted = replace(fitted, heuristics=polled if reads_votes(fitted.model) else None)
     if fitted.stop_reason == NOT_FINITE:
         warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
     if fitted.stop_reason == INTERRUPTED:

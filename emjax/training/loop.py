@@ -1,6 +1,6 @@
 """The one training loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ class Loop:
     learner: Learner
     params: Params
     options: Options
+    earlier_stage: Callable[[int], Params] | None = None  # from a seed to where to start, if `params` is None
 
     @property
     def iterations(self) -> int:
@@ -46,12 +47,17 @@ class Loop:
     def start(self, restart: int, earlier: Outcome | None = None) -> Progress:
         key = jax.random.key(self.options.seed)
         key = jax.random.fold_in(key, np.uint32(2**32 - restart)) if restart else key  # a start folds in small numbers
+        if self.earlier_stage is not None:
+            seed = int(jax.random.randint(key, (), 0, 2**30)) if restart else self.options.seed
+            return self._begin(self.untrained.model, self.earlier_stage(seed), key, restart, earlier)
         first, *others = self.untrained.model.starts(restart) if self.params is None else [self.untrained.model]
         is_first = restart == 0 and self.params is None and (self.iterations > 0 or bool(others))
         with compiling_steps(self.learner, key, self._model, self.blocks) if is_first else nullcontext():
-            starts = [self._begin(first, key, restart, earlier)]
+            starts = [self._begin(first, self.params, key, restart, earlier)]
         for number, model in enumerate(others, 1):
-            starts.append(self._begin(model, jax.random.fold_in(key, np.uint32(2**31 - number)), restart, earlier))
+            starts.append(
+                self._begin(model, None, jax.random.fold_in(key, np.uint32(2**31 - number)), restart, earlier)
+            )
         return self._most_promising(starts) if others else starts[0]
 
     def run(self, progress: Progress) -> Iterator[Progress]:
@@ -78,10 +84,10 @@ class Loop:
         return jax.device_put(self.untrained.model)
 
     @plain_refusals()
-    def _begin(self, model: Model, key: jax.Array, restart: int, earlier: Outcome | None) -> Progress:
+    def _begin(self, model: Model, params: Params, key: jax.Array, restart: int, earlier: Outcome | None) -> Progress:
         model = self._model if model is self.untrained.model else jax.device_put(model)
-        state = self.learner.init(key, model, self.blocks, self.params)
-        if not _is_finite(state.params):  # a learner may train while it starts
+        state = self.learner.init(key, model, self.blocks, params)
+        if not _is_finite(state.params):
             params = model.init(key, self.blocks.batch) if self.params is None else self.params
             return Progress(restart, state, params, Outcome(params, (), stop.NOT_FINITE, None), earlier)
         count = self.untrained.model.free_parameters(jax.device_get(state.params))
@@ -89,7 +95,7 @@ class Loop:
 
     def _most_promising(self, starts: Sequence[Progress]) -> Progress:
         """The start that climbs highest in a few iterations; of those that climb about as high, the first."""
-        options = replace(self.options.unwatched(), iterations=TRIAL, tolerance=TOLERANCE, restarts=1, dev=None)
+        options = replace(self.options.for_trial(), iterations=TRIAL)
         trial, heights = replace(self, options=options), []
         for start in starts:
             *_, end = trial.run(start)

@@ -36,10 +36,10 @@ class Options:
         if not isinstance(self.dev, Dataset | None):
             raise InputError("dev must be an emjax.Dataset")
 
-    def unwatched(self) -> "Options":
-        """For a trial run of the user's model, which is neither shown to a callback nor saved."""
-        return replace(self, callback=None, checkpoint=None, is_last=False)
-
-    def for_teacher(self) -> "Options":
-        """For another model that comes before the user's, and stops by its own rule."""
+    def for_earlier_stage(self) -> "Options":
+        """For a stage that comes before the user's model, and stops by its own rule."""
         return Options(precision=self.precision, seed=self.seed, progress=self.progress, is_last=False)
+
+    def for_trial(self) -> "Options":
+        """For training on a fold."""
+        return replace(self.for_earlier_stage(), progress=False)

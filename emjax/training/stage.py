@@ -1,68 +1,96 @@
-"""Training one model on a corpus. Most fits have one such stage, and learning from votes has two."""
+"""A stage of a fit: one model, one learner and one view of the data, run by the one loop."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tqdm.auto import tqdm
 
-from emjax import recipes
 from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted
 from emjax.inference import warn_if_pruned
+from emjax.learners import Learner
 from emjax.learners.corpus import Corpus
 from emjax.learners.preparation import check_not_empty
-from emjax.models.base import Params
+from emjax.models.base import Model, Params
 from emjax.training.checkpoints import Checkpoint
 from emjax.training.loop import Loop
 from emjax.training.options import Options
 from emjax.training.progress import INTERRUPTED, RUNNING
 
+View = Callable[[Dataset], Dataset]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What to train, how, and on what."""
+
+    name: str
+    model: Model
+    learner: Learner
+    constraints: Sequence[Any] = ()  # they multiply every completion
+    view: View | None = None  # what the learner sees of the data; it keeps the examples and their labels
+    start: "Stage | None" = None  # trains the same model first, unless parameters are given
+    restarts: int = 1  # unless more are asked for
+    prepared: Model | None = None  # the model, if it has been prepared for this data already
+
+    def names(self, params: Params) -> list[str]:
+        """Of the stages that are run, if it is given these parameters to start from."""
+        return [self.start.name, self.name] if self.start and params is None else [self.name]
+
 
 def train(
-    recipe: recipes.Recipe,
-    corpus: Corpus,
-    options: Options,
-    params: Params = None,
-    constraints: Sequence[Any] = (),
-    heuristics: dict[str, Any] | None = None,
-    previous: Fitted | None = None,
+    stage: Stage, corpus: Corpus, options: Options, params: Params = None, previous: Fitted | None = None
 ) -> Fitted:
-    """The model keeps the `constraints` and the `heuristics` for prediction. `previous` is what it goes on from."""
-    given, learner, precision = recipe.model, recipe.learner, options.precision
-    if recipe.unlabelled_weight != 1:
-        corpus = corpus.view(partial(recipes.reweighted, unlabelled_weight=recipe.unlabelled_weight))
-    check_not_empty(corpus.sample)
-    model = corpus.prepare(given)
-    constraints = model.rulebook.with_penalties(constraints, corpus.sample)
-    blocks = corpus.blocks(model, learner, options.seed, constraints=constraints, precision=precision)
-    if learner.completion.uses_marginals:
-        warn_if_pruned(blocks.batch, precision)
-    if params is not None:
-        params = model.checked(model.adopt(given, params) if given.prepared else params, blocks.batch)
-    data = corpus.sample
+    """Prepare the stage's model and train it. `previous` is the fit that it goes on from."""
+    viewed = _viewed(stage, corpus)
+    check_not_empty(data := viewed.sample)
+    model = stage.prepared or viewed.prepare(stage.model)
+    if params is not None and stage.model.prepared:
+        params = model.adopt(stage.model, params)
     implied = dict(previous.implied if previous else ())
     implied.update(filter(None, data.example_columns["implied"].values) if "implied" in data.example_columns else ())
     untrained = Fitted(
         model,
         None,
         dictionary=data.dictionary,
-        constraints=constraints,
         implied=tuple(implied.items()),
-        heuristics=heuristics,
-        precision=precision,
-        decode="marginal" if learner.update_for(model).probabilistic else "viterbi",
+        precision=options.precision,
+        decode="marginal" if stage.learner.update_for(model).probabilistic else "viterbi",
         by_character=data.kind == "words" and all(len(word or "") <= 1 for word in data.words().values),
         column=data.column or model.column,
         reading=(data.reading or {}) | {"tokenize": data.tokenize} if data.kind == "words" else data.reading,
-        named=_is_named(data, bool(constraints) or params is not None, previous),
+        named=_is_named(data, bool(stage.constraints) or params is not None, previous),
     )
-    loop = Loop(untrained, corpus, blocks, learner, params, options)
-    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, loop, given)
+    return _run(stage, untrained, corpus, viewed, options, params)
+
+
+def _run(stage: Stage, untrained: Fitted, corpus: Corpus, viewed: Corpus, options: Options, params: Params) -> Fitted:
+    model, learner = untrained.model, stage.learner
+    constraints = model.rulebook.with_penalties(stage.constraints, viewed.sample)
+    blocks = viewed.blocks(model, learner, options.seed, constraints=constraints, precision=options.precision)
+    if learner.completion.uses_marginals and options.is_last:
+        warn_if_pruned(blocks.batch, options.precision)
+
+    def from_start_stage(seed: int) -> Params:
+        assert stage.start is not None
+        quietly = replace(options.for_earlier_stage(), seed=seed)
+        return _run(stage.start, untrained, corpus, _viewed(stage.start, corpus), quietly, None).params
+
+    if params is None:
+        options = replace(options, restarts=max(options.restarts, stage.restarts))
+    else:
+        params = model.checked(params, blocks.batch)
+    start = from_start_stage if params is None and stage.start is not None else None
+    loop = Loop(replace(untrained, constraints=constraints), viewed, blocks, learner, params, options, start)
+    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, loop, stage.model)
     is_quiet = None if options.progress is None else not options.progress
     with tqdm(total=loop.iterations * options.restarts, disable=is_quiet, leave=False) as bar:
         return _followed(loop, checkpoint, bar)
+
+
+def _viewed(stage: Stage, corpus: Corpus) -> Corpus:
+    return corpus if stage.view is None else corpus.view(stage.view)
 
 
 def _is_named(data: Dataset, is_guided: bool, previous: Fitted | None) -> bool | None:

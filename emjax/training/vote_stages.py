@@ -1,13 +1,10 @@
 """Learning from votes in two stages: a vote model infers the labels, and its posteriors teach a model of the text."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from emjax import heuristics
+from emjax import heuristics, learners, tuned
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Annotation, Probabilities
@@ -17,72 +14,58 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.corpus import Corpus
 from emjax.learners.gradient import Gradient
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
 from emjax.models.own_rules import without_rules
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.rule_votes import RuleVotes
-from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
-from emjax.recipes import Recipe, choose
-from emjax.training.options import Options
-from emjax.training.stage import train
+from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams, reads_votes
+from emjax.training.job import Job, Plan
+from emjax.training.usual import usual_stage
 
 GRADES = 100  # targets are rounded to hundredths, so that few are distinct
-RETRIALS = 2  # how often the text model judges the items on which rules disagree, and learns again
 
 
 def needs_stages(model: Model, data: Dataset) -> bool:
     """Whether the model can learn from the data's votes only through a vote model."""
     if isinstance(model, VotesAndText):
         return True
-    return bool(data.votes) and not isinstance(model, Voting) and not data.annotated.all() and not is_treebank(data)
+    return bool(data.votes) and not reads_votes(model) and not data.annotated.all() and not is_treebank(data)
 
 
-def train_in_stages(
-    recipe: Recipe,
-    corpus: Corpus,
-    options: Options,
-    params: Params,
-    constraints: Sequence[Any],
-    polled: dict[str, Any] | None,
-) -> Fitted:
-    """The constraints shape the first stage, and so the targets of the second. `options` are for the second.
+def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> Plan:
+    """Train the vote model, and plan the model of the text. The rules shape the first, and so the second's targets."""
+    first, second, vote_params, text_params = None, job.learner, None, job.params
+    votes, text = votes or VoteModel(labels=model.labels, ordered=model.ordered), model
+    if isinstance(model, VotesAndText):
+        (votes, text), (vote_params, text_params) = model.parts(), job.params or (None, None)
+        first, second = (None, second) if second and isinstance(second.m_step, Gradient) else (second, None)
 
-    `polled` are the heuristics whose votes are in the data, which a model that reads votes needs again in prediction.
-    """
-    model, learner = recipe.model, recipe.learner
+    voting = replace(job, learner=first, unlabelled_weight=None)
+    teacher = job.run(usual_stage(voting, votes), vote_params)
+    taught, rules = _with_lessons(teacher, job.corpus)
+    text = text.replace(labels=text.labels or teacher.labels)
+    studying = replace(job, learner=second, constraints=(), corpus=taught)
+    stage = usual_stage(studying, text, _student_learner(text), "on the vote model's posteriors")
 
-    def train_teacher(votes: Model, learner: Learner | None, params: Params) -> Fitted:
-        own = choose(corpus.sample, votes, learner, constraints)
-        return train(own, corpus, options.for_teacher(), params, constraints)
+    def finish(student: Fitted) -> Fitted:
+        student = replace(student, constraints=teacher.constraints)
+        if not isinstance(model, VotesAndText):
+            return student
+        assert isinstance(teacher.model, VoteModel)
+        say = rules and rules.say(_marginals(replace(student, constraints=()), job.corpus.sample))
+        both = VotesAndText.of(teacher.model, student.model).replace(say=say)
+        return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params))
 
-    def train_student(text: Model, learner: Learner | None, params: Params) -> tuple[Fitted, np.ndarray | None]:
-        text = text.replace(labels=text.labels or teacher.labels)
+    return Plan(stage, taught, text_params, finish)
 
-        def learn(taught: Corpus, options: Options) -> Fitted:
-            return train(choose(taught.sample, text, learner, (), recipe.unlabelled_weight), taught, options, params)
 
-        student, say = _taught(teacher, learn, corpus, options)
-        return replace(student, constraints=teacher.constraints), say
-
-    if not isinstance(model, VotesAndText):
-        teacher = train_teacher(VoteModel(labels=model.labels, ordered=model.ordered), None, None)
-        return train_student(model, learner, params)[0]
-
-    if model.text.generative or not isinstance(model.votes, VoteModel):
-        raise InputError("VotesAndText needs a VoteModel, and a conditional model of the text such as a CRF")
-    votes, text, (vote_params, text_params) = model.votes, model.text, params or (None, None)
-    if not model.prepared:
-        votes = votes.replace(labels=model.labels or votes.labels or text.labels)
-        text = text.replace(states=model.states or text.states, substates=max(model.substates, text.substates))
-        text = text.replace(ordered=model.ordered and text.ordered)
-        votes = votes.replace(ordered=text.ordered and votes.ordered)
-    first, second = (None, learner) if learner and isinstance(learner.m_step, Gradient) else (learner, None)
-    teacher = train_teacher(votes, first, vote_params)
-    student, say = train_student(text, second, text_params)
-    assert isinstance(teacher.model, VoteModel)
-    both = VotesAndText.of(teacher.model, student.model).replace(say=say)
-    return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params), heuristics=polled)
+def _student_learner(text: Model) -> Learner | None:
+    """Noisy targets are best not learned by heart, so a few passes and a firm penalty do better than the optimum."""
+    if text.generative:
+        return None
+    is_linear = getattr(text, "encoder", None) is None or text.descent.linear
+    return learners.marginal_likelihood(learners.Minibatch(l2=tuned.STUDENT_L2 if is_linear else None))
 
 
 def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
@@ -115,33 +98,22 @@ def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Datase
     return data.replace(example_columns=without_rules(data).example_columns | blanked)
 
 
-def _taught(
-    teacher: Fitted, learn: Callable[[Corpus, Options], Fitted], corpus: Corpus, options: Options
-) -> tuple[Fitted, np.ndarray | None]:
-    """The text model; and if rules vote on items, the say that each has beside it."""
+def _with_lessons(teacher: Fitted, corpus: Corpus) -> tuple[Corpus, RuleVotes | None]:
+    """The corpus with the teacher's posteriors as targets; and the rules' votes, if they alone decide some items."""
     votes, sample = teacher.model, corpus.sample
     assert isinstance(votes, VoteModel)
     of_sample = _marginals(teacher, sample, keep_labels=True)
-
-    def posteriors(part: Dataset) -> np.ndarray:
-        return of_sample if part is sample else _marginals(teacher, part, keep_labels=True)
-
     are_items = votes.classes.tags is None and all(corpus.each(lambda part: (part.lengths == 1).all()))
-    if not are_items or not (rules := RuleVotes.of(votes, sample, of_sample)).have_the_last_word:
-        return learn(corpus.map(lambda part: _labelled_by(votes, part, posteriors(part))), options), None
+    rules = RuleVotes.of(votes, sample, of_sample) if are_items else None
+    rules = rules if rules is not None and rules.have_the_last_word else None
 
-    def lesson(part: Dataset, judge: Fitted | None = None, say: Any = None) -> Dataset:
-        own = rules if part is sample else RuleVotes.of(votes, part, posteriors(part), whole=rules)
-        targets = own.posteriors if judge is None else own.settled(_marginals(judge, part), say)
-        return _labelled_by(votes, part.replace(weights=part.weights * own.emphasis()), targets)
+    def lesson(part: Dataset) -> Dataset:
+        posteriors = of_sample if part is sample else _marginals(teacher, part, keep_labels=True)
+        if rules is not None:
+            part = part.replace(weights=part.weights * RuleVotes.of(votes, part, posteriors, whole=rules).emphasis())
+        return _labelled_by(votes, part, posteriors)
 
-    taught, targets = corpus.map(lesson), rules.posteriors
-    for _ in range(RETRIALS if rules.disputed.any() else 0):
-        judge = learn(taught, options.unwatched())
-        say = rules.say(text := _marginals(judge, sample), targets)
-        taught, targets = corpus.map(partial(lesson, judge=judge, say=say)), rules.settled(text, say)
-    student = learn(taught, options)
-    return student, rules.say(_marginals(student, sample), targets)
+    return corpus.map(lesson), rules
 
 
 def _marginals(fitted: Fitted, data: Dataset, keep_labels: bool = False) -> np.ndarray:

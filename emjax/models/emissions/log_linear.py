@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from emjax import lbfgs
 from emjax.data import features, words
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
-from emjax.models import estimation, lbfgs, sparse
+from emjax.models import estimation, sparse
 from emjax.models.emissions.base import Emission, Start
 from emjax.models.emissions.categorical import Categorical
 from emjax.models.emissions.padding import padded, unpadded

@@ -51,7 +51,7 @@ class Voting(Model, kw_only=True):
             return self
         if not data.votes:
             raise InputError(f"{type(self).__name__} learns from votes, and no source has cast one")
-        if self.states is not None or self.substates > 1:
+        if not self.prepared and (self.states is not None or self.substates > 1):
             raise InputError(f"{type(self).__name__} has one state for each label, so give no number of states")
         refuse_split_items(data)
         sources = sorted(data.votes.sources)

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy
 
 from emjax.data.dataset import Dataset
 from emjax.models.votes.ballots import Ballots
@@ -17,7 +16,6 @@ from emjax.models.votes.model import VoteModel
 
 SAY = 100  # nats, which a rule spreads over its votes
 KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
-RULED_OUT = 1e-4  # a posterior under this means that nobody voted for the class, or that other evidence forbids it
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,6 @@ class RuleVotes:
             self.ballots.tally(1.0 * self.is_rule).any(1) & ~self.ballots.tally(1.0 * ~self.is_rule).any(1)
         )
 
-    @cached_property
-    def disputed(self) -> np.ndarray:
-        return self.only_rules & ~self.annotated & ((self.posteriors > RULED_OUT).sum(1) > 1)
-
     def emphasis(self) -> np.ndarray:
         """[items]: weights that keep the items of broad rules from drowning those of narrow ones."""
         whole = self.whole or self
@@ -60,9 +54,9 @@ class RuleVotes:
         usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
         return np.where(self.only_rules & ~self.annotated, self.ballots.tally(per_vote).sum(1) / usual, 1)
 
-    def say(self, text: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """[sources]: the nats that a rule's vote adds to the text model's scores. Both arguments are probabilities."""
-        ballots, scores = self.ballots, _log(text)
+    def say(self, text: np.ndarray) -> np.ndarray:
+        """[sources]: the nats that a rule's vote adds to the scores of the text model, whose marginals are `text`."""
+        ballots, scores, targets = self.ballots, _log(text), self.posteriors
         doubt = scores.max(1) - scores[np.arange(len(scores)), targets.argmax(1)]
         counted = self.weights[ballots.token] > 0
         unlearned = np.zeros(ballots.sources)
@@ -70,11 +64,6 @@ class RuleVotes:
             unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], KEPT)
         believed = (self._per_source(targets[ballots.token, ballots.voted]) + 1) / self._cast
         return self.shares * (unlearned + believed * SAY / self._cast)
-
-    def settled(self, text: np.ndarray, say: np.ndarray) -> np.ndarray:
-        """New targets, in which a text model helps to judge the disputes among rules."""
-        scores = np.where(self.posteriors > RULED_OUT, _log(text) + self.ballots.tally(say), -1e9)
-        return np.where(self.disputed[:, None], scipy.special.softmax(scores, 1), self.posteriors)
 
     @cached_property
     def _cast(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.models.base import Model, Params
 from emjax.models.crf import CRF
+from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import VotedTokens, Voting
 from emjax.models.votes.model import VoteModel, VoteParams
 from emjax.module import PyTree
@@ -50,6 +51,18 @@ class VotesAndText(Model, kw_only=True):
         }
         return cls(votes=votes, text=text, **shared)
 
+    def parts(self) -> tuple[VoteModel, Model]:
+        """The two models to train, with this one's settings handed on to them."""
+        votes, text = self.votes, self.text
+        if text.generative or not isinstance(votes, VoteModel):
+            raise InputError("VotesAndText needs a VoteModel, and a conditional model of the text such as a CRF")
+        if self.prepared:
+            return votes, text
+        ordered = self.ordered and text.ordered
+        text = text.replace(states=self.states or text.states, substates=max(self.substates, text.substates))
+        votes = votes.replace(labels=self.labels or votes.labels or text.labels, ordered=ordered and votes.ordered)
+        return votes, text.replace(ordered=ordered)
+
     def prepare(self, data: Dataset) -> Self:
         if not self.prepared:
             raise InputError("VotesAndText is trained in two stages, so give it to fit, with data that has votes")
@@ -82,7 +95,7 @@ class VotesAndText(Model, kw_only=True):
 
 
 def reads_votes(model: Model) -> bool:
-    return isinstance(model, Voting | VotesAndText)
+    return isinstance(model, Voting | VotesAndText) or (isinstance(model, TaughtCRF) and model.vote_names is not None)
 
 
 def has_text(data: Dataset) -> bool:

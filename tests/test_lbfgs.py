@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emjax.models import lbfgs
+from emjax import lbfgs
 
 
 def test_it_never_goes_uphill_and_finds_the_minimum():

@@ -1,0 +1,116 @@
+"""Models that learn from the other supervision, and whose opinions a CRF then weighs against the labels."""
+
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from emjax import learners, recipes, tuned
+from emjax.data.dataset import Dataset
+from emjax.data.observations import are_decimals
+from emjax.fitted import Fitted
+from emjax.models.base import Model
+from emjax.models.crf import CRF
+from emjax.models.hmm import HMM
+from emjax.models.own_rules import without_rules
+from emjax.models.states import StateSpace
+from emjax.models.votes.model import VoteModel
+from emjax.models.votes.with_text import VotesAndText
+from emjax.training import views
+from emjax.training.job import Job
+from emjax.training.stage import train
+from emjax.training.usual import rule_cost, usual_stage
+from emjax.training.validation import Folds
+from emjax.training.vote_stages import plan_from_votes
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+class Teacher(NamedTuple):
+    """A trained model. If it has seen the labels, what it says of them comes from copies that had not."""
+
+    fitted: Fitted
+    prior_trust: float
+    out_of_fold: np.ndarray | None = None  # [tokens of the labelled examples, labels]; NaN where none was held out
+
+    @property
+    def can_be_judged(self) -> bool:
+        return self.out_of_fold is None or not np.isnan(self.out_of_fold).all()
+
+    def opinions(self, data: Dataset) -> np.ndarray:
+        """Probabilities [tokens, labels] for training data, which holds all the labelled examples."""
+        found = np.concatenate(self.fitted.marginals(data))
+        if self.out_of_fold is not None:
+            tokens = _in_labelled_examples(data)
+            found[tokens] = np.where(np.isnan(self.out_of_fold), found[tokens], self.out_of_fold)
+        return found
+
+
+def label_space(given: CRF, data: Dataset) -> StateSpace:
+    """The labels and the span scheme of the whole data, which every teacher must share, whatever part it sees."""
+    labels = given.labels if data.votes else StateSpace.prepare(given, data).labels
+    return StateSpace.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
+
+
+def of_votes(job: Job, given: CRF, space: StateSpace) -> Teacher | None:
+    """What `fit` would make of the votes if there were no labels."""
+    data = job.data
+    if not data.votes or data.annotated[data.votes.token].all():
+        return None
+    votes, text = _over(space, VoteModel()), _over(space, CRF(encoder=given.encoder, ordered=given.ordered))
+    model = text if job.model is not None else VotesAndText(votes=votes, text=text)
+    hidden = replace(job, corpus=job.corpus.map(_without_labels), unlabelled_weight=None)
+    plan = plan_from_votes(hidden, model, votes)
+    fitted = plan.finish(replace(hidden, corpus=plan.corpus).run(plan.stage))
+    return Teacher(_as_it_is_kept(fitted), tuned.TRUST_IN_VOTES)
+
+
+def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
+    """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
+    data = without_rules(job.data).replace(votes=None)
+    cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
+    is_wanted = job.unlabelled_weight != 0 and (job.model is None or job.constraints or data.dictionary)
+    is_worth_it = data.annotated.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK
+    if not is_wanted or not is_worth_it or data.kind == "features" or data.are_texts:
+        return None
+    is_text = data.kind == "words" and not are_decimals(data.observations)
+    hmm = _over(space, recipes.MODELS["field-hmm"](end=space.ordered) if is_text else HMM())
+    learner = learners.em().replace(
+        supervised_weight=tuned.TEACHER_SUPERVISED_SHARE, iterations=tuned.TEACHER_ITERATIONS
+    )
+
+    def teach() -> tuple[Teacher, list[str]]:
+        whole = views.thinned(data, tuned.TEACHER_WORK / cost, job.options.seed)
+        alone = replace(job, corpus=job.corpus.holding(whole))
+        stage = usual_stage(alone, hmm, learner, "to teach from the unlabelled data")
+        fitted = _as_it_is_kept(alone.run(stage))
+
+        folds = Folds(views.thinned(data, tuned.TEACHER_WORK / cost / tuned.FOLDS, job.options.seed), job.options.seed)
+        parts = (job.corpus.holding(folds.training(fold, generative=True)) for fold in range(len(folds)))
+        copies = [_as_it_is_kept(train(stage, part, job.options.for_trial())) for part in parts]
+        out_of_fold = np.full((folds.data.token_count, len(space.label_names)), np.nan, np.float32)
+        if copies:
+            tokens, out_of_fold[tokens] = folds.out_of_fold(copies, Fitted.marginals)
+        return Teacher(fitted, tuned.TRUST_IN_TEXT, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
+
+    teacher, job.stages[:] = job.corpus.agreed(teach)
+    return teacher
+
+
+def _over(space: StateSpace, model: AnyModel) -> AnyModel:
+    shared = ("states", "labels", "ordered", "state_labels", "allowed_moves")
+    return model.replace(**{name: getattr(space, name) for name in shared})
+
+
+def _without_labels(data: Dataset) -> Dataset:
+    """Fully labelled examples are left out, or a model of the text would know their votes by heart."""
+    return views.unlabelled(data[data.per_example(~data.annotated) > 0])
+
+
+def _in_labelled_examples(data: Dataset) -> np.ndarray:
+    return np.repeat(data.per_example(data.annotated) > 0, data.lengths)
+
+
+def _as_it_is_kept(fitted: Fitted) -> Fitted:
+    """The rules are applied once, to the CRF."""
+    return replace(fitted, constraints=(), history=())

@@ -1,0 +1,174 @@
+"""The plan for labelled data: the last stage is a CRF, and every other source of supervision teaches it."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from emjax import display, tuned
+from emjax.constraints import SoftRule
+from emjax.data.dataset import Dataset
+from emjax.fitted import Fitted
+from emjax.models.crf import CRF
+from emjax.models.encoders import Features
+from emjax.models.own_rules import own_rules
+from emjax.models.taught import TaughtCRF
+from emjax.reports.assessment import Assessment
+from emjax.training import teachers, views
+from emjax.training.job import Job, Plan
+from emjax.training.stage import Stage
+from emjax.training.teachers import Teacher
+from emjax.training.usual import to_the_optimum, usual_stage
+from emjax.training.validation import BETTER, NOT_CLEARLY_WORSE, Contest
+
+VOTES, TEXT, OWN_RULES = "votes", "unlabelled data", "labels on whole examples"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the CRF hears."""
+
+    sources: tuple[str, ...]
+    firmness: float = 1.0  # multiplies `l2`, and so keeps the CRF nearer to its teachers
+    heeds_soft_rules: bool = True
+
+
+def plan_with_teachers(job: Job, given: CRF) -> Plan:
+    """Train the teachers, and keep each source that does not clearly lower the score on held-out labels."""
+    space = teachers.label_space(given, job.data)
+    crf = job.corpus.view(views.supervised).prepare(given if given.states else given.replace(labels=space.labels))
+    assert isinstance(crf, CRF)
+    job.check_rules(crf)
+    found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, space)}
+    school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
+
+    choice, assessment = Choice(school.sources), None
+    if Contest.is_possible(job.data) and (job.model is None or school.teachers):
+        choice, assessment = job.corpus.agreed(school.validated)
+    if not choice.heeds_soft_rules:
+        job = replace(job, constraints=[_muted(rule) for rule in job.constraints])
+    is_streamed = not job.corpus.sample_has_every_label
+    corpus = job.corpus if is_streamed else job.corpus.sharing(school.lessons)
+    return Plan(school.stage(choice, school.pruned(choice)), corpus, None, job.with_its_rules, assessment)
+
+
+@dataclass(frozen=True)
+class School:
+    """A CRF and its teachers."""
+
+    job: Job
+    given: CRF
+    crf: CRF  # prepared
+    teachers: dict[str, Teacher]
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Those that can shape training, in the order in which they are tried."""
+        has_rules = own_rules(self.job.data) is not None
+        present = {VOTES: VOTES in self.teachers or self._reads_votes, TEXT: self._has_text, OWN_RULES: has_rules}
+        return tuple(name for name, is_present in present.items() if is_present)
+
+    @cached_property
+    def lessons(self) -> Dataset:
+        """The examples that the CRF is trained on, with what each teacher says of them."""
+        data = self.job.data[views.supervised(self.job.data).weights > 0]
+        opinions = {name: teacher.opinions(data) for name, teacher in self.teachers.items()}
+        return data.replace(token_columns=data.token_columns | opinions)
+
+    def validated(self) -> tuple[Choice, Assessment | None]:
+        contest, best = Contest(self.job, self.lessons, self.crf), Choice(())
+
+        def wins(name: str, choice: Choice, margin: float) -> bool:
+            stage = self.stage(choice, self.muffled(choice))
+            return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
+
+        wins("labels alone", best, BETTER)
+        for source in self.sources:
+            if wins(f"+ {self._describe(source)}", more := Choice((*best.sources, source)), NOT_CLEARLY_WORSE):
+                best = more
+        for firmness in tuned.FIRMNESS if self.teachers.keys() & set(best.sources) else ():
+            if not wins(f"with {firmness:g} times the penalty", firmer := replace(best, firmness=firmness), BETTER):
+                break
+            best = firmer
+        return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment
+
+    def stage(self, choice: Choice, model: CRF) -> Stage:
+        view = views.supervised if OWN_RULES in choice.sources else views.labelled
+        learner = to_the_optimum(model, view(self.job.data), self._l2(choice))
+        heard = [name for name in (VOTES, TEXT) if name in choice.sources]
+        job = replace(self.job, constraints=(), unlabelled_weight=1)
+        stage = usual_stage(job, self.given, learner, "with the " + " and the ".join(heard) if heard else "")
+        return replace(stage, view=view, prepared=model, start=stage.start if OWN_RULES in choice.sources else None)
+
+    def muffled(self, choice: Choice) -> CRF:
+        """The model with all its inputs, of which some are 0. So every choice runs the same compiled programs."""
+        encoder = self.crf.encoder
+        if self._has_vectors and TEXT not in choice.sources:
+            assert isinstance(encoder, Features) and encoder.vectors is not None
+            encoder = encoder.replace(vectors=encoder.vectors.replace(vectors=0 * encoder.vectors.vectors))
+        return self._taught(self.crf.replace(encoder=encoder), self.teachers, self._reads_votes, choice)
+
+    def pruned(self, choice: Choice) -> CRF:
+        """The model without what it does not hear."""
+        crf = self.crf
+        if self._has_vectors and TEXT not in choice.sources:
+            crf = crf.replace(encoder=crf.encoder.replace(vectors=None))
+        heard = {name: teacher for name, teacher in self.teachers.items() if name in choice.sources}
+        return self._taught(crf, heard, self._reads_votes and VOTES in choice.sources, choice)
+
+    def _taught(self, crf: CRF, present: dict[str, Teacher], reads_votes: bool, choice: Choice) -> CRF:
+        if not present and not reads_votes:
+            return crf
+        heard = np.array([name in choice.sources for name in present], np.float32)
+        # Only the first teacher is believed without evidence.
+        prior = heard * (heard.cumsum() == 1) * [teacher.prior_trust for teacher in present.values()]
+        # In these units the penalty is a normal prior on trust, whatever `l2` is.
+        unit = tuned.TRUST_DEVIATION * (2 * (self._l2(choice) or crf.descent.l2 or 0.5)) ** 0.5
+        model = TaughtCRF(
+            **{field.name: getattr(crf, field.name) for field in fields(CRF)},
+            teachers={name: teacher.fitted for name, teacher in present.items()},
+            prior_trust=prior.astype(np.float32),
+            leeway=heard * np.array([unit * teacher.can_be_judged for teacher in present.values()], np.float32),
+            vote_scale=float(VOTES in choice.sources),
+        )
+        return model.hearing(self.lessons) if reads_votes else model
+
+    def _soft_rules_help(self, contest: Contest) -> bool:
+        """The dictionary and the rules act in prediction, so trying them needs no training."""
+        if dictionary := self.job.data.dictionary:
+            contest.offer("+ dictionary", [replace(each, dictionary=dictionary) for each in contest.models], -np.inf)
+        if not self.job.constraints:
+            return True
+        has_soft = any(isinstance(rule, SoftRule) for rule in self.job.constraints)
+        ruled: list[Fitted] = [self.job.with_its_rules(each) for each in contest.models]
+        name = f"+ {display.counted(len(self.job.constraints), 'rule')}"
+        return contest.offer(name, ruled, NOT_CLEARLY_WORSE if has_soft else -np.inf)
+
+    def _describe(self, source: str) -> str:
+        return (
+            f"votes of {display.counted(len(self.job.data.cast_votes.sources), 'source')}"
+            if source == VOTES
+            else source
+        )
+
+    def _l2(self, choice: Choice) -> float | None:
+        return None if choice.firmness == 1 else choice.firmness * self.crf.descent.l2
+
+    @property
+    def _reads_votes(self) -> bool:
+        """A CRF that the user named predicts from the tokens alone."""
+        return self.job.model is None and bool(self.job.data.votes)
+
+    @property
+    def _has_vectors(self) -> bool:
+        """Whether it has word vectors that the user did not ask for."""
+        encoder = self.crf.encoder
+        return isinstance(encoder, Features) and encoder.vectors is not None and encoder.word_vectors is None
+
+    @property
+    def _has_text(self) -> bool:
+        return TEXT in self.teachers or self._has_vectors
+
+
+def _muted(rule: object) -> object:
+    return rule.replace(penalty=0.0) if isinstance(rule, SoftRule) else rule

@@ -1,0 +1,113 @@
+"""The stage for a given model, as far as it can be chosen without measuring anything."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from emjax import learners, recipes, tuned
+from emjax.constraints import Expectation
+from emjax.data import spans
+from emjax.data.dataset import Dataset
+from emjax.learners import Learner
+from emjax.learners.gradient import Gradient
+from emjax.models.base import Model
+from emjax.models.crf import CRF
+from emjax.models.hmm import HMM
+from emjax.models.own_rules import own_rules, without_rules
+from emjax.models.states import StateSpace
+from emjax.training import views
+from emjax.training.job import Job
+from emjax.training.stage import Stage
+
+
+def usual_stage(job: Job, model: Model, learner: Learner | None = None, remark: str = "") -> Stage:
+    """The user's learner, or else `learner`, or else the plainest that suits the model; with a stage to start from."""
+    data, weight = job.data, job.unlabelled_weight
+    learner = job.learner or learner or _plainest_learner(job, model)
+    has_only_labels = data.annotated.any() and not (job.constraints or data.dictionary)
+    if weight is None and (has_only_labels or data.votes) and _ignores_plain_examples(model, learner):
+        weight = 0.0  # they would only cost time
+    view = None if weight in (None, 1) else partial(views.reweighted, unlabelled_weight=weight)
+    if not data.annotated.any() or data.annotated.all():
+        learner = learner.replace(supervised_weight=0.0)  # there is no supervised model, or no other
+    name = f"model {recipes.name_of(model)}, learner {job.learner_name if job.learner else _name_of(learner)}"
+    stage = Stage(f"{name}, {remark}" if remark else name, model, learner, job.constraints, view)
+    # From a random start, EM may settle with the states of two labels swapped.
+    is_unnamed = model.generative and not model.starts_from_labels and job.learner is None
+    restarts = tuned.NAMING_RESTARTS if is_unnamed and 0 < data.annotated.mean() < 1 else 1
+    return replace(stage, start=_start(stage, data), restarts=restarts)
+
+
+def supervised_stage(model: Model, iterations: int | None = None) -> Stage:
+    """The model, trained on nothing but the labels."""
+    learner = learners.em() if model.generative else learners.marginal_likelihood()
+    view = views.labelled_tokens if isinstance(model, HMM) else views.labelled
+    name = f"model {recipes.name_of(model)}, on the labels alone"
+    return Stage(name, model, learner.replace(iterations=iterations), view=view)
+
+
+def to_the_optimum(model: Model, data: Dataset, l2: float | None = None) -> Learner:
+    """Marginal likelihood by L-BFGS; or by minibatches, where the data is so large that they come as near."""
+    is_linear = isinstance(model, CRF) and (model.encoder is None or model.descent.linear)
+    outside = data.annotations.array(lambda label: label == spans.OUTSIDE, bool)
+    is_small = (data.weights > 0) @ (token_costs(data) * data.per_example(~outside)) < tuned.LARGE_DATA
+    return learners.marginal_likelihood((learners.QuasiNewton if is_linear and is_small else learners.Minibatch)(l2=l2))
+
+
+def token_costs(data: Dataset) -> np.ndarray:
+    """For each example, about how much work one of its tokens is."""
+    own = own_rules(data)
+    return np.ones(len(data)) if own is None else np.where(own.array(len, int) > 0, tuned.AUTOMATON_COST, 1)
+
+
+def rule_cost(job: Job, space: StateSpace) -> float:
+    """About how many times the shared rules multiply the work of a completion."""
+    model = HMM(**{name: getattr(space, name) for name in ("states", "labels", "state_labels", "allowed_moves")})
+    rules = model.rulebook.with_penalties(job.constraints, job.data)
+    factors = model.rulebook.factors(rules, without_rules(job.data[:1]), job.options.precision) if rules else []
+    return 1 if all(factor.packable for factor in factors) else tuned.AUTOMATON_COST
+
+
+def has_expectations(job: Job) -> bool:
+    return any(isinstance(rule, Expectation) for rule in job.constraints)
+
+
+def _plainest_learner(job: Job, model: Model) -> Learner:
+    if has_expectations(job):
+        return learners.posterior_regularization()
+    if model.generative:
+        return learners.em()
+    is_guided = job.constraints or job.data.dictionary
+    return learners.marginal_likelihood() if is_guided else to_the_optimum(model, views.supervised(job.data))
+
+
+def _name_of(learner: Learner) -> str:
+    if isinstance(learner.m_step, Gradient):
+        return "marginal-likelihood by " + ("minibatches" if learner.m_step.minibatch_tokens else "L-BFGS")
+    name = "pr" if learner.completion.meets_bounds else "em"
+    if learner.supervised_weight:
+        return f"{name} mixed with {learner.supervised_weight:.0%} of the supervised model"
+    return name if learner.iterations is None else f"{name} for {learner.iterations} iterations"
+
+
+def _ignores_plain_examples(model: Model, learner: Learner) -> bool:
+    """Their gradient is 0."""
+    return not model.generative and isinstance(learner.m_step, Gradient) and not learner.m_step.fixed_targets
+
+
+def _start(stage: Stage, data: Dataset) -> Stage | None:
+    """A model that knows nothing completes the labels badly, and would then learn its own mistakes."""
+    model, learner = stage.model, stage.learner
+    has_rules = bool(stage.constraints) or own_rules(data) is not None
+    if (has_rules or learner.supervised_weight) and data.annotated.any() and not data.annotated.all():
+        return supervised_stage(model, tuned.WARM_UP)
+    m_step = learner.m_step
+    if m_step is None and not model.generative:
+        m_step = learners.Minibatch(warm_up=tuned.WARM_UP)
+    if isinstance(m_step, learners.Minibatch) and m_step.warm_up:
+        e_step = learners.Soft() if m_step.probabilistic else learner.e_step
+        warming = Learner(e_step, m_step.replace(fixed_targets=False), iterations=m_step.warm_up)
+        name = f"model {recipes.name_of(model)}, completing the labels afresh for each update"
+        return replace(stage, name=name, learner=warming)
+    return None

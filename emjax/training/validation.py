@@ -1,0 +1,176 @@
+"""Cross-validation on the user's own labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from emjax import metrics, tuned
+from emjax.data import spans
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.labels import is_known
+from emjax.data.parsing import is_treebank
+from emjax.fitted import Fitted
+from emjax.models.base import Model
+from emjax.models.states import StateSpace
+from emjax.reports.assessment import Assessment, Trial
+from emjax.training import views
+from emjax.training.job import Job
+from emjax.training.stage import Stage, train
+from emjax.training.usual import token_costs
+
+# By how many standard errors a trial must beat the best so far.
+NOT_CLEARLY_WORSE, BETTER, CLEARLY_BETTER = -1.0, 0.0, 1.0
+
+HELD_OUT = 1e-20  # the weight of an example that is held out; 0 would drop it, and the new layout would compile again
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The labelled examples, dealt out to the folds. A few long ones are first cut into stretches."""
+
+    data: Dataset
+    seed: int
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """The tokens that have exactly one label."""
+        return np.flatnonzero(self.data.annotations.array(is_known, bool))
+
+    @cached_property
+    def by_example(self) -> bool:
+        return len(np.unique(self._example[self.known])) >= tuned.FOLDS
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The tokens between two edges are held out together."""
+        if self.by_example:
+            return self.data.offsets
+        return np.union1d(self.data.offsets, self.known[:: max(len(self.known) // tuned.FOLDS**2, 1)])
+
+    @cached_property
+    def of_token(self) -> np.ndarray:
+        """Each token's fold, or -1 if there is no label to hold out near it."""
+        stretch = np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+        labelled, fold = np.unique(stretch[self.known]), np.full(len(self.edges), -1)
+        if len(labelled) > 1:
+            fold[labelled] = np.random.default_rng(self.seed).permutation(len(labelled)) % tuned.FOLDS
+        return fold[stretch]
+
+    def __len__(self) -> int:
+        return int(self.of_token.max(initial=-1)) + 1
+
+    def training(self, fold: int, generative: bool) -> Dataset:
+        """The data without the fold's labels. A generative model may still learn from its tokens."""
+        data, held_out = self.data, self.of_token == fold
+        if self.by_example and not generative:
+            return data.replace(weights=np.where(data.per_example(held_out) > 0, HELD_OUT, data.weights))
+        labels = data.annotations
+        return data.replace(
+            annotations=Column([*labels.values, None], np.where(held_out, len(labels.values), labels.ids))[:]
+        )
+
+    def out_of_fold(
+        self, models: list[Fitted], ask: Callable[[Fitted, Dataset], list]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of the first folds, and what each fold's model says of its own."""
+        is_asked = self.data.per_example((self.of_token >= 0) & (self.of_token < len(models))) > 0
+        examples, tokens = self.data[is_asked].replace(dictionary=None), np.flatnonzero(is_asked[self._example])
+        # Every model is asked about the same examples, so that one compiled program serves them all.
+        answers = [np.concatenate(ask(model, examples))[self.of_token[tokens] == f] for f, model in enumerate(models)]
+        return np.concatenate([tokens[self.of_token[tokens] == f] for f in range(len(models))]), np.concatenate(answers)
+
+    @cached_property
+    def _example(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.data)), self.data.lengths)
+
+
+class Score(NamedTuple):
+    """Accuracy or span F1, as a ratio of two sums over the stretches that were held out."""
+
+    right: np.ndarray
+    total: np.ndarray
+
+    @property
+    def value(self) -> float:
+        return float(self.right.sum() / max(self.total.sum(), 1))
+
+    def error(self, other: "Score | None" = None) -> float:
+        """The standard error of the score, or of its difference from another on the same stretches."""
+        return float(np.linalg.norm(self._influence - (0 if other is None else other._influence)))
+
+    @property
+    def _influence(self) -> np.ndarray:
+        return (self.right - self.value * self.total) / max(self.total.sum(), 1)
+
+
+class Contest:
+    """Stages that are tried in turn on the same folds. Each is compared with the best so far."""
+
+    def __init__(self, job: Job, data: Dataset, model: Model) -> None:
+        """`model` is like those that will be tried. The more one fold costs, the fewer folds are run."""
+        self._job, costs = job, token_costs(data)
+        data = views.thinned(data, tuned.TRIAL_WORK / costs.max(), job.options.seed)
+        is_network = not model.generative and not model.descent.linear
+        work = token_costs(data) @ data.lengths * (tuned.NETWORK_COST if is_network else 1)
+        self._folds = Folds(data, job.options.seed)
+        self._count = min(max(int(tuned.VALIDATION_WORK // work), 1), len(self._folds))
+        self._trials: list[Trial] = []
+        self._score: Score | None = None
+        self.models: list[Fitted] = []  # the best so far, as trained on each fold
+
+    @staticmethod
+    def is_possible(data: Dataset) -> bool:
+        """Whether there are labels enough to compare anything."""
+        return not is_treebank(data) and data.annotations.array(is_known, bool).sum() >= tuned.LEAST_VALIDATED
+
+    def trained(self, stage: Stage) -> list[Fitted]:
+        """The stage's model for each fold. It is trained briefly, since only its rank among the others matters."""
+        model = stage.prepared or StateSpace.prepare(stage.model, self._folds.data)  # a fold may lack a label
+        is_quick = not model.generative and (getattr(model, "encoder", None) is None or model.descent.linear)
+        limit = tuned.TRIAL_GRADIENT_ITERATIONS if is_quick else tuned.TRIAL_ITERATIONS
+        options = replace(self._job.options.for_trial(), iterations=min(stage.learner.iterations or limit, limit))
+        parts = (self._folds.training(fold, model.generative) for fold in range(self._count))
+        return [train(replace(stage, model=model), self._job.corpus.holding(part), options) for part in parts]
+
+    def offer(self, name: str, models: list[Fitted], margin: float) -> bool:
+        """Whether these models beat the best so far by more than `margin` standard errors. If so they replace it."""
+        score, best = self._scored(models), self._score
+        wins = best is None or score.value - best.value > margin * max(score.error(best), 1e-9)
+        self._trials.append(Trial(name, score.value, wins))
+        if wins:
+            self._score, self.models = score, models
+        return wins
+
+    @property
+    def assessment(self) -> Assessment | None:
+        if self._score is None:
+            return None
+        measure = "span F1" if self._marks_spans else "accuracy"
+        tokens = int((self._folds.of_token[self._folds.known] < self._count).sum())
+        return Assessment(measure, self._score.value, self._score.error(), tokens, tuple(self._trials))
+
+    @cached_property
+    def _marks_spans(self) -> bool:
+        """Scattered labels show few whole spans, so they are scored token by token."""
+        data, known = self._folds.data, self._folds.known
+        names = data.annotations[known].values
+        return spans.parse(names) is not None and 2 * len(known) > (self._folds.of_token >= 0).sum()
+
+    def _scored(self, models: list[Fitted]) -> Score:
+        folds = self._folds
+        tokens, found = folds.out_of_fold(models, Fitted.predict)
+        predicted, gold = found[tokens.argsort()].tolist(), folds.data.annotations[np.sort(tokens)].tolist()
+        cuts = np.unique(np.searchsorted(np.sort(tokens), folds.edges)).tolist()
+        count = metrics.span_counts if self._marks_spans else _token_counts
+        right, *totals = np.transpose([count(predicted[start:end], gold[start:end]) for start, end in pairwise(cuts)])
+        return Score(2 * right, np.sum(totals, 0))
+
+
+def _token_counts(predicted: list, gold: list) -> tuple[int, int, int]:
+    right = [str(guess) == str(truth) for guess, truth in zip(predicted, gold, strict=True) if is_known(truth)]
+    return sum(right), len(right), len(right)
