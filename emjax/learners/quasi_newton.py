@@ -66,7 +66,7 @@ class QuasiNewton(Gradient, kw_only=True):
     def _begin(self, model: Model, params: Params, sensitivity: PyTree) -> Scaled:
         def unit(squares: Array) -> Array:
             squares = squares.mean(-1, keepdims=True) if squares.ndim > 1 else squares  # labels share their features
-            return (tuned.CURVATURE * squares + 2 * (self.l2 or 0) + 1e-3) ** -0.5
+            return (tuned.CURVATURE * squares + 2 * self.l2 + 1e-3) ** -0.5  # type: ignore[operator]
 
         return self._at(model, params, jax.tree.map(unit, sensitivity))
 
