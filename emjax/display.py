@@ -82,7 +82,7 @@ class Records(tuple[Row, ...]):
     """Named tuples that print as a table. `pandas.DataFrame(records)` works too.
 
     The first field is a name, integers are counts, and floats are shares, which print in percent. A field that is NaN
-    throughout is not printed.
+    throughout is not printed, nor is one that the row lists as `unprinted`.
     """
 
     def __repr__(self) -> str:
@@ -95,6 +95,7 @@ class Records(tuple[Row, ...]):
         names: Sequence[str] = self[0]._fields  # type: ignore[attr-defined]
         columns = {name: list(map(_cell, column)) for name, column in zip(names, zip(*self, strict=True), strict=True)}
         shown = {name: cells for name, cells in columns.items() if name == names[0] or set(cells) != {"-"}}
+        shown = {name: cells for name, cells in shown.items() if name not in getattr(self[0], "unprinted", ())}
         return [name.replace("_", " ") for name in shown], list(zip(*shown.values(), strict=True))
 
 

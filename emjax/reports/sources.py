@@ -20,10 +20,12 @@ class SourceRow(NamedTuple):
     coverage: float  # the share of the polled tokens that it votes on
     overlap: float  # the share of its votes that meet another source's
     conflict: float  # and that meet a different one
-    precision: float  # the share of its votes that the model believes
+    precision: float  # the share of its votes that are right, judged by those that meet a label or another source
     recall: float  # of the tokens in the classes that it ever names, the share that it finds
-    gold_precision: float  # the same two by the labels in the data
+    gold_precision: float  # the same two, counted on the labels alone
     gold_recall: float
+
+    unprinted = ("gold_precision", "gold_recall")  # type: ignore[misc]
 
 
 def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) -> Records[SourceRow]:
@@ -39,15 +41,29 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     def per_source(values: np.ndarray) -> np.ndarray:
         return np.bincount(ballots.source, ballots.amount * values, ballots.sources)
 
-    def judged(truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # A set is right if it holds the truth, so its members count in full.
-        right = np.bincount(ballots.source, truth[ballots.token, ballots.voted], ballots.sources)
-        return right / per_source(truth.sum(1)[ballots.token]), right / (named @ truth[votes.polled].sum(0))
+    def counted(truth: np.ndarray, judged: np.ndarray) -> np.ndarray:
+        """[right, out of; precision, recall; sources]. A set is right if it holds the truth."""
+        right = truth[ballots.token, ballots.voted]
+        found, sound = (np.bincount(ballots.source, each, ballots.sources) for each in (right, right * judged))
+        cast = per_source(truth.sum(1)[ballots.token] * judged)
+        return np.array([[sound, found], [cast, named @ truth[votes.polled].sum(0)]])
 
     tally = ballots.tally(np.ones(ballots.sources))
     voters, cast = tally.sum(1)[ballots.token], per_source(np.ones(len(ballots.token)))
     disputed = voters - tally[ballots.token, ballots.voted] > 1 - ballots.amount + 1e-6
+    has_gold = gold.any(1)
+    # The model believes any vote that stands alone, so such a vote shows nothing.
+    can_be_judged = (voters > 1.5) | has_gold[ballots.token]
+    believed = counted(np.where(has_gold[:, None], gold, marginals @ membership), can_be_judged)
+    hits, trials = counted(gold, can_be_judged)
     with np.errstate(invalid="ignore"):
         meetings = [per_source(voters > 1.5) / cast, per_source(disputed) / cast]
-        shares = np.transpose([cast / votes.polled.sum(), *meetings, *judged(marginals @ membership), *judged(gold)])
+        estimates = np.clip(believed[0] / believed[1], *_plausible(hits, trials))
+        shares = np.transpose([cast / votes.polled.sum(), *meetings, *estimates, *(hits / trials)])
     return Records(SourceRow(name, round(cast[i]), *shares[i].tolist()) for i, name in enumerate(names))
+
+
+def _plausible(hits: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares that lie within one standard error of what was counted (Wilson's interval)."""
+    centre, spread = hits + 0.5, np.sqrt(np.maximum(hits * (trials - hits), 0) / np.maximum(trials, 1e-9) + 0.25)
+    return (centre - spread) / (trials + 1), (centre + spread) / (trials + 1)

@@ -16,6 +16,7 @@ from emjax.learners.corpus import Corpus
 from emjax.learners.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.own_rules import without_rules
+from emjax.models.votes import silence
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.rule_votes import RuleVotes
@@ -78,6 +79,9 @@ def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
 
 def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Dataset:
     labels, heard = votes.label_names, votes.tally(data, votes.ballots(data))[0].sum(1) > 0
+    if (outside := votes.classes.outside) is not None and votes.silence_is_outside:
+        is_marked = posteriors @ votes.classes.membership[:, outside] < 0.5
+        heard &= silence.missed(data, is_marked & heard) < tuned.MISSED
     # No more than the largest probability is ever rounded away, however many labels share the mass.
     levels = np.rint(posteriors / posteriors.max(1, keepdims=True) * GRADES).astype(np.uint8)
     rows = Column.of(map(bytes, levels * heard[:, None]))

@@ -45,6 +45,7 @@ class Voting(Model, kw_only=True):
     sources: Any = host()
     weights: Any = None  # [sources + 1]; the last source stands for any that training did not see
     silence_is_outside: bool = static(default=True, repr=False)  # unless all sources say `O` when they mean it
+    silent_vote: Any = None  # [classes]: if the labels mark no spans, what it says of a token that no source voted
 
     def prepare(self, data: Dataset) -> Self:
         if self.sources is not None:
@@ -77,13 +78,16 @@ class Voting(Model, kw_only=True):
         ballots = self.ballots(data)
         tally, boundary = self.tally(data, ballots)
         heard, entries = tally @ np.ones(tally.shape[1]) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
-        return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
+        is_open = np.diff(ballots.offsets) == 0 if boundary is None else ~heard
+        return VotedTokens(heard, self.candidates(tally) | is_open[:, None], boundary, entries)
 
     def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
-        """The weighted vote [tokens, classes], in which silence on spans is a vote for `O`; and the boundaries."""
+        """The weighted vote [tokens, classes], in which silence is a vote too; and the boundaries of spans."""
         weights, classes = np.asarray(self.weights), ballots.classes
         tally = ballots.tally(weights * say)
         if classes.tags is None:
+            if self.silent_vote is not None:
+                tally[data.cast_votes.polled & (np.diff(ballots.offsets) == 0)] = self.silent_vote
             return tally, None
         outside, goes_on = ballots.span_layout(weights)
         if classes.outside is not None:

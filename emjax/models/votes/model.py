@@ -20,11 +20,15 @@ from emjax.module import host, scratch
 from emjax.structures import Chain, ChainScores, logspace
 
 LEAST_PROBABILITY = 1e-10  # of a vote, so that without a prior no new example is impossible
+DENSE_LIMIT = 2**22  # numbers in the confusion tables
 MOVE_PRIOR = 0.1  # of `prior`
 
 
 class VoteParams(NamedTuple):
-    """Probabilities. The last source stands for any that training did not see."""
+    """Probabilities. The last source stands for any that training did not see.
+
+    If the confusion tables would be huge, `confusion` is [rows, true class], for the model's `cells` alone.
+    """
 
     start: Any  # [labels]; for items, the class prior
     transition: Any  # [labels, labels], indexed [previous, next]
@@ -35,7 +39,7 @@ class VoteParams(NamedTuple):
 class VoteCounts(NamedTuple):
     start: Any
     transition: Any
-    confusion: Any
+    confusion: Any  # [rows, true class]
     heard: Any  # [classes]: the tokens on which a rule could have voted
 
 
@@ -70,6 +74,7 @@ class VoteModel(Voting, kw_only=True):
     is_rule: Any = None  # [sources + 1]
     accuracy: Any = None  # [sources + 1]: the centre of each source's prior
     firing_prior: Any = None  # pseudo-counts [2, sources + 1, classes] of firing and of silence
+    cells: Any = None  # if the confusion tables are sparse: source * classes + voted class, for each row that is kept
     first_counts: Any = scratch()
 
     def prepare(self, data: Dataset) -> Self:
@@ -82,14 +87,20 @@ class VoteModel(Voting, kw_only=True):
             raise InputError(f"copy_threshold is a share above 0 and at most 1, not {self.copy_threshold}")
         model = super().prepare(data)
         ballots, polled = model.ballots(data), int(data.cast_votes.polled.sum())
+        is_rule = model._which_are_rules(ballots, polled)
+        model = model.replace(is_rule=is_rule, cells=_cells_to_keep(ballots))
         if self.copy_threshold is not None:
-            model = model.replace(weights=sources.shared_weights(ballots, polled, self.copy_threshold))
-        model = model.replace(is_rule=model._which_are_rules(ballots, polled))
+            model = model.replace(weights=sources.shared_weights(ballots, polled, self.copy_threshold, is_rule))
+        if is_rule.any() and model.classes.tags is None and (unnamed := ballots.counts.sum(0) == 0).any():
+            model = model.replace(silent_vote=unnamed / unnamed.sum())
         counts = model._counts_of_the_vote(data, ballots)
-        right, cast = np.einsum("scc->s", counts.confusion), counts.confusion.sum((1, 2))
+        (source, voted), rows = model._rows, counts.confusion
+        fired = np.zeros(ballots.counts.shape)
+        np.add.at(fired, source, rows)
+        right, cast = np.bincount(source, rows[np.arange(len(rows)), voted], len(fired)), fired.sum(1)
         usual = (right.sum() + 1) / (cast.sum() + 2)
         accuracy = (right + 2 * usual) / (cast + 2)
-        fired, shares = counts.confusion.sum(1), (counts.heard + 1) / (counts.heard + 1).sum()
+        shares = (counts.heard + 1) / (counts.heard + 1).sum()
         silent = np.maximum(counts.heard - fired, 0)
         firing_prior = np.stack([self.anchor * fired + self.prior * shares, self.anchor * silent + self.prior])
         return model.replace(accuracy=accuracy, firing_prior=firing_prior, first_counts=counts)
@@ -102,7 +113,8 @@ class VoteModel(Voting, kw_only=True):
         labels, sources, classes = self.state_count, len(self.weights), len(self.classes)
         moves = jnp.ones((labels + 1, labels + 1)) * (1 if self.allowed_moves is None else self.allowed_moves)
         moves = moves[:, :-1] / moves[:, :-1].sum(1, keepdims=True)
-        blank = VoteParams(moves[-1], moves[:-1], self._centre(), jnp.full((sources, classes), 0.5))
+        confusion = self._centre() if self.cells is not None else self._centre().reshape(sources, classes, classes)
+        blank = VoteParams(moves[-1], moves[:-1], confusion, jnp.full((sources, classes), 0.5))
         return blank if self.first_counts is None else self.m_step(blank, self.first_counts)
 
     def starts_from_sample(self, batch: Batch) -> bool:
@@ -110,7 +122,7 @@ class VoteModel(Voting, kw_only=True):
 
     def checked(self, params: VoteParams, batch: Batch) -> VoteParams:
         params = super().checked(params, batch)
-        for name, axis in (("start", 0), ("transition", 1), ("confusion", 1)):
+        for name, axis in (("start", 0), ("transition", 1), *[("confusion", 1)] * (self.cells is None)):
             estimation.check_distributions(name, getattr(params, name), axis)
         if ((params.firing < 0) | (params.firing > 1)).any():
             raise InputError("firing must be probabilities")
@@ -122,13 +134,14 @@ class VoteModel(Voting, kw_only=True):
         fired, silent = (jnp.where(is_rule, _log(rate), 0) for rate in (params.firing, 1 - params.firing))
         silent *= self.silence
         # Every rule is first scored as silent, and a vote takes that back, so the work follows the votes cast.
-        table = jax.lax.collapse(weights[:, None] * (_log(params.confusion) + (fired - silent)[:, None]), 0, 2)
+        source, _ = self._rows
+        table = weights[source] * (_log(jax.lax.collapse(params.confusion, 0, -1)) + (fired - silent)[source])
         position, cell, amount = tokens.entries
         # A product, since XLA would fuse the logarithms into a mere lookup, and take them again for every vote.
         table, quiet = (
             jnp.matmul(part, self.classes.membership.T, precision="highest") for part in (table, weights * silent)
         )
-        cast = jax.ops.segment_sum(amount[:, None] * table[cell], position, len(tokens.heard))
+        cast = jax.ops.segment_sum(amount[:, None] * table[self._row_of(cell)], position, len(tokens.heard))
         return jnp.where(tokens.heard[:, None], cast + quiet.sum(0, keepdims=True), 0)
 
     def structure(self, params: VoteParams, inputs: Inputs) -> Chain:
@@ -143,43 +156,64 @@ class VoteModel(Voting, kw_only=True):
         if len(classes) < self.state_count:
             posteriors = jnp.matmul(posteriors, classes.membership, precision="highest")
         voted = amount[..., None] * jax.vmap(lambda row, at: row[at])(posteriors, position)
-        cells = len(self.weights) * len(classes)
-        confusion = estimation.count_symbols(jax.lax.collapse(voted, 0, 2), cell.ravel(), cells)
+        rows = self._row_of(cell.ravel())
+        confusion = estimation.count_symbols(jax.lax.collapse(voted, 0, 2), rows, len(self._rows[0]))
         heard = jnp.where(inputs.tokens.heard[..., None], posteriors, 0).sum((0, 1))
-        return VoteCounts(
-            marginals.start.sum(0), marginals.transition.sum(0), confusion.reshape(params.confusion.shape), heard
-        )
+        return VoteCounts(marginals.start.sum(0), marginals.transition.sum(0), confusion, heard)
 
     def m_step(self, params: VoteParams, statistics: VoteCounts) -> VoteParams:
         moves, confusion, (fired, silent) = self._pseudo_counts()
-        cast = statistics.confusion.sum(1)
+        cast = self._by_source(statistics.confusion)
         fired, silent = fired + cast, silent + self.silence * jnp.maximum(statistics.heard[None] - cast, 0)
-        confusion = statistics.confusion + confusion
+        confusion, total = (
+            part.reshape(params.confusion.shape)
+            for part in (statistics.confusion + confusion, (cast + self.prior)[self._rows[0]])
+        )
         starts = statistics.start if self.ordered else statistics.start + statistics.transition.sum(0)
         transition = estimation.frequencies(statistics.transition + moves, params.transition)
         return VoteParams(
             estimation.frequencies(starts + moves, params.start),
             transition if self.ordered else params.transition,
-            estimation.ratio(confusion, confusion.sum(1, keepdims=True), params.confusion),
+            estimation.ratio(confusion, total, params.confusion),
             estimation.ratio(fired, fired + silent, params.firing),
         )
 
     def log_prior(self, params: VoteParams) -> Array:
         moves, confusion, firing = self._pseudo_counts()
-        weights = self.weights[:, None]
+        weights, rows = self.weights[:, None], jax.lax.collapse(params.confusion, 0, -1)
+        # The rows that are not kept have only their prior, and share what is left of each table.
+        rest = 0 if self.cells is None else weights * (self.prior - self._by_source(confusion))
         rates = zip(firing, (params.firing, 1 - params.firing), strict=True)
         return (
             estimation.log_dirichlet(moves, jnp.append(params.start, params.transition))
-            + estimation.log_dirichlet(weights[:, None] * confusion, params.confusion)
+            + estimation.log_dirichlet(weights[self._rows[0]] * confusion, rows)
+            + (rest * _log(1 - self._by_source(rows))).sum()
             + sum(estimation.log_dirichlet(self.is_rule[:, None] * weights * count, rate) for count, rate in rates)
         )
 
+    @property
+    def _rows(self) -> tuple[Any, Any]:
+        """The source and the voted class of each row of the confusion tables."""
+        classes = len(self.classes)
+        return divmod(np.arange(len(self.weights) * classes) if self.cells is None else self.cells, classes)
+
+    def _row_of(self, cell: Array) -> Array:
+        """A vote that its source never cast in training, if it has no row, counts as an unseen source's."""
+        if self.cells is None:
+            return cell
+        classes, row = len(self.classes), jnp.searchsorted(self.cells, cell)
+        return jnp.where(jnp.asarray(self.cells)[row] == cell, row, len(self.cells) - classes + cell % classes)
+
+    def _by_source(self, rows: Array) -> Array:
+        return jax.ops.segment_sum(rows, self._rows[0], len(self.weights), indices_are_sorted=True)
+
     def _centre(self) -> Array:
-        """Confusion tables with each source's accuracy on the diagonal, and its mistakes spread evenly."""
-        classes, accuracy = len(self.classes), self.accuracy[:, None, None]
+        """Rows of confusion tables with each source's accuracy on the diagonal, and its mistakes spread evenly."""
+        classes, (source, voted) = len(self.classes), self._rows
+        accuracy = jnp.asarray(self.accuracy)[source, None]
         if classes == 1:
             return jnp.ones_like(accuracy)
-        return jnp.where(np.eye(classes, dtype=bool)[None], accuracy, (1 - accuracy) / (classes - 1))
+        return jnp.where(voted[:, None] == np.arange(classes)[None], accuracy, (1 - accuracy) / (classes - 1))
 
     def _pseudo_counts(self) -> tuple[Any, Array, Array]:
         """For moves, for confusion tables, and for a rule's firing and its silence."""
@@ -209,8 +243,16 @@ class VoteModel(Voting, kw_only=True):
         shares = tally * (weights / np.maximum(tally @ ones, 1e-30))[:, None]
         heard = np.ones(len(shares)) @ shares
         per_label = (heard / np.bincount(of_label))[of_label]
-        confusion = (ballots.matrix.T @ shares).reshape(ballots.sources, len(heard), len(heard))
+        confusion = (ballots.matrix if self.cells is None else ballots.matrix[:, self.cells]).T @ shares
         return VoteCounts(per_label, np.tile(per_label, (len(per_label), 1)), confusion, heard)
+
+
+def _cells_to_keep(ballots: Ballots) -> np.ndarray | None:
+    """None for all; or, so that memory follows the votes, those that were cast and those of an unseen source."""
+    sources, classes = ballots.counts.shape
+    if sources * classes**2 <= DENSE_LIMIT:
+        return None
+    return np.union1d(ballots.cell, (sources - 1) * classes + np.arange(classes)).astype(np.int32)
 
 
 def _log(probabilities: Array) -> Array:

@@ -28,12 +28,15 @@ class RuleVotes:
     weights: np.ndarray  # [items]
     posteriors: np.ndarray  # [items, classes]
     annotated: np.ndarray  # [items]
+    is_silent: np.ndarray  # [items]: whether the silence of all sources counts as a vote
     whole: "RuleVotes | None" = None  # if these items are one shard: a sample of all, which says how broad a rule is
 
     @classmethod
     def of(cls, model: VoteModel, data: Dataset, posteriors: np.ndarray, whole: "RuleVotes | None" = None) -> Self:
         sources = np.asarray(model.is_rule), np.asarray(model.weights)
-        return cls(model.ballots(data), *sources, data.weights, posteriors, data.annotated, whole)
+        ballots = model.ballots(data)
+        is_silent = data.cast_votes.polled & (np.diff(ballots.offsets) == 0) & (model.silent_vote is not None)
+        return cls(ballots, *sources, data.weights, posteriors, data.annotated, is_silent, whole)
 
     @property
     def have_the_last_word(self) -> bool:
@@ -52,7 +55,16 @@ class RuleVotes:
         whole = self.whole or self
         per_vote = self.shares * whole._cast**-0.5
         usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
-        return np.where(self.only_rules & ~self.annotated, self.ballots.tally(per_vote).sum(1) / usual, 1)
+        emphasis = np.where(self.only_rules, self.ballots.tally(per_vote).sum(1) / usual, 1)
+        return np.where(self.annotated, 1, np.where(self.is_silent, whole._weight_of_silence, emphasis))
+
+    @cached_property
+    def _weight_of_silence(self) -> float:
+        """Rules miss many items of their classes, so a class without a rule gets no more weight than one with."""
+        named, silent = (self.ballots.counts.sum(0) > 0).sum(), self.weights @ self.is_silent
+        return min(
+            self.weights @ self.only_rules * (len(self.ballots.classes) - named) / (named * max(silent, 1e-9)), 1
+        )
 
     def say(self, text: np.ndarray) -> np.ndarray:
         """[sources]: the nats that a rule's vote adds to the scores of the text model, whose marginals are `text`."""

@@ -3,10 +3,11 @@
 import numpy as np
 import scipy
 
+from emjax import tuned
+from emjax.data.votes import members
 from emjax.models.votes.ballots import Ballots
 
 CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
-LEAST_KAPPA = 0.75
 
 
 def are_rules(ballots: Ballots, polled: int) -> np.ndarray:
@@ -16,6 +17,8 @@ def are_rules(ballots: Ballots, polled: int) -> np.ndarray:
     if (outside := ballots.classes.outside) is not None:
         overall[outside] += polled - len(np.unique(ballots.token))
         one_sided |= counts[:, outside] == 0
+    elif (unnamed := overall == 0).any():
+        overall[unnamed] += (polled - len(np.unique(ballots.token))) / unnamed.sum()
     named = (counts > 0) @ overall / max(overall.sum(), 1)
     choices = scipy.special.comb(len(overall), (counts > 0).sum(1))  # any of these would have looked as odd
     return one_sided & (named ** counts.sum(1) < CHANCE / choices)
@@ -36,11 +39,23 @@ def first_say(ballots: Ballots, is_rule: np.ndarray, allowed: np.ndarray | None)
     return say * (hits + 1) / (misses + 1)
 
 
-def shared_weights(ballots: Ballots, polled: int, threshold: float) -> np.ndarray:
+def shared_weights(ballots: Ballots, polled: int, threshold: float, is_rule: np.ndarray) -> np.ndarray:
     """One unit of weight for each source, which it shares with its near-copies.
 
-    Two sources are copies if their agreements, over the geometric mean of their vote counts, reach `threshold`. They
-    must also agree well beyond chance (Cohen's kappa), since all sources agree when one class is nearly everything.
+    Rules that fire together are copies. Workers may instead be experts, who agree because they are right.
+    """
+    first, second = _close_pairs(ballots, polled, threshold)
+    graph = scipy.sparse.csr_array((np.ones(len(first)), (first, second)), (ballots.sources,) * 2)
+    group = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    of_workers = np.setdiff1d(group[first], group[is_rule])
+    of_experts = [each for each in of_workers if not _share_mistakes(ballots, group, each)]
+    return 1 / (1 + np.bincount(first[~np.isin(group[first], of_experts)], minlength=ballots.sources))
+
+
+def _close_pairs(ballots: Ballots, polled: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """The sources whose agreements, over the geometric mean of their vote counts, reach `threshold`.
+
+    They must also agree well beyond chance (Cohen's kappa), since all agree when one class is nearly everything.
     """
     counts = ballots.counts
     choices, classes = ballots.matrix.sqrt(), len(ballots.classes)
@@ -54,5 +69,27 @@ def shared_weights(ballots: Ballots, polled: int, threshold: float) -> np.ndarra
     close = (agreements.data >= threshold * most) & (agreements.row != agreements.col)
     first, second, agreed, most = agreements.row[close], agreements.col[close], agreements.data[close], most[close]
     by_chance = (counts[first] * counts[second]).sum(1) / max(polled, 1)
-    copies = first[agreed - by_chance >= LEAST_KAPPA * (most - by_chance)]
-    return 1 / (1 + np.bincount(copies, minlength=ballots.sources))
+    beyond_chance = agreed - by_chance >= tuned.LEAST_KAPPA * (most - by_chance)
+    return first[beyond_chance], second[beyond_chance]
+
+
+def _share_mistakes(ballots: Ballots, group: np.ndarray, suspect: int) -> bool:
+    """Whether a group of sources is wrong together.
+
+    Where it is unanimous and wrong, the other groups dissent together. Where it is right, they dissent independently.
+    """
+    classes = len(ballots.classes)
+    token, entry = members(ballots.offsets, np.unique(ballots.token[group[ballots.source] == suspect]))
+    source, voted = ballots.source[entry], ballots.voted[entry]
+    own = group[source] == suspect
+    tally = np.bincount((token * classes + voted)[own], minlength=(token[-1] + 1) * classes).reshape(-1, classes)
+    verdict, unanimous = tally.argmax(1), (tally > 0).sum(1) == 1
+    token, source, voted = (each[~own & unanimous[token]] for each in (token, source, voted))
+
+    dissent, situation = voted != verdict[token], np.unique(source * classes + verdict[token], return_inverse=True)[1]
+    surprise = dissent - (np.bincount(situation, dissent) / np.bincount(situation))[situation]
+    by_group = scipy.sparse.csr_array((surprise, (token, group[source])), (len(tally), len(group)))
+    together = by_group.sum(1) ** 2 - by_group.power(2).sum(1)
+    evidence, error = together.sum(), np.linalg.norm(together)
+    # Sources that never differ need less to convict them, and nothing if there are no others to ask.
+    return bool(evidence >= error if unanimous.all() else evidence > tuned.COPY_EVIDENCE * error)

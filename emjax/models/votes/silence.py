@@ -1,0 +1,36 @@
+"""Where the sources' silence does not mean `O`.
+
+A list that knows a tenth of the names marks about a tenth of the different words in the places where names stand. So
+the marked words show the sources' recall, and a place that is marked about that often is one where they miss things
+(Elkan and Noto 2008).
+"""
+
+import numpy as np
+
+from emjax import tuned
+from emjax.data import words
+from emjax.data.dataset import Dataset
+
+
+def missed(data: Dataset, marked: np.ndarray) -> np.ndarray:
+    """[tokens]: the probability that a token is in a span, given that no source has `marked` it."""
+    if data.kind != "words" or not marked.any():
+        return np.zeros(data.token_count)
+    word = data.words().map(lambda word: (word or "").lower()).ids.astype(np.int64)
+    shape = data.words().map(lambda word: ((word or "")[:1].isupper(), (word or "")[:1].isalnum())).ids
+    before, after = (1 + words.neighbours(word, data.offsets, offset, -1) for offset in (-1, 1))
+    places = [0 * word, before, after, before * (word.max() + 2) + after]
+    polled = data.cast_votes.polled
+    rate = np.max([_share_marked(4 * place + shape, word, marked, polled) for place in places], 0)
+    if not (rate[marked] > 0).any():
+        return np.zeros(data.token_count)
+    recall = np.median(rate[marked & (rate > 0)])
+    return np.minimum(rate / (1 - rate) * (1 - recall) / recall, 1) * ~marked
+
+
+def _share_marked(place: np.ndarray, word: np.ndarray, marked: np.ndarray, polled: np.ndarray) -> np.ndarray:
+    """For each token, the share that are marked of the different words in its place; 0 if too few are."""
+    place = np.unique(place, return_inverse=True)[1]
+    pair, size = place * (word.max() + 1) + word, place.max() + 1
+    seen, hits = (np.bincount(np.unique(pair[kept]) // (word.max() + 1), minlength=size) for kept in (polled, marked))
+    return np.where(hits >= tuned.LEAST_MARKED, hits / (seen + 1), 0)[place]
