@@ -1,5 +1,6 @@
 """The plan for labelled data: the last stage is a CRF, and every other source of supervision teaches it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -19,7 +20,7 @@ from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 from emjax.training.teachers import Teacher
 from emjax.training.usual import to_the_optimum, usual_stage
-from emjax.training.validation import BETTER, NOT_CLEARLY_WORSE, Contest
+from emjax.training.validation import BETTER, CLEARLY_BETTER, NOT_CLEARLY_WORSE, Contest
 
 VOTES, TEXT, OWN_RULES = "votes", "unlabelled data", "labels on whole examples"
 
@@ -33,6 +34,9 @@ class Choice:
     heeds_soft_rules: bool = True
 
 
+VOTES_ALONE = Choice((VOTES,), firmness=1e6)
+
+
 def plan_with_teachers(job: Job, given: CRF) -> Plan:
     """Train the teachers, and keep each source that does not clearly lower the score on held-out labels."""
     space = teachers.label_space(given, job.data)
@@ -42,7 +46,7 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
-    choice, assessment = Choice(school.sources), None
+    choice, assessment = Choice(school.sources, school.usual_firmness), None
     if Contest.is_possible(job.data) and (job.model is None or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
     if not choice.heeds_soft_rules:
@@ -68,6 +72,12 @@ class School:
         present = {VOTES: VOTES in self.teachers or self._reads_votes, TEXT: self._has_text, OWN_RULES: has_rules}
         return tuple(name for name, is_present in present.items() if is_present)
 
+    @property
+    def usual_firmness(self) -> float:
+        """A handful of labels can correct a model of the votes, but should not pull the CRF far from it."""
+        count = self.job.data.annotated.sum()
+        return float(np.clip(tuned.FEW_LABELS / count, 1, tuned.MOST_FIRMNESS)) if VOTES in self.teachers else 1
+
     @cached_property
     def lessons(self) -> Dataset:
         """The examples that the CRF is trained on, with what each teacher says of them."""
@@ -76,20 +86,27 @@ class School:
         return data.replace(token_columns=data.token_columns | opinions)
 
     def validated(self) -> tuple[Choice, Assessment | None]:
-        contest, best = Contest(self.job, self.lessons, self.crf), Choice(())
+        contest = Contest(self.job, self.lessons, self.crf)
+        best = heard = Choice(())
 
         def wins(name: str, choice: Choice, margin: float) -> bool:
             stage = self.stage(choice, self.muffled(choice))
             return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
 
         wins("labels alone", best, BETTER)
+        if VOTES in self.teachers and wins("votes alone", VOTES_ALONE, CLEARLY_BETTER):
+            best = VOTES_ALONE
         for source in self.sources:
-            if wins(f"+ {self._describe(source)}", more := Choice((*best.sources, source)), NOT_CLEARLY_WORSE):
-                best = more
-        for firmness in tuned.FIRMNESS if self.teachers.keys() & set(best.sources) else ():
-            if not wins(f"with {firmness:g} times the penalty", firmer := replace(best, firmness=firmness), BETTER):
-                break
-            best = firmer
+            for name, more in self._ways_to_add(source, heard):
+                # More knowledge has the benefit of the doubt, unless the labels are too few to mend far better votes.
+                margin = (
+                    CLEARLY_BETTER if best == VOTES_ALONE else BETTER if source in best.sources else NOT_CLEARLY_WORSE
+                )
+                best = more if wins(name, more, margin) else best
+            heard = more if best == VOTES_ALONE else best
+        if self.teachers.keys() & set(best.sources) and best != VOTES_ALONE:
+            firmer = replace(best, firmness=tuned.FIRMER * best.firmness)
+            best = firmer if wins("with less weight on the labels", firmer, CLEARLY_BETTER) else best
         return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment
 
     def stage(self, choice: Choice, model: CRF) -> Stage:
@@ -124,6 +141,7 @@ class School:
         prior = heard * (heard.cumsum() == 1) * [teacher.prior_trust for teacher in present.values()]
         # In these units the penalty is a normal prior on trust, whatever `l2` is.
         unit = tuned.TRUST_DEVIATION * (2 * (self._l2(choice) or crf.descent.l2 or 0.5)) ** 0.5
+        unit *= choice.firmness < VOTES_ALONE.firmness
         model = TaughtCRF(
             **{field.name: getattr(crf, field.name) for field in fields(CRF)},
             teachers={name: teacher.fitted for name, teacher in present.items()},
@@ -144,12 +162,14 @@ class School:
         name = f"+ {display.counted(len(self.job.constraints), 'rule')}"
         return contest.offer(name, ruled, NOT_CLEARLY_WORSE if has_soft else -np.inf)
 
-    def _describe(self, source: str) -> str:
-        return (
-            f"votes of {display.counted(len(self.job.data.cast_votes.sources), 'source')}"
-            if source == VOTES
-            else source
-        )
+    def _ways_to_add(self, source: str, heard: Choice) -> Iterator[tuple[str, Choice]]:
+        more = replace(heard, sources=(*heard.sources, source))
+        if source != VOTES:
+            yield f"+ {source}", more
+            return
+        yield "labels and votes", replace(more, firmness=self.usual_firmness)
+        if self.usual_firmness > 1:
+            yield "with more weight on the labels", more
 
     def _l2(self, choice: Choice) -> float | None:
         return None if choice.firmness == 1 else choice.firmness * self.crf.descent.l2

@@ -97,7 +97,8 @@ class Score(NamedTuple):
 
     @property
     def value(self) -> float:
-        return float(self.right.sum() / max(self.total.sum(), 1))
+        """It is perfect to find no span where there is none."""
+        return float(self.right.sum() / self.total.sum()) if self.total.any() else 1.0
 
     def error(self, other: "Score | None" = None) -> float:
         """The standard error of the score, or of its difference from another on the same stretches."""

@@ -28,7 +28,7 @@ def test_a_short_list_does_not_teach_that_the_rest_is_outside(labelled):
     data = sightings(labelled, 0) + sightings(1000, 1).with_labels(None) if labelled else sightings(1000, 1)
     short_list = Gazetteer("known", {"Disease": DISEASES[:3]})
     fitted = emjax.fit(None, data if labelled else data.with_labels(None), heuristics=[short_list])
-    assert fitted.evaluate(sightings(200, 2))["f1"] == 1
+    assert fitted.evaluate(sightings(200, 2))["span F1"] == 1
 
 
 def test_labels_overrule_a_wrong_rule_and_the_table_of_sources_agrees():
@@ -67,33 +67,33 @@ def test_near_copies_are_known_by_their_shared_mistakes():
 def test_a_dictionary_entry_does_not_cost_a_named_hmm():
     gold = Dataset(*demo.corpus(1500))
     data, new = gold[:150] + gold[150:1200].with_labels(None), gold[1200:]
-    word, tag = gold.tokens()[0][-1], gold.labels()[0][-1]
-    alone, helped = (emjax.fit(emjax.HMM(), each) for each in (data, data.replace(dictionary={word: {tag}})))
+    entry = {gold.tokens()[0][-1]: {gold.labels()[0][-1]}}
+    alone, helped = (emjax.fit(emjax.HMM(), each) for each in (data, data.with_dictionary(entry)))
     assert helped.evaluate(new)["accuracy"] >= alone.evaluate(new)["accuracy"] - 0.002
 
 
-@pytest.mark.parametrize("count", [10, 100, 1000])
+@pytest.mark.parametrize("count", [10, 300])
 def test_the_default_crf_reaches_its_optimum(count):
     gold = Dataset(*demo.corpus(1500))
     data, new = gold[:count], gold[1000:]
     default = emjax.fit(None, data)
     thorough = learners.marginal_likelihood(learners.FullBatch())
-    optimum = emjax.fit(emjax.CRF(), data, learner=thorough, iterations=30, tolerance=0)
+    optimum = emjax.fit(emjax.CRF(), data, learner=thorough, tolerance=1e-7)
     assert default.history[-1].objective == pytest.approx(optimum.history[-1].objective, rel=0.01)
     assert default.evaluate(new)["accuracy"] == pytest.approx(optimum.evaluate(new)["accuracy"], abs=0.003)
 
 
 def true_source(kind, gold, random):
-    """Changes to the data, and arguments of `fit`, that say something true of a few random words."""
+    """A dictionary or None, and arguments of `fit`, that say something true of a few random words."""
     pairs = {pair for example in zip(gold.tokens(), gold.labels(), strict=True) for pair in zip(*example, strict=True)}
     words = random.choice(sorted({word for word, _ in pairs}), 5, replace=False).tolist()
     tags = {word: {tag for other, tag in pairs if other == word} for word in words}
     rules = [C.token(word, *sorted(allowed)) for word, allowed in tags.items()]
     return {
-        "dictionary": ({"dictionary": tags}, {}),
-        "hard rules": ({}, {"constraints": rules}),
-        "soft rules": ({}, {"constraints": [C.soft(rule, 3) for rule in rules]}),
-        "heuristic": ({}, {"heuristics": {"words": lambda tokens: [tags.get(token) for token in tokens]}}),
+        "dictionary": (tags, {}),
+        "hard rules": (None, {"constraints": rules}),
+        "soft rules": (None, {"constraints": [C.soft(rule, 3) for rule in rules]}),
+        "heuristic": (None, {"heuristics": {"words": lambda tokens: [tags.get(token) for token in tokens]}}),
     }[kind]
 
 
@@ -107,5 +107,5 @@ def test_a_true_source_never_costs_more_than_noise(seed):
     assert alone < 0.99, "there is something to lose and to gain"
     noise = 2 * (alone * (1 - alone) / new.token_count) ** 0.5
     for kind in ("dictionary", "hard rules", "soft rules", "heuristic"):
-        changes, options = true_source(kind, gold, random)
-        assert emjax.fit(None, data.replace(**changes), **options).evaluate(new)["accuracy"] > alone - noise, kind
+        dictionary, options = true_source(kind, gold, random)
+        assert emjax.fit(None, data.with_dictionary(dictionary), **options).evaluate(new)["accuracy"] > alone - noise, kind

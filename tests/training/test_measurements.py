@@ -1,4 +1,4 @@
-"""A fit that contradicts its few labels is tried another way."""
+"""Held-out labels choose among the models of measurements."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ def test_a_tight_cluster_does_not_take_a_state():
     values = np.random.default_rng(0).normal(size=(600, 5)) + np.outer(TRUTH, [4, 0, 0, 0, 0])
     values[:, 1:] *= np.tile(np.repeat([0.01, 1], [160, 140]), 2)[:, None]
     data = emjax.Dataset([values], [FEW])
-    assert accuracy(emjax.fit(emjax.HMM(), data), values) < 0.9
+    assert accuracy(emjax.fit(emjax.HMM(), data, learner="em"), values) < 0.9
     assert accuracy(emjax.fit(None, data), values) > 0.95
 
 

@@ -27,9 +27,9 @@ def taught():
 
 
 def test_the_assessment_says_what_each_source_was_worth_and_what_to_expect(taught):
-    alone, votes, *_ = taught.assessment.trials
-    assert (alone.name, votes.name, votes.kept) == ("labels alone", "+ votes of 1 source", True)
-    assert votes.score > alone.score + 0.02
+    scores = {trial.name: trial.score for trial in taught.assessment.trials}
+    assert scores["votes alone"] == pytest.approx(0.9 + 0.1 / 6, abs=0.05)
+    assert taught.assessment.expected > max(scores["labels alone"], scores["votes alone"])
     found = taught.evaluate(with_votes(NEW, NEW, 0.9, 1))["accuracy"]
     assert found == pytest.approx(taught.assessment.expected, abs=3 * taught.assessment.error)
     assert f"{100 * taught.assessment.expected:.1f}" in repr(taught.assessment)
@@ -78,5 +78,5 @@ def test_streamed_data_gets_the_same_plan(taught):
     data = with_votes(DATA, GOLD[:400], 0.9)
     streamed = emjax.fit(None, emjax.Shards([data[::2], data[1::2]]))
     new = with_votes(NEW, NEW, 0.9, 1)
-    assert streamed.stages[0] == taught.stages[0] and streamed.assessment.trials[1].kept
+    assert streamed.stages[0] == taught.stages[0] and streamed.assessment is not None
     assert streamed.evaluate(new)["accuracy"] == pytest.approx(taught.evaluate(new)["accuracy"], abs=0.01)

@@ -16,16 +16,17 @@ def missed(data: Dataset, marked: np.ndarray) -> np.ndarray:
     """[tokens]: the probability that a token is in a span, given that no source has `marked` it."""
     if data.kind != "words" or not marked.any():
         return np.zeros(data.token_count)
-    word = data.words().map(lambda word: (word or "").lower()).ids.astype(np.int64)
-    shape = data.words().map(lambda word: ((word or "")[:1].isupper(), (word or "")[:1].isalnum())).ids
+    written, polled = data.words(), data.cast_votes.polled
+    word = written.map(lambda word: (word or "").lower()).ids.astype(np.int64)
+    shape = written.map(lambda word: ((word or "")[:1].isupper(), (word or "")[:1].isalnum())).ids
     before, after = (1 + words.neighbours(word, data.offsets, offset, -1) for offset in (-1, 1))
     places = [0 * word, before, after, before * (word.max() + 2) + after]
-    polled = data.cast_votes.polled
-    rate = np.max([_share_marked(4 * place + shape, word, marked, polled) for place in places], 0)
-    if not (rate[marked] > 0).any():
-        return np.zeros(data.token_count)
-    recall = np.median(rate[marked & (rate > 0)])
-    return np.minimum(rate / (1 - rate) * (1 - recall) / recall, 1) * ~marked
+    shares = np.mean([_share_marked(4 * place + shape, word, marked, polled) for place in places], 0)
+    # A word is judged by all its places, since "the" stands now and then where a name might.
+    share = np.bincount(written.ids, shares) / np.maximum(np.bincount(written.ids), 1)
+    recall = np.quantile(share[np.unique(written.ids[marked])], tuned.RECALL_QUANTILE)
+    odds = share[written.ids] / (1 - share[written.ids])
+    return np.minimum(odds * (1 - recall) / max(recall, 1e-9), 1) * ~marked * (recall > 0)
 
 
 def _share_marked(place: np.ndarray, word: np.ndarray, marked: np.ndarray, polled: np.ndarray) -> np.ndarray:
