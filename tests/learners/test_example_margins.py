@@ -33,3 +33,10 @@ def test_bags_are_learned_and_the_objective_is_that_of_yu_and_joachims():
     hinges = (scores + is_wrong).max(1) - np.where(is_wrong, -np.inf, scores).max(1)
     penalty = 0.1 * sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
     assert_allclose(fitted.history[1].objective, -hinges.sum() - penalty, rtol=1e-4)
+
+
+def test_kinds_give_a_margin_too():
+    kinds = [["a"], ["b"], ["a", "b"], []] * 5
+    texts = [["the", *names, "end"] for names in kinds]
+    fitted = emjax.fit(emjax.CRF(), emjax.Dataset(texts, kinds=kinds), learner="latent-svm")
+    assert [sorted(set(labels) - {"O"}) for labels in fitted.predict(texts)] == kinds
