@@ -4,6 +4,7 @@ This runs on the host in float64, before float32 can round away a column with a 
 """
 
 import logging
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from emjax.errors import InputError
 
 STRAY_GAP = 3  # a stray is this many times as far from the median as the furthest ordinary reading
 STRAY_SHARE = 0.02  # of the readings, at most
+CODE_GAP, CODE_SHARE = 10, 0.3  # the same for a code that a sensor gives whenever it has no reading
+NINES = re.compile(r"-?9+(\.9+)?")
 LEAST_READINGS = 20  # among fewer, none can be called stray
 LEAST_REGIME = 5  # distinct values
 COMMON = 0.02  # the share of the readings from which repeats are no accident
@@ -30,13 +33,19 @@ class Profile(NamedTuple):
     low: Any  # readings under `low` or over `high` are strays
     high: Any
 
+    @property
+    def limits(self) -> np.ndarray | None:
+        """[2, D], if there are strays."""
+        return np.stack([self.low, self.high]) if np.isfinite(self.high).any() else None
 
-def profile(data: Dataset, values: np.ndarray, *, find_strays: bool = True) -> Profile:
-    """Of some columns [tokens, D] of the data."""
+
+def profile(data: Dataset, values: np.ndarray, *, gap: float | None = STRAY_GAP) -> Profile:
+    """Of some columns [tokens, D] of the data. With no `gap`, no reading is a stray."""
     labels = np.where(data.annotated, data.annotations.ids, -1)
-    columns = [_column_profile(column.astype(float), labels, find_strays) for column in values.T]
+    is_series = gap is not None and any(map(_persists, data.numbers()[:SURVEYED].T))
+    columns = [_column_profile(column.astype(float), labels, gap, is_series) for column in values.T]
     found = Profile(*np.array(columns, float).reshape(-1, len(Profile._fields)).T)
-    if np.isfinite(found.high).any():
+    if found.limits is not None:
         strays = np.argwhere((values < found.low) | (values > found.high))
         note = "%d reading(s) far from all others count as missing; the first is %s at %s"
         logging.getLogger("emjax").info(note, len(strays), values[tuple(strays[0])], data.where_token(strays[0, 0]))
@@ -61,14 +70,14 @@ def check_precision(data: Dataset, values: np.ndarray, reader: str) -> None:
         raise InputError(f"{data.where(0)}: {cause} apart; {reader} gets them as they are, so subtract that offset")
 
 
-def _column_profile(column: np.ndarray, labels: np.ndarray, find_strays: bool) -> Profile:
+def _column_profile(column: np.ndarray, labels: np.ndarray, gap: float | None, is_series: bool) -> Profile:
     seen = ~np.isnan(column)
     if not seen.any():
         return Profile(0, 0, 0, 0, -np.inf, np.inf)
     values = column[seen]
     median = np.median(_some(values))
     offsets = values - median
-    reach = _reach(offsets, labels[seen]) if find_strays else np.inf
+    reach = np.inf if gap is None else _reach(values, median, labels[seen], gap, is_series)
     offsets = offsets[abs(offsets) <= reach]
     if abs(offsets).max() <= 1e-14 * abs(median) + 1e-140:  # mere rounding, or too small to have a variance
         return Profile(median, 0, 0, 0, median - reach, median + reach)
@@ -80,26 +89,39 @@ def _column_profile(column: np.ndarray, labels: np.ndarray, find_strays: bool) -
     return Profile(median + offsets.mean(), offsets.std(), step, grain, median - reach, median + reach)
 
 
-def _reach(offsets: np.ndarray, labels: np.ndarray) -> float:
-    """How far from the median ordinary readings go: to a wide gap with a few readings beyond, or else for ever."""
-    distances = abs(offsets)
+def _persists(column: np.ndarray) -> bool:
+    """Whether a reading tends to be on the same side of the median as the one before it."""
+    if len(column := column[~np.isnan(column)].astype(float)) < LEAST_READINGS:
+        return False
+    sides = np.sign(column - np.median(column))
+    sides -= sides.mean()
+    return bool(sides[1:] @ sides[:-1] > max(0.2, 4 / len(sides) ** 0.5) * (sides @ sides))
+
+
+def _reach(values: np.ndarray, median: float, labels: np.ndarray, gap: float, is_series: bool) -> float:
+    """How far from the median ordinary readings go: to a wide gap with only strays beyond, or else for ever."""
+    distances = abs(values - median)
     if (count := np.count_nonzero(distances)) < LEAST_READINGS:
         return np.inf
-    candidates = int(np.ceil(STRAY_SHARE * count)) + 1
+    candidates = int(CODE_SHARE * count) + 1
     furthest = np.sort(np.partition(distances, -candidates)[-candidates:])
-    for reach in STRAY_GAP * furthest[:-1][furthest[1:] > STRAY_GAP * furthest[:-1]]:
-        if not _are_a_regime(distances > reach, offsets, labels):
-            return reach
+    for place in np.flatnonzero(furthest[1:] > gap * furthest[:-1]):
+        is_far = distances > furthest[place]
+        far, their_labels = values[is_far], np.unique(labels[is_far & (labels >= 0)])
+        if any(is_far[labels == label].mean() > 0.5 for label in their_labels):
+            continue
+        come_in_runs = 2 * np.count_nonzero(is_far[1:] & is_far[:-1]) > len(far)
+        interrupt, distinct = is_series and not come_in_runs, np.unique(far)
+        are_varied = len(distinct) >= LEAST_REGIME
+        if len(far) <= np.ceil(STRAY_SHARE * count):
+            keep_together = come_in_runs or 4 * far.std() < abs(far.mean() - median)
+            are_strays = interrupt or not (are_varied and keep_together)
+        elif are_strays := not are_varied and furthest[place + 1] > CODE_GAP * furthest[place]:
+            # One far value may also be a state, as the 0 of a machine that is off.
+            are_strays = interrupt or len(their_labels) > 1 or all(NINES.fullmatch(f"{x:.7g}") for x in distinct)
+        if are_strays:
+            return gap * furthest[place]
     return np.inf
-
-
-def _are_a_regime(is_far: np.ndarray, offsets: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether far readings have a label of their own, or are varied enough to describe a state and keep together."""
-    if any(is_far[labels == label].mean() > 0.5 for label in np.unique(labels[is_far]) if label >= 0):
-        return True
-    far = offsets[is_far]
-    come_in_runs = 2 * np.count_nonzero(is_far[1:] & is_far[:-1]) > len(far)
-    return bool(len(np.unique(far)) >= LEAST_REGIME and (come_in_runs or 4 * far.std() < abs(far.mean())))
 
 
 def _some(values: np.ndarray) -> np.ndarray:

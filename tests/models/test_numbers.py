@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal, norm
 import emjax
 from emjax import CRF, HMM, Dataset, Gaussian, GaussianParams, HMMParams, InputError
 
-TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 16)
+TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 4)
 
 
 class Network(nn.Module):
@@ -35,6 +35,12 @@ def readings(fault, training=True):
             values[:, 1] = (TRUTH == 1) & (random.random(len(TRUTH)) < 0.1)
         case "stray" if training:
             values[[7, 300], 0] = 9999, -1e12
+        case "spikes":
+            values[::70, 0] += 1000
+        case "dropouts":
+            values[:, 0] = np.where(random.random(len(TRUTH)) < 0.1, 0, values[:, 0] + 230)
+        case "outage":
+            values[50:75, 0] = -999.9
     return values
 
 
@@ -48,7 +54,7 @@ FAULTS = ["offset", "tiny", "constant", "flag", "stray"]
 COMPOSITE = emjax.Product([emjax.Mixture(columns=[0]), Gaussian(columns=[1])])
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [*FAULTS, "spikes", "dropouts", "outage"])
 @pytest.mark.parametrize("labelled", [True, False])
 def test_the_default_hmm_finds_the_regimes(fault, labelled):
     assert accuracy(HMM(2), fault, labelled) >= 0.98
@@ -111,6 +117,24 @@ def test_a_rare_regime_far_away_is_not_taken_for_strays(labelled):
     is_rare = np.isin(np.arange(len(TRUTH)), [9, 200] if labelled else range(50, 58))
     data = Dataset([random.normal(500 * is_rare)], [is_rare.astype(int)] if labelled else None)
     assert_allclose(emjax.fit(HMM(2), data).params.emission.means.max(), 500, atol=2)
+
+
+def test_a_stray_count_does_not_take_a_state():
+    counts = np.random.default_rng(0).poisson(2 + 13 * TRUTH)
+    counts[7] = 9999
+    rates = emjax.fit(HMM(2, emjax.Poisson()), Dataset([counts])).params.emission
+    assert_allclose(np.sort(rates[:, 0]), [2, 15], rtol=0.1)
+
+
+def test_a_machine_that_is_off_is_no_outage():
+    is_on = np.arange(len(TRUTH)) % 120 >= 20
+    data = Dataset([is_on * np.random.default_rng(0).normal(230, 1, len(TRUTH))])
+    assert_allclose(np.sort(emjax.fit(HMM(2), data).params.emission.means[:, 0]), [0, 230], atol=0.2)
+
+
+def test_a_small_cluster_among_unordered_points_is_not_taken_for_strays():
+    points = np.random.default_rng(0).normal(500 * (np.arange(len(TRUTH)) % 60 == 0))
+    assert_allclose(emjax.fit(HMM(2), Dataset([points])).params.emission.means.max(), 500, atol=2)
 
 
 def test_a_start_under_the_floor_does_not_stop_the_fit():

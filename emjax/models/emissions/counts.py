@@ -1,5 +1,6 @@
 """Emissions of flags and counts. Their parameters are one array, [K, D]."""
 
+from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
 import jax
@@ -11,9 +12,11 @@ from jax.scipy.special import gammaln
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
-from emjax.models import estimation
+from emjax.models import estimation, measurements
 from emjax.models.emissions.base import Emission, in_width, observed, refuse, refuse_partly_missing
 from emjax.structures import logspace
+
+STRAY_GAP = 3 * measurements.STRAY_GAP  # small counts have gaps by chance, and bursts are often what is sought
 
 
 class Counts(Emission):
@@ -96,7 +99,18 @@ class Bernoulli(Counts):
 
 
 class Poisson(Counts):
-    """Independent counts. The parameters are the rates."""
+    """Independent counts. The parameters are the rates. Unless `prior` is 0, a stray count is taken for missing."""
+
+    _: KW_ONLY
+    limits: Any = field(default=None, repr=False)  # [2, D], if the training data has strays
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        values = self.replace(limits=None).encode(data)
+        columns = measurements.profile(data, values, gap=STRAY_GAP if self.prior > 0 else None)
+        return Counts.prepare(self.replace(limits=columns.limits), data, evidence, state_labels)
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        return measurements.within(super().encode(data), self.limits)
 
     def log_prob(self, params: Array, tokens: Array) -> Array:
         # x log(rate) - rate - log(x!) is a small difference of huge terms for large counts, so it is taken about x.

@@ -76,7 +76,7 @@ class Gaussian(Emission):
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         estimation.check_prior(self.prior)
-        columns = measurements.profile(data, self.numbers(data), find_strays=self.prior > 0)
+        columns = measurements.profile(data, self.numbers(data), gap=measurements.STRAY_GAP if self.prior > 0 else None)
         is_constant = columns.spread == 0
         step = np.where(is_constant, 1e-2 * abs(columns.centre), columns.step)
         step = np.where(step > 1e-140, step, 1)
@@ -93,7 +93,7 @@ class Gaussian(Emission):
         return self.replace(
             prior_variance=variance.astype(float),
             scaled_prior_variance=None if self.centre is None else variance / scale**2,
-            limits=np.stack([columns.low, columns.high]) if np.isfinite(columns.high).any() else None,
+            limits=columns.limits,
             floor=(grain / scale) ** 2 / 12 if grain.any() else None,
             constant=np.where(is_constant, self._standardised(columns.centre), np.nan) if has_idle else None,
         )
