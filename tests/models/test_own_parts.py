@@ -58,10 +58,24 @@ class Lagged(emjax.Emission):
         return jax.scipy.stats.norm.logpdf(tokens, jnp.roll(tokens, 1, 0) * slopes)
 
 
-@pytest.mark.parametrize("emission", [Lagged(), emjax.Product([emjax.Gaussian(), emjax.Mixture(2, Lagged())])])
+class FullLagged(emjax.Gaussian):
+    def log_prob(self, params, tokens):
+        return super().log_prob(params, tokens - jnp.roll(tokens, 1, 0))
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [Lagged(columns=[0]), emjax.Product([emjax.Gaussian(), emjax.Mixture(2, Lagged(columns=[0]))]), FullLagged("full")],
+)
 def test_an_emission_that_reads_the_previous_token_is_refused(emission, random):
     with pytest.raises(InputError, match=r"Lagged\.log_prob reads other tokens"):
-        emjax.fit(HMM(2, emission), Dataset(random.normal(size=50)))
+        emjax.fit(HMM(2, emission), Dataset([random.normal(size=(50, 6))]))
+
+
+@pytest.mark.parametrize("emission", [emjax.Product([Laplace]), emjax.Mixture(2, Laplace), emjax.Mixture(Laplace())])
+def test_a_part_in_the_wrong_form_is_refused(emission):
+    with pytest.raises(InputError, match="emission"):
+        emjax.prepare(HMM(2, emission), COUNTS)
 
 
 def test_an_emission_is_not_given_numbers_that_float32_has_flattened(random):
@@ -73,6 +87,8 @@ def test_what_a_part_cannot_do_is_refused():
     model, _ = emjax.prepare(HMM(1, Laplace()), COUNTS)
     with pytest.raises(InputError, match="Laplace cannot be sampled"):
         emjax.Fitted(model, emjax.HMMParams(np.ones(1), np.ones((1, 1)), np.zeros((1, 1)))).sample(1, 5)
+    with pytest.raises(InputError, match="Laplace has no `m_step`"):
+        model.emission.m_step(None, None)
     model, batch = emjax.prepare(CRF(), COUNTS.with_labels([TRUTH[40:60]]))
     params = model.init(jax.random.key(0), batch)
     for call in (lambda: emjax.e_step(model, params, batch), lambda: emjax.m_step(model, params, None)):

@@ -109,7 +109,7 @@ class Emission(Module):
 
     def m_step(self, params: Params, statistics: Statistics) -> Params:
         """The parameters that maximise the expected log-likelihood plus `log_prior`."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} has no `m_step`, so it is trained by gradient; use a learner")
 
     def recentre(self, statistics: Statistics, old: Params, new: Params) -> Statistics:
         """Statistics gathered under `old` as they would be under `new`."""

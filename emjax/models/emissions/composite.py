@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -42,8 +43,9 @@ class Mixture(Emission):
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         estimation.check_prior(self.prior)
-        if self.components < 1:
-            raise InputError("a mixture needs at least one component")
+        if not isinstance(self.components, Integral) or self.components < 1:
+            raise InputError("a mixture needs at least one component: give their number, and then their emission")
+        _check_are_emissions(self.component)
         component = self.component if self.columns is None else self.component.replace(columns=self.columns)
         component = component.prepare(data, evidence, state_labels.repeat(self.components))
         return self.replace(component=component, columns=component.columns)
@@ -151,6 +153,7 @@ class Product(Emission):
         object.__setattr__(self, "factors", tuple(self.factors))
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        _check_are_emissions(*self.factors)
         return self.replace(factors=[factor.prepare(data, evidence, state_labels) for factor in self.factors])
 
     def encode(self, data: Dataset) -> tuple:
@@ -238,6 +241,11 @@ class Product(Emission):
     def _each(self, method: str, *per_factor: Any) -> tuple:
         """Call a method of every factor with its own share of each argument."""
         return tuple(getattr(factor, method)(*args) for factor, *args in zip(self.factors, *per_factor, strict=True))
+
+
+def _check_are_emissions(*parts: Any) -> None:
+    if strange := [part for part in parts if not isinstance(part, Emission)]:
+        raise InputError(f"expected an emission such as emjax.Gaussian(), not {strange[0]!r}")
 
 
 def _are_numbers(tokens: tuple) -> bool:

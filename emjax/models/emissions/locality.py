@@ -1,6 +1,7 @@
 """A check that a user's emission scores each token by itself."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ def check_order_free(emission: Emission, data: Dataset, states: int) -> None:
     tokens = jax.tree.map(lambda part: jnp.asarray(part[chosen]), emission.encode(data))
     start = Start(tokens, jnp.ones(count), jnp.ones((count, states), bool))
     shapes = jax.eval_shape(emission.init, jax.random.key(0), start)
-    params = jax.tree.map(lambda leaf: random.uniform(0.2, 0.8, leaf.shape).astype(leaf.dtype), shapes)
+    params = jax.tree.map(partial(_plausible, random), shapes)
     others, log_prob = random.integers(count, size=count), jax.jit(type(emission).log_prob)
     moved = log_prob(emission, params, jax.tree.map(lambda part: part[others], tokens))
     if not np.allclose(moved, np.asarray(log_prob(emission, params, tokens))[others], 1e-4, 1e-4, equal_nan=True):
@@ -28,6 +29,14 @@ def check_order_free(emission: Emission, data: Dataset, states: int) -> None:
             f"{names}.log_prob reads other tokens than the one it scores, but they come in no "
             "particular order; give each token its neighbours in `encode`"
         )
+
+
+def _plausible(random: np.random.Generator, like: jax.ShapeDtypeStruct) -> np.ndarray:
+    """Values that could be probabilities, scales or covariances. Scores that are all NaN would pass any check."""
+    values = random.uniform(0.2, 0.8, like.shape)
+    if like.ndim > 1 and (size := like.shape[-1]) == like.shape[-2]:
+        values = np.where(np.eye(size), values, values / (4 * size))
+    return values.astype(like.dtype)
 
 
 def _users_parts(emission: Emission) -> Iterator[str]:
