@@ -165,7 +165,7 @@ def _numbers(arrays: Sequence[np.ndarray], locate: Locate) -> np.ndarray:
             )
         start += len(array)
     values = np.concatenate([np.ma.filled(array, 0) for array in arrays])
-    if values.dtype.kind == "f" and not (usable := abs(values) < LARGEST).all():
+    if values.dtype.kind == "f" and not (usable := abs(values) < np.float64(LARGEST)).all():
         place = tuple(np.argwhere(~usable)[0])
         advice = "; mark a missing value with None or a masked array" if np.isnan(values[place]) else ""
         raise InputError(f"{locate(int(place[0]))}: {values[place]} is not a finite number under 1e18{advice}")

@@ -151,3 +151,8 @@ def test_a_gap_in_a_frame_is_a_missing_observation():
     frame = pd.DataFrame({"x": [1.0, None], "y": [2.0, 3.0]})
     for examples in (frame, [frame], [frame[:1], frame[1:][["y", "x"]]]):
         np.testing.assert_array_equal(Dataset(examples).numbers(), [[1, 2], [np.nan, 3]])
+
+
+@pytest.mark.filterwarnings("error")
+def test_half_precision_is_read_without_a_warning():
+    assert Dataset(np.array([0.5, 6e4], np.float16)).numbers().tolist() == [[0.5], [6e4]]
