@@ -10,7 +10,8 @@ import numpy as np
 
 from emjax.data import schemes
 from emjax.data.column import Column
-from emjax.data.formats.lines import read_lines, sentences
+from emjax.data.formats.cells import NUMBER
+from emjax.data.formats.lines import read_lines, sentences, steps_within
 from emjax.data.formats.prediction import CONFIDENCE_CELL
 from emjax.data.formats.source import Options, Source
 from emjax.data.labels import UNKNOWN
@@ -20,6 +21,7 @@ from emjax.errors import InputError
 NEW_DOCUMENT = "-DOCSTART-"
 COMMENT = re.compile(r"#+[ \t]+\S|#\S*=")  # or a token's line, as only the rest of the file can tell
 POSITION = re.compile(r"\d+([-.]\d+)?")
+LAST_NUMBER = re.compile(r"[0-9]{1,15}\Z")
 MANY_LABELS = 10
 MANY_LABELS_OF_CHARACTERS = 200  # a few letters or symbols may well have more labels than there are of them
 PICK = "number the columns of the tokens and the labels, as in --features {} --column {}"
@@ -97,6 +99,8 @@ def layout_of(source: Source) -> Layout:
         _refuse_labels_as_tokens(source, layout, token)
     if width > 1 and token is None and source.options.tokenize != "none":
         _refuse_numbers_as_tokens(source, layout)
+    if width > 2 and label is None:
+        _refuse_numbers_as_labels(source, layout)
     return layout
 
 
@@ -167,14 +171,27 @@ def _refuse_numbers_as_tokens(source: Source, layout: Layout) -> None:
         advice = f"separate a token's numbers by spaces, then add a tab and its label or {UNKNOWN}"
         cause = "has several columns of numbers, of which only the first would be read"
         raise InputError(f"{source}: {cause}; {advice}, or add a header and use --format csv, or give --features 1")
-    tokens, joints = rows.map(lambda row: row.token), lengths.cumsum()[:-1] - 1
-    if width > 2:
-        name_examples = lengths.max() > 2 and not np.delete(np.diff(tokens.ids), joints).any()
-        is_bookkeeping = name_examples or all(map(POSITION.fullmatch, tokens.values))
-    elif is_bookkeeping := lengths.max() > 2 and all(map(str.isdecimal, tokens.values)):
-        is_bookkeeping = (np.delete(np.diff(tokens.array(float, float)), joints) == 1).all()  # else they may be counts
+    tokens = rows.map(lambda row: row.token)
+    is_bookkeeping = width > 2 and all(map(POSITION.fullmatch, tokens.values))
+    if lengths.max() > 2:
+        is_bookkeeping |= width > 2 and not steps_within(tokens.ids, lengths).any()  # they name the examples
+        if all(map(LAST_NUMBER.search if width > 2 else LAST_NUMBER.match, tokens.values)):
+            numbers = tokens.array(lambda token: int(LAST_NUMBER.findall(token)[0]), int)
+            is_bookkeeping |= bool((steps_within(numbers, lengths) == 1).all())  # else they may be counts
     if is_bookkeeping:
         raise InputError(f"{source}: column 1 looks like positions or ids, not tokens; {PICK.format(2, max(width, 3))}")
+
+
+def _refuse_numbers_as_labels(source: Source, layout: Layout) -> None:
+    """Many tools write each token's score or offsets after its label."""
+    labels = layout.rows.map(lambda row: row.label or "")
+    if len(labels.values) <= MANY_LABELS or not all(map(NUMBER.fullmatch, labels.values)):
+        return
+    numbers = labels.array(lambda label: float(label.replace(",", ".")), float)
+    steps = steps_within(numbers, sentences(layout.is_token)[0])
+    if (numbers % 1).any() or (len(steps) > MANY_LABELS and (steps > 0).all()):
+        cause = f"column {layout.width} looks like scores or offsets, not labels"
+        raise InputError(f"{source}: {cause}; give the number of the labels' column as --column")
 
 
 def _names(cells: Iterable[str | None]) -> set[str]:

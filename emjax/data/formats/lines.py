@@ -53,3 +53,8 @@ def check_writable(data: Dataset, column: Column, fits: np.ndarray) -> None:
 def is_cell(text: object) -> bool:
     """Whether text comes back from between two tabs as it went in."""
     return isinstance(text, str) and text == text.strip(" ") != "" and not set(text) & set("\t\r\n\0")
+
+
+def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The changes from row to row within each sequence."""
+    return np.delete(np.diff(values), lengths.cumsum()[:-1] - 1)

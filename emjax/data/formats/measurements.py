@@ -10,6 +10,7 @@ import numpy as np
 
 from emjax.data.formats.cells import CONFIDENCE, NUMBER, is_fraction
 from emjax.data.formats.headers import WHAT_IS_IT, Header, words_of
+from emjax.data.formats.lines import steps_within
 from emjax.data.formats.source import Source
 from emjax.errors import InputError
 
@@ -59,7 +60,7 @@ def refuse_doubtful(
             continue
         if is_binary and not has_labels and not all(are_binary) and len(values) >= ENOUGH_ROWS:
             raise InputError(f"{source}: the column {name!r} holds only 0 and 1, as labels would; {WHAT_IS_IT}")
-        if not is_binary and _counts_or_names(values, _steps(values, lengths)):
+        if not is_binary and _counts_or_names(values, steps_within(values, lengths)):
             raise InputError(f"{source}: the column {name!r} looks like an id or a time; {WHAT_IS_IT}")
 
 
@@ -86,7 +87,7 @@ def _by_values(source: Source, name: str, values: np.ndarray, lengths: np.ndarra
     given = values[np.isfinite(values)]
     if ROW_NAME.fullmatch(key) and not (given % 1).any() and (not name or len(np.unique(given)) == len(given)):
         return AN_INDEX  # perhaps of rows that were shuffled
-    steps = _steps(values, lengths) if lengths.max() > 1 else np.diff(given)
+    steps = steps_within(values, lengths) if lengths.max() > 1 else np.diff(given)
     steps = steps[np.isfinite(steps)]
     if name == TEMPERATURE:
         usual = np.median(steps) if len(steps) > 1 else 0
@@ -97,11 +98,6 @@ def _by_values(source: Source, name: str, values: np.ndarray, lengths: np.ndarra
             raise InputError(f"{source}: the rows are not in the order of {name!r}; sort them, or list the --features")
         return None
     return A_TIME if TIME.fullmatch(key) else AN_INDEX
-
-
-def _steps(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The changes from row to row within each sequence."""
-    return np.delete(np.diff(values), lengths.cumsum()[:-1] - 1)
 
 
 def _counts_or_names(values: np.ndarray, steps: np.ndarray) -> bool:
