@@ -300,3 +300,11 @@ def test_prodigys_annotators_are_compared(saved):
     records = [prodigy(_input_hash=5, _annotator_id="ann"), prodigy(_input_hash=5, _annotator_id="bo", spans=[])]
     data = emjax.read(saved("a.jsonl", "\n".join(map(json.dumps, records))), unmarked="O")
     assert data.labels() == [["O", ["B-LOC", "O"], "O"]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_export_that_ends_in_texts_that_nobody_opened_gives_a_warning(saved):
+    marked, blank = (json.dumps({"text": "Rome won", "label": spans}) + "\n" for spans in ([[0, 4, "LOC"]], []))
+    emjax.read(saved("a.jsonl", (marked + blank * 12) * 5), unmarked="O")
+    with pytest.warns(UserWarning, match="the last 31 texts have no spans"):
+        emjax.read(saved("a.jsonl", (marked + blank) * 5 + blank * 30), unmarked="O")

@@ -1,6 +1,7 @@
 """Texts with character spans, as annotation tools export them: a JSON list, or an object on each line."""
 
 import logging
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, compress, filterfalse, pairwise
@@ -19,6 +20,7 @@ from emjax.data.spans import OUTSIDE
 from emjax.errors import InputError, unknown_name
 
 ENOUGH_SPANS = 10  # to tell wrong offsets from careless marking
+LONG_RUN, CHANCE = 10, 1e-4  # a run of texts without spans that is so long and so unlikely is no accident
 CROWD = 3  # people; of two who disagree, nothing says which is the better
 
 log = logging.getLogger("emjax")
@@ -66,6 +68,8 @@ def parse(source: Source) -> Dataset:
     if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
         advice = "mend the offsets, or give --tokenize characters"
         raise InputError(f"{source}: {cut_count} of {span_count} spans start or end inside a word; {advice}")
+    if options.unmarked == OUTSIDE:
+        _warn_if_unfinished(source, export)
     origins = {"file": Column.full(len(tokens), str(source)), _place_name(source): Column.of(export.places)}
     labels, votes = _labels_and_votes(source, opinions)
     data = Dataset(tokens, labels, votes=votes, example_columns=origins)
@@ -87,6 +91,16 @@ def fill(source: Source, prediction: Prediction) -> Iterator[str]:
         field, form = _flat_form(source, records, export.control)
         filled = [_flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
     yield from [jsonl.dumped(filled)] if is_list(source) else map(jsonl.dumped, filled)
+
+
+def _warn_if_unfinished(source: Source, export: Export) -> None:
+    """doccano gives a text that nobody opened the same empty list as one that has no spans."""
+    is_blank = [[(each.who, each.spans) for each in text.annotations] == [(None, [])] for text in export.texts]
+    done = max((number for number, blank in enumerate(is_blank, 1) if not blank), default=0)
+    rest, usual_share = len(is_blank) - done, (sum(is_blank[:done]) + 1) / (done + 2)
+    if done and rest >= LONG_RUN and usual_share**rest < CHANCE:
+        cause = f"the last {rest:,} texts have no spans, unlike those before, and --unmarked O makes them all O"
+        warnings.warn(f"{source}: {cause}; if nobody has annotated them yet, leave them out", stacklevel=2)
 
 
 def _labels_and_votes(source: Source, opinions: list[dict[str, list[Any]]]) -> tuple[list[Any], list[Any]]:
