@@ -276,8 +276,12 @@ def test_a_first_column_that_holds_no_tokens_is_refused_until_the_columns_are_pi
         ("_\thot\n_\tsoup\n_\tnow\n", {}, "column 1 looks like labels"),
         ("1\ta\n2\tb\n3\tc\n", {}, "column 1 looks like positions"),
         ("s1_1\ta\tX\ns1_2\tb\tY\ns1_3\tc\tX\n", {}, "column 1 looks like positions"),
-        ("".join(f"a\tO\t0.{n}7\n" for n in range(20)), {}, "column 3 looks like scores"),
-        ("".join(f"a\tO\t{2 * n}\t{2 * n + 1}\n" for n in range(20)), {}, "column 4 looks like scores or offsets"),
+        ("".join(f"{'x' * (n + 1)}\tO\t0.{n}7\n" for n in range(20)), {}, "column 3 looks like scores"),
+        (
+            "".join(f"{'x' * (n + 1)}\tO\t{2 * n}\t{2 * n + 1}\n" for n in range(20)),
+            {},
+            "column 4 looks like scores or offsets",
+        ),
         ("hot\tB-Dish\nnow\tO\n", {"features": 2, "column": 1}, "column 2 looks like labels"),
         ("a\tX\n", {"features": 3}, "line 1: has no column 3"),
         ("a\tX\n", {"column": 5}, "has 2 columns"),
@@ -293,7 +297,7 @@ def test_an_unusual_layout_may_be_the_right_one(saved):
     assert emjax.read(saved("a.conll", NOUNS), features=1).tokens()[0][:2] == ["VERB", "NOUN"]
     for content in ("3\tlow\n4\tlow\n9\thigh\n", "".join(f"{'AC'[n % 2]}\tstate{n}\n" for n in range(20))):
         assert emjax.read(saved("a.conll", content)).annotated.all()
-    numbered = "".join(f"w{n % 3}\t_\t{7 * n % 17}\n" for n in range(20))
+    numbered = "".join(f"w{2 * n}\t_\t{7 * n % 17}\n" for n in range(20))
     assert len(emjax.read(saved("a.conll", numbered)).label_names) == 17
 
 
