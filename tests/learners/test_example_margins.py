@@ -39,4 +39,7 @@ def test_kinds_give_a_margin_too():
     kinds = [["a"], ["b"], ["a", "b"], []] * 5
     texts = [["the", *names, "end"] for names in kinds]
     fitted = emjax.fit(emjax.CRF(), emjax.Dataset(texts, kinds=kinds), learner="latent-svm")
-    assert [sorted(set(labels) - {"O"}) for labels in fitted.predict(texts)] == kinds
+    for own, ranked in zip(kinds[:4], fitted.top_k(texts[:4], 81), strict=False):
+        keeps = [sorted(set(labels) - {"O"}) == own for labels, _ in ranked]
+        assert keeps[0]
+        assert np.log(ranked[0][1] / ranked[keeps.index(False)][1]) > 0.9

@@ -46,8 +46,8 @@ def readings(fault, training=True):
 
 def accuracy(model, fault, labelled=True):
     fitted = emjax.fit(model, Dataset([readings(fault)], [TRUTH] if labelled else None))
-    right = np.mean(fitted.predict([readings(fault, training=False)])[0] == TRUTH)
-    return right if labelled else max(right, 1 - right)
+    right = np.mean(np.array(fitted.predict([readings(fault), readings(fault, training=False)])) == TRUTH, 1)
+    return right.min() if labelled else max(right.min(), 1 - right.max())
 
 
 FAULTS = ["offset", "tiny", "constant", "flag", "stray"]
