@@ -1,5 +1,6 @@
 """The hidden Markov model."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,7 +16,7 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.observations import are_decimals
 from emjax.errors import InputError
-from emjax.models import estimation, label_pairs
+from emjax.models import estimation, label_pairs, measurements
 from emjax.models.base import Model
 from emjax.models.emissions import Categorical, Emission, Gaussian, Start
 from emjax.models.emissions.locality import check_order_free
@@ -275,4 +276,11 @@ def usual_emission(data: Dataset) -> Emission:
     is_symbols = numbers.shape[1] == 1 and not data.feature_names and not (numbers % 1 > 0).any()
     if is_symbols and numbers.dtype.kind == "f" and np.isnan(numbers).any():  # a missing value turns integers to floats
         raise InputError("these whole numbers could be symbols, counts or measurements, so name the emission")
-    return Categorical() if is_symbols and numbers.dtype.kind != "f" else Gaussian()
+    if not is_symbols or numbers.dtype.kind == "f":
+        return Gaussian()
+    if measurements.look_measured(numbers[:, 0]):
+        if not -1 <= numbers.min() <= len(np.unique(numbers)):  # ids start near 0, and -1 may be meant as missing
+            return Gaussian()
+        advice = "name the emission, as Gaussian() or Poisson(), or as Categorical() if they are ids"
+        warnings.warn(f"these whole numbers are taken for symbols, but look like readings; {advice}", stacklevel=2)
+    return Categorical()

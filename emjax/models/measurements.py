@@ -52,6 +52,11 @@ def profile(data: Dataset, values: np.ndarray, *, gap: float | None = STRAY_GAP)
     return found
 
 
+def look_measured(column: np.ndarray) -> bool:
+    """Whether whole numbers are many and stay near their last, as readings do and ids need not."""
+    return len(np.unique(column[:SURVEYED])) >= LEAST_READINGS and _persists(column[:SURVEYED])
+
+
 def within(values: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
     """The values [tokens, D], with NaN for those outside the limits [2, D]."""
     return values if limits is None else np.where((values < limits[0]) | (values > limits[1]), np.nan, values)

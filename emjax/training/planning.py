@@ -12,7 +12,8 @@ from emjax.data.parsing import is_treebank
 from emjax.learners.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
-from emjax.models.emissions import Gaussian
+from emjax.models.emissions import Gaussian, LogLinear
+from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
 from emjax.models.hmm import HMM, usual_emission
 from emjax.models.taught import TaughtCRF
@@ -44,7 +45,7 @@ def plan(job: Job) -> Plan:
     if job.model is None and isinstance(model, HMM) and job.constraints and job.data.annotated.any():
         return _plan_with_best_emission(job, model)
     is_induction = job.model is None and job.data.is_plain.all() and not (job.constraints or job.data.dictionary)
-    is_brief = is_induction and isinstance(model, HMM) and not _are_numbers(job)
+    is_brief = is_induction and isinstance(model, HMM) and isinstance(model.emission, LogLinear)
     learner = learners.em().replace(iterations=tuned.INDUCTION_ITERATIONS) if is_brief else None
     return Plan(usual_stage(job, model, learner), job.corpus, job.params)
 
@@ -66,7 +67,9 @@ def _usual_model(job: Job) -> str:
         return conditional if data.kind == "features" else generative
     if job.constraints and data.is_plain.any() and not (chooses_learner and data.annotated.any()):
         return generative
-    return conditional if not data.is_plain.all() else generative if data.dictionary else "feature-hmm"
+    if not data.is_plain.all():
+        return conditional
+    return generative if data.dictionary or is_series(data, len(data.words().values)) else "feature-hmm"
 
 
 def _best_of(job: Job, candidates: list[Candidate]) -> Plan:

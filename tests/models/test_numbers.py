@@ -119,6 +119,14 @@ def test_a_rare_regime_far_away_is_not_taken_for_strays(labelled):
     assert_allclose(emjax.fit(HMM(2), data).params.emission.means.max(), 500, atol=2)
 
 
+def test_whole_readings_are_not_taken_for_ids_in_silence():
+    whole = np.round(100 * readings(None)[:, 0]).astype(int)
+    for offset in (0, 1000, 10**9):
+        assert isinstance(emjax.prepare(HMM(2), Dataset([whole + offset]))[0].emission, Gaussian)
+    with pytest.warns(UserWarning, match="taken for symbols"):
+        emjax.prepare(HMM(2), Dataset([whole - whole.min()]))
+
+
 def test_a_stray_count_does_not_take_a_state():
     counts = np.random.default_rng(0).poisson(2 + 13 * TRUTH)
     counts[7] = 9999

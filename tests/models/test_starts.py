@@ -27,6 +27,7 @@ def test_the_default_start_finds_long_stays():
     data = Dataset(["".join("ACGT"[base] for base in genome())])
     for seed in range(3):
         assert emjax.fit(HMM(2), data, seed=seed).log_likelihood(data)[0] > optimum - 1.5
+    assert emjax.fit(None, data, settings={"states": 2}).log_likelihood(data)[0] > optimum - 1.5
 
 
 def test_restarts_find_the_optimum_of_four_kinds_of_earthquake_year():

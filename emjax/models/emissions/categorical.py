@@ -184,7 +184,7 @@ class Categorical(Emission):
         return padded(params, self.vocabulary and len(self.vocabulary), self._size)
 
     def suits_trials(self, data: Dataset) -> bool:
-        return bool((self.symbols or len(self.vocabulary)) <= ALPHABET and data.lengths.mean() >= SERIES)
+        return is_series(data, self.symbols or len(self.vocabulary))
 
     def check(self, params: Array) -> None:
         estimation.check_distributions("emission", params, axis=0)
@@ -260,6 +260,11 @@ class Categorical(Emission):
         symbols = Column([*(self.vocabulary or ()), *[""] * (size + 1 - len(self.vocabulary or ()))], ids % (size + 1))
         vectors = words.context_vectors if self.vocabulary is None else words.word_vectors
         return vectors(symbols, offsets, VECTOR_SIZE)[:size]
+
+
+def is_series(data: Dataset, symbols: int) -> bool:
+    """Whether the examples are long and their symbols few, as in a genome and not in running text."""
+    return bool(symbols <= ALPHABET and data.lengths.mean() >= SERIES)
 
 
 def _ids(tokens: Any) -> Array:

@@ -25,10 +25,11 @@ class Classes:
     """What sources vote on: the labels themselves or, if those mark spans, `O` and the span types."""
 
     labels: Sequence[Label]
+    are_plain: bool = False  # whatever they look like
 
     @cached_property
     def tags(self) -> list[spans.Tag] | None:
-        return spans.parse(self.labels)
+        return None if self.are_plain else spans.parse(self.labels)
 
     @cached_property
     def of_label(self) -> Column:

@@ -62,7 +62,8 @@ class Voting(Model, kw_only=True):
 
     @property
     def classes(self) -> Classes:
-        return Classes(self.label_names)
+        """A saved model may have been trained on labels such as `M-x` as plain tags, and so has no allowed moves."""
+        return Classes(self.label_names, are_plain=self.prepared and self.ordered and self.allowed_moves is None)
 
     @property
     def packable(self) -> bool:
