@@ -1,6 +1,5 @@
 """The plan for labelled data: the last stage is a CRF, and every other source of supervision teaches it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -29,12 +28,13 @@ VOTES, TEXT, OWN_RULES = "votes", "unlabelled data", "labels on whole examples"
 class Choice:
     """What the CRF hears."""
 
-    sources: tuple[str, ...]
+    sources: tuple[str, ...] = ()
+    lead: str = TEXT  # the teacher that is believed from the start; any other must earn its trust
     firmness: float = 1.0  # multiplies `l2`, and so keeps the CRF nearer to its teachers
     heeds_soft_rules: bool = True
 
 
-VOTES_ALONE = Choice((VOTES,), firmness=1e6)
+VOTES_ALONE = Choice((VOTES,), lead=VOTES, firmness=1e6)
 
 
 def plan_with_teachers(job: Job, given: CRF) -> Plan:
@@ -46,7 +46,7 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
-    choice, assessment = Choice(school.sources, school.usual_firmness), None
+    choice, assessment = replace(school.led_by_votes, sources=school.sources), None
     if Contest.is_possible(job.data) and (job.model is None or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
     if not choice.heeds_soft_rules:
@@ -67,16 +67,16 @@ class School:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """Those that can shape training, in the order in which they are tried."""
+        """Those that can shape training."""
         has_rules = own_rules(self.job.data) is not None
         present = {VOTES: VOTES in self.teachers or self._reads_votes, TEXT: self._has_text, OWN_RULES: has_rules}
         return tuple(name for name, is_present in present.items() if is_present)
 
     @property
-    def usual_firmness(self) -> float:
+    def led_by_votes(self) -> Choice:
         """A handful of labels can correct a model of the votes, but should not pull the CRF far from it."""
-        count = self.job.data.annotated.sum()
-        return float(np.clip(tuned.FEW_LABELS / count, 1, tuned.MOST_FIRMNESS)) if VOTES in self.teachers else 1
+        firmness = np.clip(tuned.FEW_LABELS / self.job.data.annotated.sum(), 1, tuned.MOST_FIRMNESS)
+        return Choice(lead=VOTES, firmness=float(firmness)) if VOTES in self.teachers else Choice()
 
     @cached_property
     def lessons(self) -> Dataset:
@@ -86,24 +86,26 @@ class School:
         return data.replace(token_columns=data.token_columns | opinions)
 
     def validated(self) -> tuple[Choice, Assessment | None]:
+        """Start from the better of the labels and the votes, and add the sources one by one."""
         contest = Contest(self.job, self.lessons, self.crf)
-        best = heard = Choice(())
+        best = grown = Choice()
 
         def wins(name: str, choice: Choice, margin: float) -> bool:
             stage = self.stage(choice, self.muffled(choice))
             return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
 
         wins("labels alone", best, BETTER)
-        if VOTES in self.teachers and wins("votes alone", VOTES_ALONE, CLEARLY_BETTER):
-            best = VOTES_ALONE
-        for source in self.sources:
-            for name, more in self._ways_to_add(source, heard):
-                # More knowledge has the benefit of the doubt, unless the labels are too few to mend far better votes.
-                margin = (
-                    CLEARLY_BETTER if best == VOTES_ALONE else BETTER if source in best.sources else NOT_CLEARLY_WORSE
-                )
-                best = more if wins(name, more, margin) else best
-            heard = more if best == VOTES_ALONE else best
+        if VOTES in self.teachers:
+            best = VOTES_ALONE if wins("votes alone", VOTES_ALONE, CLEARLY_BETTER) else best
+            of_labels, of_votes = contest.trials
+            grown = self.led_by_votes if of_votes.score > of_labels.score else grown
+        for source in sorted(self.sources, key=lambda source: source != grown.lead):
+            # More knowledge has the benefit of the doubt, unless a few labels are to mend far better votes.
+            margin = CLEARLY_BETTER if best == VOTES_ALONE else NOT_CLEARLY_WORSE
+            name = "votes + labels" if source == grown.lead == VOTES else f"+ {source}"
+            more = replace(grown, sources=(*grown.sources, source))
+            best = more if wins(name, more, margin) else best
+            grown = more if best == VOTES_ALONE else best
         if self.teachers.keys() & set(best.sources) and best != VOTES_ALONE:
             firmer = replace(best, firmness=tuned.FIRMER * best.firmness)
             best = firmer if wins("with less weight on the labels", firmer, CLEARLY_BETTER) else best
@@ -137,8 +139,7 @@ class School:
         if not present and not reads_votes:
             return crf
         heard = np.array([name in choice.sources for name in present], np.float32)
-        # Only the first teacher is believed without evidence.
-        prior = heard * (heard.cumsum() == 1) * [teacher.prior_trust for teacher in present.values()]
+        prior = heard * [teacher.prior_trust * (name == choice.lead) for name, teacher in present.items()]
         # In these units the penalty is a normal prior on trust, whatever `l2` is.
         unit = tuned.TRUST_DEVIATION * (2 * (self._l2(choice) or crf.descent.l2 or 0.5)) ** 0.5
         unit *= choice.firmness < VOTES_ALONE.firmness
@@ -161,15 +162,6 @@ class School:
         ruled: list[Fitted] = [self.job.with_its_rules(each) for each in contest.models]
         name = f"+ {display.counted(len(self.job.constraints), 'rule')}"
         return contest.offer(name, ruled, NOT_CLEARLY_WORSE if has_soft else -np.inf)
-
-    def _ways_to_add(self, source: str, heard: Choice) -> Iterator[tuple[str, Choice]]:
-        more = replace(heard, sources=(*heard.sources, source))
-        if source != VOTES:
-            yield f"+ {source}", more
-            return
-        yield "labels and votes", replace(more, firmness=self.usual_firmness)
-        if self.usual_firmness > 1:
-            yield "with more weight on the labels", more
 
     def _l2(self, choice: Choice) -> float | None:
         return None if choice.firmness == 1 else choice.firmness * self.crf.descent.l2

@@ -120,7 +120,7 @@ class Contest:
         work = token_costs(data) @ data.lengths * (tuned.NETWORK_COST if is_network else 1)
         self._folds = Folds(data, job.options.seed)
         self._count = min(max(int(tuned.VALIDATION_WORK // work), 1), len(self._folds))
-        self._trials: list[Trial] = []
+        self.trials: list[Trial] = []
         self._score: Score | None = None
         self.models: list[Fitted] = []  # the best so far, as trained on each fold
 
@@ -142,7 +142,7 @@ class Contest:
         """Whether these models beat the best so far by more than `margin` standard errors. If so they replace it."""
         score, best = self._scored(models), self._score
         wins = best is None or score.value - best.value > margin * max(score.error(best), 1e-9)
-        self._trials.append(Trial(name, score.value, wins))
+        self.trials.append(Trial(name, score.value, wins))
         if wins:
             self._score, self.models = score, models
         return wins
@@ -153,7 +153,7 @@ class Contest:
             return None
         measure = "span F1" if self._marks_spans else "accuracy"
         tokens = int((self._folds.of_token[self._folds.known] < self._count).sum())
-        return Assessment(measure, self._score.value, self._score.error(), tokens, tuple(self._trials))
+        return Assessment(measure, self._score.value, self._score.error(), tokens, tuple(self.trials))
 
     @cached_property
     def _marks_spans(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from emjax import heuristics, learners, tuned
+from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Annotation, Probabilities
@@ -79,9 +80,6 @@ def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
 
 def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Dataset:
     labels, heard = votes.label_names, votes.tally(data, votes.ballots(data))[0].sum(1) > 0
-    if (outside := votes.classes.outside) is not None and votes.silence_is_outside:
-        is_marked = posteriors @ votes.classes.membership[:, outside] < 0.5
-        heard &= silence.missed(data, is_marked & heard) < tuned.MISSED
     # No more than the largest probability is ever rounded away, however many labels share the mass.
     levels = np.rint(posteriors / posteriors.max(1, keepdims=True) * GRADES).astype(np.uint8)
     rows = Column.of(map(bytes, levels * heard[:, None]))
@@ -90,7 +88,13 @@ def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Datase
         shares = {label: level / sum(row) for label, level in zip(labels, row, strict=True) if level}
         return Probabilities(tuple(shares), tuple(shares.values())) if len(shares) > 1 else next(iter(shares), None)
 
-    annotations = rows.map(target).zip(data.annotations).map(lambda pair: pair[1] if pair[0] is None else pair[0])
+    targets = rows.map(target)
+    if (outside := votes.classes.outside) is not None and votes.silence_is_outside:
+        is_marked = heard & (posteriors @ votes.classes.membership[:, outside] < 0.5)
+        is_missed = silence.missed(data, is_marked) & ~data.annotated
+        in_a_span = frozenset(labels) - {spans.OUTSIDE}
+        targets = Column([*targets.values, in_a_span], np.where(is_missed, len(targets.values), targets.ids))[:]
+    annotations = targets.zip(data.annotations).map(lambda pair: pair[1] if pair[0] is None else pair[0])
     data = data.replace(votes=None, annotations=annotations)
     # An example's own rules have had their say in its targets.
     is_heard = data.per_example(heard) > 0

@@ -93,10 +93,16 @@ def test_the_source_table_by_hand():
     fitted = emjax.fit(MajorityVote(), data.with_labels(None))
     a, _, c = table = fitted.sources(data)
     assert a[:2] == ("a", 3)
-    assert a[2:] == pytest.approx((3 / 4, 2 / 3, 1 / 3, 1, 3 / 4, 1 / 2, 1 / 3))
+    # The label overrules the second vote of `a`. It finds two of the four polled items.
+    assert a[2:] == pytest.approx((3 / 4, 2 / 3, 1 / 3, 2 / 3, 2 / 4, 1 / 2, 1 / 3))
     assert c[2:] == pytest.approx((1 / 4, 1, 1, 0, 0, 0, 0), abs=1e-6)
-    assert str(table).splitlines()[1].split() == ["a", "3", "75.0", "66.7", "33.3", "100.0", "75.0", "50.0", "33.3"]
-    assert "gold" not in str(fitted.sources(data.with_labels(None)))
+    assert str(table).splitlines()[1].split() == ["a", "3", "75.0", "66.7", "33.3", "66.7", "50.0"]
+
+
+def test_a_vote_that_nothing_can_check_says_nothing_of_precision():
+    data = Dataset([["w"]] * 3, votes=[{"a": ["X"], "b": ["X"]}, {"a": ["Y"], "b": ["Y"]}, {"c": ["Y"]}])
+    a, _, c = emjax.fit(MajorityVote(), data).sources(data)
+    assert a.precision == pytest.approx(1) and np.isnan(c.precision)
 
 
 def test_the_examples_worth_labelling_are_the_doubtful_unlabelled_ones():
@@ -121,7 +127,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_the_command_with_a_rules_file(run):
     Path("rules.py").write_text(RULES)
     emjax.write(COMMENTS, "comments.jsonl")
-    assert "model votes-and-text" in run("fit comments.jsonl --ignore-labels --rules rules.py --out model").err
+    assert "on the vote model's posteriors" in run("fit comments.jsonl --ignore-labels --rules rules.py --out model").err
     with pytest.raises(SystemExit, match="needs your own 'loves'"):
         run("predict model comments.jsonl")
     lines = run("predict model comments.jsonl --rules rules.py").out.splitlines()
@@ -139,7 +145,7 @@ def test_the_command_with_a_table_of_crowd_votes(run):
     emjax.write(emjax.from_label_matrix(matrix), "crowd.csv")
     assert "model votes," in run("fit crowd.csv --out model").err
     Path("filled.csv").write_text(run("predict model crowd.csv").out)
-    assert np.mean(np.ravel(emjax.read("filled.csv").labels()) == truth.astype(str)) > 0.93
+    assert np.mean(np.ravel(emjax.read("filled.csv", column="prediction").labels()) == truth.astype(str)) > 0.93
 
 
 def test_a_classifier_of_texts_takes_each_line_or_row_whole(run):

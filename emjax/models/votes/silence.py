@@ -13,9 +13,9 @@ from emjax.data.dataset import Dataset
 
 
 def missed(data: Dataset, marked: np.ndarray) -> np.ndarray:
-    """[tokens]: the probability that a token is in a span, given that no source has `marked` it."""
+    """[tokens]: whether a token is probably in a span, though no source has `marked` it."""
     if data.kind != "words" or not marked.any():
-        return np.zeros(data.token_count)
+        return np.zeros(data.token_count, bool)
     written, polled = data.words(), data.cast_votes.polled
     word = written.map(lambda word: (word or "").lower()).ids.astype(np.int64)
     shape = written.map(lambda word: ((word or "")[:1].isupper(), (word or "")[:1].isalnum())).ids
@@ -25,8 +25,8 @@ def missed(data: Dataset, marked: np.ndarray) -> np.ndarray:
     # A word is judged by all its places, since "the" stands now and then where a name might.
     share = np.bincount(written.ids, shares) / np.maximum(np.bincount(written.ids), 1)
     recall = np.quantile(share[np.unique(written.ids[marked])], tuned.RECALL_QUANTILE)
-    odds = share[written.ids] / (1 - share[written.ids])
-    return np.minimum(odds * (1 - recall) / max(recall, 1e-9), 1) * ~marked * (recall > 0)
+    is_likely = share / (1 - share) * (1 - recall) > tuned.MISSED * recall
+    return is_likely[written.ids] & polled & ~marked & (0 < recall < tuned.LOW_RECALL)
 
 
 def _share_marked(place: np.ndarray, word: np.ndarray, marked: np.ndarray, polled: np.ndarray) -> np.ndarray:
