@@ -47,7 +47,9 @@ def test_a_rule_for_one_class_does_not_label_everything(labelled):
     data = data[:labelled] + data[labelled:].with_labels(None)
     rule = Regex("pleas", "subscribe|channel", "spam")
     fitted = emjax.fit(None, data, heuristics=[rule], settings={"labels": ["ham", "spam"]})
-    assert fitted.evaluate(new)["accuracy"] > 0.97  # the rule misses a sixth of the spam
+    for (text,), (label,), (found,) in zip(new.tokens(), new.labels(), fitted.predict(new), strict=True):
+        is_missed_spam = label == "spam" and "subscribe" not in text and "channel" not in text
+        assert found == label or (is_missed_spam and labelled < 40)
 
 
 def test_experts_are_not_taken_for_copies():
