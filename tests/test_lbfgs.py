@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emjax import lbfgs
+from emjax import optimisation
 
 
 def test_it_never_goes_uphill_and_finds_the_minimum():
@@ -12,7 +12,7 @@ def test_it_never_goes_uphill_and_finds_the_minimum():
     def loss(point):
         return jnp.sqrt(1 + (point - centre) ** 2).sum()
 
-    minimise = jax.jit(lambda steps: lbfgs.minimise(loss, jnp.zeros(3), steps))
+    minimise = jax.jit(lambda steps: optimisation.lbfgs(loss, jnp.zeros(3), steps))
     points = [minimise(steps) for steps in range(40)]
     assert (np.diff([loss(point) for point in points]) <= 0).all()
     np.testing.assert_array_equal(points[0], 0)

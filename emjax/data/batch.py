@@ -1,4 +1,4 @@
-"""A whole data set in blocks, and pure folds over it."""
+"""A whole data set in blocks, and pure folds over it. `runtime` lays one out."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,10 +9,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.data.block import Block, Bound, Example, Inputs
+from emjax.data import layout
+from emjax.data.block import Block, Bound, Example, Factor, Inputs
+from emjax.data.dataset import Dataset
 from emjax.module import Module, PyTree, host, static
 
 SAMPLE_SIZE = 2048
+
+
+class Attached(NamedTuple):
+    """A factor, with its data."""
+
+    factor: Factor
+    per_token: PyTree  # arrays with an entry for each token of the data set
+    per_example: Callable[[np.ndarray], PyTree] | None = None  # stacks the arrays of some examples of one group
+    group: np.ndarray | None = None  # [examples]: only examples of one group have arrays of one shape
+    packable: bool = False
+    exact: bool = True
+    width: int = 1  # how many automaton states it sets beside each of the model's
+
+
+class Shape(NamedTuple):
+    """How to lay a batch out."""
+
+    packed: bool = False
+    block_tokens: int | None = None  # about how many tokens a block holds; None lets speed decide
+    states: int = 1
+    with_words: bool = False
+    slack: int = layout.SLACK  # the padding that is worth one compiled shape fewer
+
+
+def with_weight(data: Dataset) -> Dataset:
+    """The examples that count."""
+    return data if data.weights.all() else data[data.weights > 0]
 
 
 class Sample(NamedTuple):
@@ -55,13 +84,13 @@ class Summary(NamedTuple):
     bounds: tuple[Bound, ...]
     supervised: bool  # whether there is any evidence about any label
     exact: bool  # False if some completions are approximate: pruned under rules, or fitted to soft labels
-    in_memory: bool = True
+    examples: int  # the rows of a table with one for each example's index, or 0 if they are too many for that
 
     @classmethod
     def of_parts(cls, parts: Sequence["Summary"]) -> "Summary":
         tokens, blocks, bounds, supervised, exact, _ = zip(*parts, strict=True)
         total = np.sum(tokens, dtype=float).astype(tokens[0].dtype)
-        return cls(total, sum(blocks), bounds[0], any(supervised), all(exact), in_memory=False)
+        return cls(total, sum(blocks), bounds[0], any(supervised), all(exact), examples=0)
 
 
 class Blocks(Protocol):
@@ -83,9 +112,10 @@ class Blocks(Protocol):
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """`program(blocks, *args)`, which may call `blocks.sum` inside JAX's loops, as a line search does."""
 
-    def sweep(
-        self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
-    ) -> PyTree:
+    def repeat(self, step: Callable[[PyTree], PyTree], carry: PyTree, times: int) -> PyTree:
+        """Apply `step`, which may call `sum`, this many times. Unlike `run`, it leaves each sum to use every core."""
+
+    def sweep(self, function: Callable, carry: PyTree, iteration: Any, epochs: int, *args: PyTree) -> PyTree:
         """Pass `carry` through `function(carry, block, *args)`, for every block in each epoch, in shuffled orders."""
 
 
@@ -144,6 +174,7 @@ class Batch(Module):
             tuple(bound for factor in self.buckets[0].factors for bound in factor.bounds),
             supervised=any(bucket.factors or bucket.examples.labels is not None for bucket in self.buckets),
             exact=self.exact and all(bucket.examples.targets is None for bucket in self.buckets),
+            examples=self.examples,
         )
 
     def block(self, bucket: int, index: Any) -> Block:
@@ -163,9 +194,10 @@ class Batch(Module):
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return program(self, *args)
 
-    def sweep(
-        self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
-    ) -> PyTree:
+    def repeat(self, step: Callable[[PyTree], PyTree], carry: PyTree, times: int) -> PyTree:
+        return jax.lax.fori_loop(0, times, lambda _, carry: step(carry), carry)
+
+    def sweep(self, function: Callable, carry: PyTree, iteration: Any, epochs: int, *args: PyTree) -> PyTree:
         traced, starts = jax.tree.map(jnp.asarray, self), np.cumsum([0, *self.sizes])
 
         def branch(bucket: int) -> Callable[..., PyTree]:

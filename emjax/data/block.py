@@ -1,21 +1,18 @@
 """Examples as the device sees them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from emjax.data.ragged import Entries
 from emjax.module import Module, PyTree, static
-from emjax.structures import Chain, Structure
+from emjax.structures import Chain, Structure, logspace
 from emjax.structures.chain import Positions
 from emjax.structures.packed import PackedChains
-
-AXIS = "devices"  # the only axis of every mesh
 
 
 class Inputs(NamedTuple):
@@ -58,7 +55,10 @@ class Factor(Module, kw_only=True):
 
 
 class Example(Module):
-    """One example and its supervision. In a `Block`, every array has a leading axis of rows."""
+    """One example and its supervision. In a `Block`, every array has a leading axis of rows.
+
+    A packed row is many examples that pass for one. Only these methods tell the two apart.
+    """
 
     inputs: Inputs
     weight: Any
@@ -93,6 +93,20 @@ class Example(Module):
             return (self.labels[..., None] < 0) | (self.labels[..., None] == np.arange(labels))
         return None
 
+    def weighted(self, results: PyTree) -> PyTree:
+        """Its structure's marginals or scores, times its weight. Those of packed chains are so already."""
+        return results if self.positions is not None else jax.tree.map(partial(logspace.times, self.weight), results)
+
+    def probabilities(self, marginals: Array) -> Array:
+        """Its structure's marginals [T, ...], without any weight."""
+        return marginals if self.positions is None else marginals / jnp.where(self.real, self.token_weight, 1)[:, None]
+
+    def log_partition_terms(self, structure: Any) -> Array:
+        """Terms [T] that sum, over an example's tokens, to its log partition."""
+        if self.positions is not None:
+            return structure.log_normalisers()
+        return logspace.times(jnp.arange(len(self.real)) == 0, structure.log_partition())
+
     def lay_out(self, structure: Structure) -> Structure:
         """A model's structure for these inputs, cut into separate chains if the row is packed."""
         if self.positions is None or self.lanes is None:
@@ -107,44 +121,16 @@ class Block(Module):
 
     examples: Example
     factors: tuple[Factor, ...] = ()
-    mesh: Mesh | None = static(default=None)  # the devices that share out the rows
+
+    @property
+    def tokens(self) -> Array:
+        """The sum of weight times length."""
+        return self.map(lambda example: example.token_weight).sum()
 
     def map(self, function: Callable[..., PyTree], *per_row: PyTree) -> PyTree:
         """Apply `function(example, *per_row)` to every row."""
-        if self.mesh is not None:
-            return self._map_on(self.mesh, function, per_row)
         if len(self.examples.weight) > 1:
             return jax.vmap(function)(self.examples, *per_row)
         # An axis of size 1 would hide plain matrix products and real branches from XLA.
         result = function(*jax.tree.map(lambda rows: rows[0], (self.examples, *per_row)))
         return jax.tree.map(lambda row: jnp.asarray(row)[None], result)
-
-    def spread_over(self, mesh: Mesh) -> "Block":
-        """The same examples, for several devices to work on. A packed row becomes several, each of some lanes."""
-        examples, lanes = self.examples, self.examples.lanes
-        parts = jax.tree.leaves(examples.inputs.tokens, lambda part: isinstance(part, Entries))
-        if lanes is None or any(isinstance(part, Entries) for part in parts):  # entries point into the whole row
-            return self.replace(mesh=mesh)
-        rows = lanes if lanes % mesh.size else mesh.size
-
-        def cut(part: np.ndarray) -> np.ndarray:
-            if part.ndim == 1:
-                return part.repeat(rows)
-            _, size, *rest = part.shape
-            return (
-                part.reshape(size // lanes, rows, lanes // rows, *rest)
-                .swapaxes(0, 1)
-                .reshape(rows, size // rows, *rest)
-            )
-
-        examples = jax.tree.map(cut, examples)
-        inputs = examples.inputs._replace(length=examples.inputs.length // rows)
-        return self.replace(examples=examples.replace(inputs=inputs, lanes=lanes // rows), mesh=mesh)
-
-    def _map_on(self, mesh: Mesh, function: Callable[..., PyTree], per_row: tuple) -> PyTree:
-        """The compiler then turns sums over the results' rows, and gradients, into all-reduces."""
-        rows, dealt = len(self.examples.weight), NamedSharding(mesh, PartitionSpec(AXIS))
-        filled = np.arange(rows + -rows % mesh.size) % rows  # with copies, whose results are dropped
-        arguments = jax.tree.map(lambda part: part[filled], (self.examples, *per_row))
-        results = jax.vmap(function)(*jax.lax.with_sharding_constraint(arguments, dealt))
-        return jax.tree.map(lambda part: part[:rows], jax.lax.with_sharding_constraint(results, dealt))

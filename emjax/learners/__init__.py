@@ -10,14 +10,15 @@ import numpy as np
 from emjax import tuned
 from emjax.errors import InputError
 from emjax.learners import losses
-from emjax.learners.e_steps import Annealed, Completion, Confident, EStep, Hard, Soft, TopK
-from emjax.learners.gradient import FullBatch, Gradient, Hybrid
+from emjax.learners.full_batch import FullBatch, Hybrid, QuasiNewton
 from emjax.learners.learner import Learner, State
-from emjax.learners.m_steps import ClosedForm, Info, MStep, Stepwise
-from emjax.learners.minibatch import Minibatch
-from emjax.learners.perceptron import UnitSteps
-from emjax.learners.quasi_newton import QuasiNewton
-from emjax.learners.regularization import Projected
+from emjax.learners.methods.codl import TopK
+from emjax.learners.methods.em import Annealed, ClosedForm, Confident, Hard, Soft, Stepwise
+from emjax.learners.methods.gradient import Gradient
+from emjax.learners.methods.latent_svm import concave_convex
+from emjax.learners.methods.posterior_regularization import Projected
+from emjax.learners.minibatch import Minibatch, UnitSteps
+from emjax.learners.steps import Completion, EStep, Info, MStep
 
 __all__ = [
     "Annealed",
@@ -59,13 +60,12 @@ def em(m_step: MStep | None = None, *, temperature: float = 1.0) -> Learner:
 
     It raises sum_i temperature * log sum_y P(x_i, y) ** (1 / temperature), which at 1 is the log-likelihood.
     """
-    if isinstance(m_step, Gradient):
-        m_step = m_step.replace(fixed_targets=True)
     if _is_traced(temperature):
-        return Learner(Soft(jnp.maximum(temperature, COLDEST)), m_step)
+        return Learner(Soft(jnp.maximum(temperature, COLDEST)), _on_fixed_targets(m_step))
     if not 0 <= temperature < np.inf:
         raise InputError(f"a temperature is at least 0, not {temperature}")
-    return Learner(Hard() if temperature == 0 else Soft(None if temperature == 1 else temperature), m_step)
+    e_step = Hard() if temperature == 0 else Soft(None if temperature == 1 else temperature)
+    return Learner(e_step, _on_fixed_targets(m_step))
 
 
 def hard_em(m_step: MStep | None = None) -> Learner:
@@ -79,11 +79,11 @@ def annealed_em(temperatures: Sequence[float] | np.ndarray | None = None, m_step
     By default they fall from 1.5 to 1 over 20 iterations.
     """
     if _is_traced(temperatures):
-        return em(m_step).replace(e_step=Annealed(temperatures=jnp.maximum(jnp.asarray(temperatures), COLDEST)))
+        return Learner(Annealed(temperatures=jnp.asarray(temperatures).clip(COLDEST)), _on_fixed_targets(m_step))
     schedule = np.geomspace(1.5, 1, 20) if temperatures is None else np.asarray(temperatures, float)
     if schedule.ndim != 1 or not len(schedule) or not ((schedule > 0) & (schedule < np.inf)).all():
         raise InputError("temperatures must be a list of positive numbers; for 0 use hard_em")
-    return em(m_step).replace(e_step=Annealed(temperatures=schedule))
+    return Learner(Annealed(temperatures=schedule), _on_fixed_targets(m_step))
 
 
 def online_em(decay: float = 0.7, minibatch_tokens: int = 2048) -> Learner:
@@ -97,7 +97,7 @@ def self_training(threshold: float = 0.9, m_step: MStep | None = None) -> Learne
     """Take the model's own labels as true where their probability is at least `threshold` (Yarowsky 1995)."""
     if not (_is_traced(threshold) or 0 <= threshold <= 1):
         raise InputError(f"a confidence threshold is from 0 to 1, not {threshold}")
-    return em(m_step).replace(e_step=Confident(threshold))
+    return Learner(Confident(threshold), _on_fixed_targets(m_step))
 
 
 def marginal_likelihood(m_step: Gradient = Minibatch()) -> Learner:
@@ -113,8 +113,8 @@ def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:
     where the cost counts the observed labels that y gets wrong, and its violations of the example's own rules.
     `options` are those of `Minibatch`.
     """
-    m_step = m_step or Minibatch(**{"average": True, "warm_up": 2 * tuned.WARM_UP, **options})
-    return hard_em(m_step.replace(loss=losses.hinge))
+    solver = m_step or Minibatch(**{"average": True, "warm_up": 2 * tuned.WARM_UP, **options})
+    return Learner(*concave_convex(solver))
 
 
 def latent_perceptron(**options: Any) -> Learner:
@@ -134,7 +134,7 @@ def codl(
     if k < 1 or not 0 <= supervised_weight <= 1:
         raise InputError("constraint-driven learning needs k of at least 1 and a supervised weight from 0 to 1")
     e_step = complete or (Hard() if k == 1 else TopK(k))
-    return em(m_step).replace(e_step=e_step, iterations=5, supervised_weight=supervised_weight)
+    return Learner(e_step, _on_fixed_targets(m_step), iterations=5, supervised_weight=supervised_weight)
 
 
 def posterior_regularization(m_step: MStep | None = None, supervised_weight: float = 0.0, **options: Any) -> Learner:
@@ -145,7 +145,12 @@ def posterior_regularization(m_step: MStep | None = None, supervised_weight: flo
     e_step = Projected(**options)
     if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
         raise InputError("the slack penalty and steps must be positive, sparsity at least 0, and the weight at most 1")
-    return em(m_step).replace(e_step=e_step, iterations=5, supervised_weight=supervised_weight)
+    return Learner(e_step, _on_fixed_targets(m_step), iterations=5, supervised_weight=supervised_weight)
+
+
+def _on_fixed_targets(m_step: MStep | None) -> MStep | None:
+    """The labels are completed once an iteration, however many updates the M-step makes."""
+    return m_step.replace(fixed_targets=True) if isinstance(m_step, Gradient) else m_step
 
 
 def _is_traced(setting: Any) -> bool:

@@ -10,11 +10,11 @@ from jax import Array
 from emjax import tuned
 from emjax.data.batch import Batch, Blocks
 from emjax.errors import InputError
-from emjax.learners.blending import Blended
-from emjax.learners.e_steps import Custom, EStep
-from emjax.learners.gradient import Hybrid
-from emjax.learners.m_steps import ClosedForm, Info, MStep
+from emjax.learners.full_batch import Hybrid
+from emjax.learners.methods.codl import Blended
+from emjax.learners.methods.em import ClosedForm
 from emjax.learners.minibatch import Minibatch
+from emjax.learners.steps import EStep, Info, MStep, Pass, as_e_step
 from emjax.models.base import Model, Params
 from emjax.module import Module, PyTree, static
 
@@ -26,7 +26,7 @@ class State(NamedTuple):
     iteration: Any
     key: Array
     e_step: EStep
-    memory: PyTree  # the M-step's
+    memory: PyTree  # the M-step's optimiser state
 
 
 class Learner(Module):
@@ -34,6 +34,7 @@ class Learner(Module):
 
     Args:
         e_step: an `EStep`, or a function from an example's structure to a labelling or to another structure.
+            If it needs a second argument, that is a random key, which is new for each example and iteration.
         m_step: by default the model's formula as far as it has one, else minibatch gradient descent.
         iterations: how many `fit` runs at most, unless told otherwise; by default the M-step's own number.
         supervised_weight: how much of the starting parameters to mix into every update. `fit` starts such a learner
@@ -45,47 +46,51 @@ class Learner(Module):
     iterations: int | None = static(default=None)
     supervised_weight: float = static(default=0.0)
 
-    @property
-    def completion(self) -> EStep:
-        return self.e_step if isinstance(self.e_step, EStep) else Custom(self.e_step)
-
-    def update_for(self, model: Model) -> MStep:
-        """The M-step, with whatever was left open chosen for this model."""
-        if not isinstance(self.m_step, MStep | None):
-            raise InputError("expected an M-step; an optax optimiser goes inside one, as in Minibatch(optimiser)")
-        if self.m_step is not None:
-            m_step = self.m_step
-        elif model.closed_form:
-            m_step = ClosedForm()
-        else:
-            m_step = Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=tuned.WARM_UP)
-        return (Blended(m_step, self.supervised_weight) if self.supervised_weight else m_step).suited_to(model)
-
     def init(self, key: Array, model: Model, batch: Blocks, params: Params = None) -> State:
         """The state before the first iteration, from `params` if they are given."""
         m_step = self.update_for(model)
         m_step.check(model, batch)
         if batch.summary.bounds and not self.completion.meets_bounds:
             raise InputError("only posterior regularization (the learner pr) can use C.expect")
-        params = initial_params(model, key, what_init_reads(model, batch.batch)) if params is None else params
-        params, e_step = jax.device_put((model.working(params), self.completion.init(model, batch)))
-        params, memory = m_step.init(model, params, batch, e_step, key)
-        return State(params, np.int32(0), key, e_step, memory)
+        params = initial_params(model, key, batch.batch) if params is None else params
+        params, e_step = jax.device_put((model.working(params), self.completion.with_key(key).init(model, batch)))
+        params, optimiser_state = m_step.init(model, params, batch, e_step, key)
+        return State(params, np.int32(0), key, e_step, optimiser_state)
 
     def step(self, model: Model, state: State, batch: Blocks) -> tuple[State, Info]:
         """One iteration."""
-        params, iteration, key, e_step, memory = state
+        params, iteration, key, e_step, optimiser_state = state
         e_step = e_step.advance(model, params, batch, iteration)
-        params, memory, info = self.update_for(model).update(model, params, memory, batch, e_step, key, iteration)
-        return State(params, iteration + 1, key, e_step, memory), info
+        context = Pass(model, e_step, params, key, iteration)
+        params, optimiser_state, info = self.update_for(model).update(context, optimiser_state, batch)
+        return State(params, iteration + 1, key, e_step, optimiser_state), info
+
+    @property
+    def completion(self) -> EStep:
+        return as_e_step(self.e_step)
+
+    def update_for(self, model: Model) -> MStep:
+        """The M-step, with whatever was left open chosen for this model."""
+        m_step = _usual_m_step(model) if self.m_step is None else self.m_step
+        if not isinstance(m_step, MStep):
+            raise InputError("expected an M-step; an optax optimiser goes inside one, as in Minibatch(optimiser)")
+        m_step = m_step.suited_to(model)
+        return Blended(m_step, self.supervised_weight) if self.supervised_weight else m_step
 
 
-def what_init_reads(model: Model, batch: Batch) -> Batch:
-    if not model.starts_from_sample(batch):
-        return batch
-    return batch.replace(buckets=(), orders=None, examples=0, words=None)
+def _usual_m_step(model: Model) -> MStep:
+    if model.closed_form:
+        return ClosedForm()
+    return Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=tuned.WARM_UP)
+
+
+def initial_params(model: Model, key: Array, batch: Batch) -> Params:
+    """`model.init`, compiled. Without the blocks, one program serves data of any size."""
+    if model.starts_from_sample(batch):
+        batch = batch.replace(buckets=(), orders=None, examples=0, words=None)
+    return _init(model, key, batch)
 
 
 @jax.jit
-def initial_params(model: Model, key: Array, batch: Batch) -> Params:
+def _init(model: Model, key: Array, batch: Batch) -> Params:
     return model.init(key, batch)

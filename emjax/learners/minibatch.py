@@ -1,6 +1,6 @@
-"""The stochastic M-step."""
+"""The gradient M-step that updates after each block, and only the rows of a feature table that the block reads."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,12 @@ import numpy as np
 import optax
 from jax import Array
 
+from emjax import optimisation
 from emjax.data.batch import Blocks
 from emjax.data.block import Block
 from emjax.errors import InputError
-from emjax.learners.e_steps import EStep
-from emjax.learners.gradient import Gradient, Pass
-from emjax.learners.m_steps import Info
+from emjax.learners.methods.gradient import Gradient
+from emjax.learners.steps import EStep, Info, Pass, Update
 from emjax.models import sparse
 from emjax.models.base import Model, Params
 from emjax.module import Module, PyTree, static
@@ -40,7 +40,7 @@ class Descending(NamedTuple):
     """What changes with each update."""
 
     trainable: PyTree
-    optimiser: optax.OptState
+    optimiser_state: optax.OptState
     lag: PyTree  # the sum of each change times its time, from which the average follows (Daumé 2006); or None
     updates: Array
 
@@ -73,33 +73,25 @@ class Minibatch(Gradient, kw_only=True):
         return self.tokens
 
     def suited_to(self, model: Model) -> Self:
-        return (
-            super()
-            .suited_to(model)
-            .replace(
-                optimiser=self.optimiser or model.descent.optimiser,
-                sparse=self.optimiser is None if self.sparse is None else self.sparse,
-                usual_iterations=model.descent.iterations,
-            )
-        )
+        optimiser = self.optimiser or model.descent.optimiser
+        by_rows = self.optimiser is None if self.sparse is None else self.sparse
+        suited = super().suited_to(model)
+        return suited.replace(optimiser=optimiser, sparse=by_rows, usual_iterations=model.descent.iterations)
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
         descending = self._at_rest(model, params)
-        if optax.tree.get(descending.optimiser, "grad") is not None:
+        if optax.tree.get(descending.optimiser_state, "grad") is not None:
             raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
         tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
         return params, (descending, Lookups.of(tables[0], batch) if tables else None)
 
-    def update(
-        self, model: Model, params: Params, memory: PyTree, batch: Blocks, complete: EStep, key: Array, iteration: Any
-    ) -> tuple[Params, PyTree, Info]:
-        descending, lookups = memory
+    def update(self, context: Pass, optimiser_state: PyTree, batch: Blocks) -> Update:
+        (descending, lookups), tokens = optimiser_state, batch.summary.tokens
         epochs = max(self.epochs, -(-LEAST_UPDATES // batch.summary.blocks))
-        context = (self, Pass(model, complete, params, key), lookups, batch.summary.tokens)
-        descending, total = batch.sweep(
-            _descend, (descending, np.zeros((), batch.summary.tokens.dtype)), iteration, epochs, *context
-        )
-        return self._result(model, params, descending), (descending, lookups), self.info(model, params, total, epochs)
+        carry = descending, np.zeros((), tokens.dtype)
+        descending, total = batch.sweep(_descend, carry, context.iteration, epochs, self, context, lookups, tokens)
+        params, info = self._result(context, descending, total, epochs)
+        return params, (descending, lookups), info
 
     @jax.jit
     def _at_rest(self, model: Model, params: Params) -> Descending:
@@ -109,11 +101,21 @@ class Minibatch(Gradient, kw_only=True):
         return Descending(trainable, self.optimiser.init(trainable), lag, jnp.zeros((), jnp.int32))
 
     @jax.jit
-    def _result(self, model: Model, params: Params, descending: Descending) -> Params:
+    def _result(self, context: Pass, descending: Descending, total: Array, epochs: int) -> tuple[Params, Info]:
+        model, start, data_term = context.model, context.params, total / epochs
         trainable, _, lag, updates = descending
-        return model.with_trainable(
-            params, optax.tree.add_scale(trainable, -1 / updates, lag) if self.average else trainable
-        )
+        trainable = optax.tree.add_scale(trainable, -1 / updates, lag) if self.average else trainable
+        objective = data_term - self.penalty(model.trainable(start), context)
+        return model.with_trainable(start, trainable), Info(objective, data_term)
+
+
+class UnitSteps(Minibatch, kw_only=True):
+    """The perceptron's updates, which add the whole gradient. A network would diverge, so it keeps its optimiser."""
+
+    def suited_to(self, model: Model) -> Self:
+        if self.optimiser is None and model.descent.linear:
+            self = self.replace(optimiser=optimisation.shared("sgd", 1.0))
+        return Minibatch.suited_to(self, model)
 
 
 def _descend(
@@ -122,7 +124,7 @@ def _descend(
     assert step.optimiser is not None
     whole, total = carry
     context = context._replace(key=jax.random.fold_in(context.key, whole.updates))
-    share = block.map(lambda example: example.token_weight).sum() / tokens
+    share = block.tokens / tokens
     local, descending, row_shares = block, whole, None
     if lookups is not None:
         local, rows = sparse.localise(block, len(lookups.counts), lookups.most_rows)
@@ -134,12 +136,12 @@ def _descend(
         loss, reported = step.block_loss(trainable, local, context, block)
         if row_shares is not None:
             trainable = sparse.scale(trainable, jnp.sqrt(row_shares / share))
-        return loss + share * step.penalty(context.model, context.params, trainable), reported
+        return loss + share * step.penalty(trainable, context), reported
 
     gradient, reported = jax.lax.optimization_barrier(jax.grad(objective, has_aux=True)(descending.trainable))
-    change, optimiser = step.optimiser.update(gradient, descending.optimiser, descending.trainable)
+    change, state = step.optimiser.update(gradient, descending.optimiser_state, descending.trainable)
     lag = optax.tree.add_scale(descending.lag, descending.updates, change) if step.average else None
-    descending = Descending(optax.apply_updates(descending.trainable, change), optimiser, lag, descending.updates + 1)
+    descending = Descending(optax.apply_updates(descending.trainable, change), state, lag, descending.updates + 1)
     return descending if lookups is None else sparse.scatter(whole, rows, descending), total + reported
 
 

@@ -49,8 +49,9 @@ def raising(error, after):
         (emjax.HMM(3), PLAIN, {"restarts": 3, "learner": learners.annealed_em([1.5, 1.2, 1.1, 1])}, 6),
         (emjax.HMM(), TEXT[:20] + PLAIN[20:], {"dev": TEXT[:50]}, 2),
         (emjax.CRF(), Shards([TEXT[:100], TEXT[100:200]]), {"learner": learners.marginal_likelihood()}, 2),
+        (emjax.HMM(3), PLAIN, {"learner": learners.Learner(lambda structure, key: structure.sample(key))}, 2),
     ],
-    ids=["restarts", "development set", "minibatches from shards"],
+    ids=["restarts", "development set", "minibatches from shards", "an E-step with a key"],
 )
 def test_resuming_changes_nothing(model, data, options, after, tmp_path):
     unbroken = fit(model, data, **options)

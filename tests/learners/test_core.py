@@ -1,5 +1,7 @@
 """The functional core, and EM's guarantees."""
 
+from operator import methodcaller
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,8 @@ from numpy.testing import assert_allclose
 
 import emjax
 from emjax import CRF, HMM, Dataset, learners
-from emjax.data.batch import Total
-from emjax.learners.e_steps import model_structure
-from emjax.learners.runner import Runner
+from emjax.learners.steps import model_structure
+from emjax.runtime.runner import Runner
 from tests.structures.chains import enumerate_chain
 
 KEY = jax.random.key(0)
@@ -40,7 +41,9 @@ def scanned(learner, model, batch, key, iterations, params=None):
         (HMM(), learners.em()),
         (HMM(), learners.annealed_em([2, 1.5, 1])),
         (HMM(), learners.online_em(minibatch_tokens=32)),
+        (HMM(), learners.Learner(lambda structure, key: structure.sample(key))),
         (CRF(), learners.marginal_likelihood()),
+        (CRF(), learners.marginal_likelihood(learners.QuasiNewton(steps=2))),
     ],
 )
 def test_scan_of_step_equals_fit(model, learner):
@@ -76,18 +79,6 @@ def test_grad_goes_through_em_steps(float64):
     difference = (objective(values + 1e-6 * direction) - objective(values - 1e-6 * direction)) / 2e-6
     assert_allclose((gradient * direction).sum(), difference, rtol=1e-5)
     assert not gradient[1, 2:].any()
-
-
-@pytest.mark.parametrize(("complete", "substates"), [(learners.Soft(), 2), (learners.Soft(), 12), (learners.Hard(), 2)])
-def test_packing_changes_nothing(complete, substates):
-    data = mixed_data(200) + mixed_data(2, seed=1, longest=900)
-    model, bucketed = emjax.prepare(HMM(substates=substates, end=True), data)
-    packed = emjax.to_batch(model, data, learners.em())
-    assert len(packed.buckets) == 2
-    params = jax.jit(model.init)(KEY, bucketed)
-    with Runner(packed) as runner, Runner(bucketed) as reference:
-        ours, expected = (emjax.e_step(model, params, blocks, complete) for blocks in (runner, reference))
-    chex.assert_trees_all_close(ours, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_weight_is_a_repetition():
@@ -171,7 +162,9 @@ def test_completions_of_the_lectures_example_equal_enumeration(model, learner, t
             assert_allclose([truth.score(found.argmax(1)), completions.value[row]], scores.max(), atol=1e-4)
 
 
-@pytest.mark.parametrize(("function", "twin"), [(lambda q: q.argmax(), 0), (lambda q: q.scale(2.0), 0.5)])
+@pytest.mark.parametrize(
+    ("function", "twin"), [(methodcaller("argmax"), 0), (lambda q, power=2.0: q.scale(power), 0.5)]
+)
 def test_a_users_own_completion(function, twin):
     own, built_in = (
         emjax.fit(HMM(), mixed_data(), learner=learner, iterations=3, tolerance=0)
@@ -199,9 +192,3 @@ def test_online_em_gets_near_the_batch_optimum_in_two_passes():
 
     best = likelihood(learners.em(), 60)
     assert likelihood(learners.em(), 2) < best - 0.1 < best - 0.01 < likelihood(learners.online_em(0.5, 200), 2)
-
-
-def test_sums_over_blocks_keep_what_float32_rounds_away():
-    total = Total(jnp.float32(2**24), jnp.float32(0))
-    total = jax.lax.fori_loop(0, 1000, lambda _, total: total.add(jnp.float32(1)), total)
-    assert total.value == 2**24 + 1000

@@ -15,9 +15,9 @@ from scipy.optimize import minimize
 import emjax
 from emjax import CRF, HMM, Dataset, learners
 from emjax.demo import corpus
-from emjax.learners import FullBatch, Minibatch, losses
-from emjax.learners.gradient import Pass
-from emjax.learners.runner import Runner
+from emjax.learners import FullBatch, Minibatch, QuasiNewton, losses
+from emjax.learners.steps import Pass
+from emjax.runtime.runner import Runner
 from tests.learners.test_core import KEY, mixed_data
 
 TOKENS, TAGS = corpus(900)
@@ -189,3 +189,26 @@ def test_the_svms_cost_counts_only_observed_labels():
     learner = learners.hard_em(FullBatch(loss=losses.hinge, steps=1))
     with Runner(batch) as runner:
         assert learner.step(model, learner.init(KEY, model, runner), runner)[1].objective == -2
+
+
+@pytest.mark.parametrize("share", [1, 0.5], ids=["all labels", "half of them"])
+def test_quasi_newton_reaches_the_optimum_of_plain_l_bfgs(share):
+    """SciPy's, on the same objective written out."""
+    model, data = CRF(encoder=emjax.Features(templates=["word", "suffix2"])), scattered(share)[:100]
+    learner = learners.marginal_likelihood(QuasiNewton(l2=0.5))
+    fitted = emjax.fit(model, data, learner=learner, iterations=6, tolerance=0)
+    batch, (found, unflatten) = emjax.to_batch(fitted.model, data, learner), ravel_pytree(fitted.params)
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(weights):
+        return 0.5 * (weights**2).sum() - emjax.log_likelihood(fitted.model, unflatten(weights), batch)
+
+    best = minimize(
+        lambda weights: jax.tree.map(np.float64, loss(np.float32(weights))),
+        np.zeros(found.shape),
+        jac=True,
+        method="L-BFGS-B",
+    )
+    assert_allclose([-fitted.history[-1].objective, loss(found)[0]], best.fun, rtol=1e-4)
+    assert_allclose(found, best.x, atol=0.02)

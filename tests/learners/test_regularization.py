@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 import emjax
 from emjax import CRF, HMM, Dataset, InputError, learners
 from emjax import constraints as C
-from emjax.learners.e_steps import model_structure
+from emjax.learners.steps import model_structure
 from tests.structures.chains import enumerate_chain
 
 DATA = Dataset(["xyx", "yx", "xzy"], [None, None, [None, "B", None]], weights=[1, 2, 1])

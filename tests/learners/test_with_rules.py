@@ -10,7 +10,7 @@ import emjax
 from emjax import CRF, HMM, Dataset, InputError, learners
 from emjax import constraints as C
 from emjax.demo import corpus
-from emjax.learners.e_steps import model_structure
+from emjax.learners.steps import model_structure
 from tests.learners.test_core import LECTURE
 from tests.structures.chains import enumerate_chain
 

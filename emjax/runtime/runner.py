@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Self
@@ -11,12 +12,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emjax.data.batch import Batch, Summary
+from emjax.data.batch import Batch, Blocks, Summary
 from emjax.data.block import Block
+from emjax.learners.learner import Learner, initial_params
+from emjax.learners.methods.em import ClosedForm, block_statistics, m_step
+from emjax.models.base import Model
 from emjax.module import PyTree
 from emjax.structures import hardware
 
 RUN = 8  # blocks whose results are added in sequence; the runs are then added in pairs, which rounds less
+
+
+class Driver:
+    """`Blocks` whose loops run in Python."""
+
+    def __init__(self, batch: Batch, summary: Summary | None = None) -> None:
+        self.batch, self.summary = batch, summary or batch.summary
+
+    def repeat(self, step: Callable[[PyTree], PyTree], carry: PyTree, times: int) -> PyTree:
+        for _ in range(times):
+            carry = step(carry)
+        return carry
 
 
 def _redone_if_nan(fold: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -25,13 +41,13 @@ def _redone_if_nan(fold: Callable[..., PyTree]) -> Callable[..., PyTree]:
         result = fold(runner, *args)
         if not runner._hopeful or not any(np.isnan(np.asarray(leaf)).any() for leaf in jax.tree.leaves(result)):
             return result
-        runner._hopeful, runner._blocks = False, [_with_fallback(block, True) for block in runner._blocks]
+        runner._hopeful, runner._blocks = False, _with_fallback(runner._blocks, True)
         return fold(runner, *args)
 
     return careful
 
 
-class Runner:
+class Runner(Driver):
     """XLA keeps a scan of small steps on one core, so blocks go to threads. Use it as a context manager.
 
     The blocks are summed in an order that does not depend on the number of cores.
@@ -43,18 +59,12 @@ class Runner:
 
     def __init__(self, batch: Batch, pool: ThreadPoolExecutor | None = None, *, once: bool = False) -> None:
         """One that folds just `once` leaves its blocks on the host, has the fallback, and may use up a carry."""
-        self.batch, self._once = batch, once
+        super().__init__(batch)
         blocks = batch.blocks()
-        self._hopeful = hardware.is_cpu() and not once and blocks[0].examples.lanes is not None
-        self._blocks = (
-            blocks if once else jax.device_put([_with_fallback(block, not self._hopeful) for block in blocks])
-        )
+        self._once, self._hopeful = once, hardware.is_cpu() and not once and blocks[0].examples.lanes is not None
+        self._blocks = blocks if once else jax.device_put(_with_fallback(blocks, not self._hopeful))
         self._pool = pool or thread_pool()
         self._compiled: set[Callable] = set()
-
-    @property
-    def summary(self) -> Summary:
-        return self.batch.summary
 
     def __enter__(self) -> Self:
         return self
@@ -65,8 +75,7 @@ class Runner:
     @_redone_if_nan
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         args = jax.device_put(args)
-        shapes = _call.eval_shape(function, self._blocks[0], args)
-        zeros = host_zeros(shapes)
+        zeros = host_zeros(_call.eval_shape(function, self._blocks[0], args))
         self._compile_together(function, lambda block: _accumulate.lower(function, donatable(zeros), block, args))
 
         def run(blocks: list[Block]) -> PyTree:
@@ -78,19 +87,11 @@ class Runner:
         runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * RUN)))
         return _pairwise_sum(self._on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
 
-    def compile_sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        """Get ready for `sum`, and give the shapes of its result. Shapes may stand for the arguments."""
-        shapes = _call.eval_shape(function, self._blocks[0], args)
-        _accumulate.lower(function, shapes, self._blocks[0], args).compile()
-        return shapes
-
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return self.batch.run(program, *args)
 
     @_redone_if_nan
-    def sweep(
-        self, function: Callable[..., PyTree], carry: PyTree, iteration: Any, epochs: int, *args: PyTree
-    ) -> PyTree:
+    def sweep(self, function: Callable, carry: PyTree, iteration: Any, epochs: int, *args: PyTree) -> PyTree:
         carry, args = carry if self._once else donatable(carry), jax.device_put(args)
         self._compile_together(function, lambda block: _advance.lower(function, carry, block, args))
         for number in self.batch.order(int(iteration), epochs).tolist():
@@ -123,13 +124,34 @@ class Runner:
         return self._pool.map(finish, items) if len(items) > 1 and hardware.is_cpu() else map(work, items)
 
 
+@contextmanager
+def compiling_steps(learner: Learner, key: jax.Array, model: Model, blocks: Blocks) -> Iterator[None]:
+    """Compile batch EM's two steps while its start is compiled. A small fit is mostly these three compilations."""
+    if type(learner.update_for(model)) is not ClosedForm or not isinstance(blocks, Runner):
+        yield
+        return
+    params, x64 = jax.eval_shape(initial_params, model, key, blocks.batch), jax.enable_x64.value
+
+    def compile_steps() -> None:
+        with jax.enable_x64(x64):
+            complete = jax.device_put(learner.completion.with_key(key).init(model, blocks))
+            block, args = blocks._blocks[0], (model, params, complete)
+            statistics, _ = total = _call.eval_shape(block_statistics, block, args)
+            _accumulate.lower(block_statistics, total, block, args).compile()
+            m_step.lower(model, params, statistics).compile()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(compile_steps)  # any error is met again, and reported, by the first iteration
+        yield
+
+
 def thread_pool() -> ThreadPoolExecutor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return ThreadPoolExecutor(cores)
 
 
-def _with_fallback(block: Block, wanted: bool) -> Block:
-    return block.replace(examples=block.examples.replace(fallback=wanted))
+def _with_fallback(blocks: list[Block], wanted: bool) -> list[Block]:
+    return [block.replace(examples=block.examples.replace(fallback=wanted)) for block in blocks]
 
 
 def host_zeros(shapes: PyTree) -> PyTree:
@@ -143,9 +165,9 @@ def donatable(tree: PyTree) -> PyTree:
 
 
 def _pairwise_sum(terms: Iterator[PyTree], count: int) -> PyTree:
-    return (
-        next(terms) if count == 1 else _add(_pairwise_sum(terms, count // 2), _pairwise_sum(terms, count - count // 2))
-    )
+    if count == 1:
+        return next(terms)
+    return _add(_pairwise_sum(terms, count // 2), _pairwise_sum(terms, count - count // 2))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -3,6 +3,7 @@
 from functools import partial
 
 import chex
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -32,8 +33,9 @@ def small_sample(monkeypatch):
         {},
         {"learner": "em", "unlabelled_weight": 0.3},
         {"learner": "pr", "constraints": [C.expect(C.share(LABEL), at_least=0.6)]},
+        {"learner": learners.Learner(lambda structure, key: structure.add(jax.random.normal(key, (1, 6))))},
     ],
-    ids=["from the supervised model", "weighted", "a bound over all shards"],
+    ids=["from the supervised model", "weighted", "a bound over all shards", "a key for each example"],
 )
 def test_batch_em_is_the_same(options):
     streamed, in_memory = (fit(emjax.HMM(), data, **options) for data in (Shards(PARTS), WHOLE))
@@ -57,6 +59,14 @@ def test_a_line_search_waits_for_each_pass():
     streamed, in_memory = (
         fit(emjax.CRF(), each, learner=learner, iterations=1) for each in (Shards([data[:1], data[1:]]), data)
     )
+    chex.assert_trees_all_close(streamed.params, in_memory.params, atol=1e-4)
+
+
+def test_quasi_newton_reaches_the_same_optimum(float64):
+    """Its units are estimated block by block, so its way there differs."""
+    data = Dataset([[[0.0], [1.0], [0.3]], [[0.9], [0.2], [0.1]]], [[0, 1, 1], [1, 0, 0]])
+    learner = learners.marginal_likelihood(learners.QuasiNewton())
+    streamed, in_memory = (fit(emjax.CRF(), each, learner=learner) for each in (Shards([data[:1], data[1:]]), data))
     chex.assert_trees_all_close(streamed.params, in_memory.params, atol=1e-4)
 
 

@@ -1,14 +1,18 @@
 """Posterior regularization (Ganchev et al. 2010).
 
-Q is the distribution nearest in KL to the posterior among those whose expectations keep some bounds. By duality it is
-the posterior times exp(-multipliers . quantities), for the multipliers that minimise
+E-step: Q is the distribution nearest in KL to the posterior among those whose expectations keep some bounds
+(`Projected`). By duality it is the posterior times exp(-multipliers . quantities), for the multipliers that minimise
 
     sum_i log Z_i(multipliers) + sum_r max(multiplier_r * at_least_r, multiplier_r * at_most_r) * denominator_r,
 
 and that minimum is the log-likelihood less the KL divergence. A limit on a multiplier is the price at which its
-bound may be broken.
+bound may be broken. Multipliers that the examples share are solved for once an iteration, in passes over the data
+(`_solved`). Those of a bound on each example are solved for as it is completed (`_project`).
+
+M-step: any, as in EM.
 """
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -18,12 +22,11 @@ from jax import Array
 
 from emjax.data.batch import Blocks
 from emjax.data.block import Block, Bound, Example, Factor
-from emjax.errors import InputError
-from emjax.learners import dual
-from emjax.learners.e_steps import Completion, EStep, conditioned, model_structure, posterior
+from emjax.learners.steps import Completion, EStep, conditioned, model_structure, posterior
 from emjax.models.base import Model, Params
 from emjax.models.sparse import take
 from emjax.module import static
+from emjax.optimisation import proximal_descent
 from emjax.structures import Structure, logspace
 
 
@@ -72,12 +75,9 @@ class Projected(EStep):
         return self.sparsity > 0
 
     def init(self, model: Model, batch: Blocks) -> Self:
-        whole, in_memory = batch.batch, batch.summary.in_memory
-        if self.sparsity and not in_memory:
-            raise InputError("sparsity has a multiplier for every token and label, so its data cannot be in shards")
-        corpus, own = _split(whole.buckets[0].factors)
-        tokens = jnp.zeros((len(whole.words), model.label_count())) if self.sparsity else None
-        remembered = jnp.zeros((whole.examples, len(own))) if own and in_memory else None
+        (corpus, own), examples = _split(batch.batch.buckets[0].factors), batch.summary.examples
+        tokens = jnp.zeros((len(batch.batch.words), model.label_count())) if self.sparsity else None
+        remembered = jnp.zeros((examples, len(own))) if own and examples else None
         return self.replace(shared=Multipliers(jnp.zeros(len(corpus)), tokens), own=remembered)
 
     def advance(self, model: Model, params: Params, batch: Blocks, iteration: Array) -> Self:
@@ -93,70 +93,84 @@ class Projected(EStep):
 
     def _project(self, model: Model, structure: Structure, example: Example, factors: tuple[Factor, ...]) -> Projection:
         """Apply the shared multipliers, and solve for the example's own."""
-        (corpus, own), plain = _split(factors), structure
+        (corpus, own), unconditioned = _split(factors), structure
         structure = conditioned(model, structure, example, factors)
         if self.sparsity:
             # A token's multiplier is spread over the copies of it that its weight stands for.
-            penalties = (
-                take(self.shared.tokens, example.token)
-                / jnp.where(example.token_weight > 0, example.token_weight, 1)[:, None]
-            )
-            structure = structure.add(-model.to_states(penalties))
+            copies = jnp.where(example.token_weight > 0, example.token_weight, 1)
+            structure = structure.add(-model.to_states(take(self.shared.tokens, example.token) / copies[:, None]))
         if not corpus and not own:
             return Projection(posterior(model, structure, example), *jnp.zeros((3, 0)))
 
-        denominators = factors[0].denominators(plain, example.factor_data[0])
-        corpus_bounds, own_bounds = _Bounds.of(corpus), _Bounds.of(own)
-        structure = corpus_bounds.tilt(structure, self.shared.corpus)
-        sizes = denominators[own_bounds.rules]
+        denominators = factors[0].denominators(unconditioned, example.factor_data[0])
+        own_sizes, corpus_sizes = denominators[own.rules], denominators[corpus.rules]
+        structure = corpus.tilt(structure, self.shared.corpus)
 
         def gradient(multipliers: Array) -> Array:
-            marginals = posterior(model, own_bounds.tilt(structure, multipliers), example).marginals
-            return own_bounds.gradient(marginals.violations[own_bounds.rules], sizes)
-
-        def descend(multipliers: Array, slope: Array, step: Array) -> Array:
-            return own_bounds.descend(multipliers, slope, step, self.slack_penalty)
+            marginals = posterior(model, own.tilt(structure, multipliers), example).marginals
+            return own.gradient(marginals.violations[own.rules], own_sizes)
 
         multipliers = jnp.zeros(len(own)) if self.own is None else self.own[example.index]
         if own:
-            multipliers = dual.minimise(gradient, descend, sizes, multipliers, self.tolerance, self.steps)
-        marginals, value = posterior(model, own_bounds.tilt(structure, multipliers), example)
-        value += own_bounds.credit(multipliers, sizes) + corpus_bounds.credit(
-            self.shared.corpus, denominators[corpus_bounds.rules]
-        )
-        rules = corpus_bounds.rules
-        return Projection(Completion(marginals, value), multipliers, marginals.violations[rules], denominators[rules])
+            descend = partial(own.descend, limit=self.slack_penalty)
+            multipliers = proximal_descent(gradient, descend, own_sizes, multipliers, self.tolerance, self.steps)
+        marginals, value = posterior(model, own.tilt(structure, multipliers), example)
+        value += own.credit(multipliers, own_sizes) + corpus.credit(self.shared.corpus, corpus_sizes)
+        return Projection(Completion(marginals, value), multipliers, marginals.violations[corpus.rules], corpus_sizes)
 
 
 def _solved(batch: Blocks, step: Projected, model: Model, params: Params) -> Projected:
-    """The E-step with its multipliers solved for these parameters."""
-    corpus, _ = _split(batch.batch.buckets[0].factors)
-    bounds, words = _Bounds.of(corpus), batch.batch.words
+    """The E-step with its shared multipliers solved for these parameters."""
+    (corpus, _), words = _split(batch.batch.buckets[0].factors), batch.batch.words
 
     def gradient(shared: Multipliers) -> Multipliers:
         (quantities, marginals), sizes, _ = batch.sum(_measure, step.replace(shared=shared), model, params)
-        return Multipliers(bounds.gradient(quantities, sizes), None if marginals is None else -marginals)
+        return Multipliers(corpus.gradient(quantities, sizes), None if marginals is None else -marginals)
 
     def descend(shared: Multipliers, slope: Multipliers, rate: Array) -> Multipliers:
         tokens = _within_budget(shared.tokens - rate * slope.tokens, words, step.sparsity) if step.sparsity else None
-        return Multipliers(bounds.descend(shared.corpus, slope.corpus, rate, step.slack_penalty), tokens)
+        return Multipliers(corpus.descend(shared.corpus, slope.corpus, rate, step.slack_penalty), tokens)
 
     if corpus or step.sparsity:
-        sizes = batch.sum(_sizes, model, params) if corpus else jnp.zeros(0)
+        sizes = batch.sum(_denominators, model, params)[corpus.rules] if corpus else jnp.zeros(0)
         metric = Multipliers(sizes, 1.0 if step.sparsity else None)
-        step = step.replace(shared=dual.minimise(gradient, descend, metric, step.shared, step.tolerance, step.steps))
+        step = step.replace(shared=proximal_descent(gradient, descend, metric, step.shared, step.tolerance, step.steps))
     return step if step.own is None else step.replace(own=batch.sum(_measure, step, model, params)[2])
 
 
-class _Bounds(NamedTuple):
-    rules: np.ndarray
-    at_least: np.ndarray
-    at_most: np.ndarray
+def _measure(block: Block, step: Projected, model: Model, params: Params) -> tuple[Multipliers, Array, Array | None]:
+    """The expected quantities, their denominators, and the examples' own multipliers."""
 
-    @classmethod
-    def of(cls, bounds: list[Bound]) -> Self:
-        rules, at_least, at_most = np.reshape([bound[:3] for bound in bounds], (-1, 3)).T
-        return cls(rules.astype(int), at_least, at_most)
+    def row(example: Example) -> tuple:
+        found = step._project(model, model_structure(model, params, example), example, block.factors)
+        labels = example.probabilities(model.to_labels(found.completion.marginals.unary)) if step.sparsity else None
+        return *example.weighted((found.quantities, found.denominators)), labels, found.own_multipliers
+
+    quantities, denominators, labels, own = block.map(row)
+    if step.sparsity:
+        tokens = block.examples.token.ravel()
+        labels = jax.ops.segment_sum(jax.lax.collapse(labels, 0, 2), tokens, len(step.shared.tokens))
+    own = None if step.own is None else jax.ops.segment_sum(own, block.examples.index, len(step.own))
+    return Multipliers(quantities.sum(0), labels), denominators.sum(0), own
+
+
+def _denominators(block: Block, model: Model, params: Params) -> Array:
+    def row(example: Example) -> Array:
+        structure = model_structure(model, params, example)
+        return example.weighted(block.factors[0].denominators(structure, example.factor_data[0]))
+
+    return block.map(row).sum(0)
+
+
+class _Bounds:
+    """Several bounds, and their part in the dual."""
+
+    def __init__(self, bounds: list[Bound]) -> None:
+        rules, self.at_least, self.at_most = np.reshape([bound[:3] for bound in bounds], (-1, 3)).T
+        self.rules = rules.astype(int)
+
+    def __len__(self) -> int:
+        return len(self.rules)
 
     def tilt(self, structure: Structure, multipliers: Array) -> Structure:
         scores = structure.scores
@@ -164,10 +178,8 @@ class _Bounds(NamedTuple):
 
     def gradient(self, quantities: Array, denominators: Array) -> Array:
         """Minus each ratio. With nothing to average over, a bound is kept."""
-        is_empty = denominators == 0
-        return -jnp.where(
-            is_empty, np.clip(0, self.at_least, self.at_most), quantities / jnp.where(is_empty, 1, denominators)
-        )
+        is_empty, kept = denominators == 0, np.clip(0, self.at_least, self.at_most)
+        return -jnp.where(is_empty, kept, quantities / jnp.where(is_empty, 1, denominators))
 
     def descend(self, multipliers: Array, slope: Array, step: Array, limit: float) -> Array:
         """A multiplier is positive while its ratio presses on the upper bound, and negative on the lower."""
@@ -178,41 +190,11 @@ class _Bounds(NamedTuple):
         return logspace.times(multipliers * denominators, jnp.where(multipliers > 0, self.at_most, self.at_least)).sum()
 
 
-def _split(factors: tuple[Factor, ...]) -> tuple[list[Bound], list[Bound]]:
+def _split(factors: tuple[Factor, ...]) -> tuple[_Bounds, _Bounds]:
     """The bounds over the corpus, and those on each example."""
     bounds = factors[0].bounds if factors else ()
-    return [bound for bound in bounds if not bound.per_example], [bound for bound in bounds if bound.per_example]
-
-
-def _measure(block: Block, step: Projected, model: Model, params: Params) -> tuple[Multipliers, Array, Array]:
-    """The expected quantities, their denominators, and the examples' own multipliers."""
-    examples = block.examples
-    found = block.map(lambda row: step._project(model, model_structure(model, params, row), row, block.factors))
-    marginals, own = None, step.own
-    if step.sparsity:
-        weights = (
-            1
-            if examples.positions is None
-            else jnp.where(examples.positions.real, examples.positions.weight, 1)[..., None]
-        )
-        per_token = model.to_labels(found.completion.marginals.unary) / weights
-        marginals = jax.ops.segment_sum(
-            jax.lax.collapse(per_token, 0, 2), examples.token.ravel(), len(step.shared.tokens)
-        )
-    if own is not None:
-        own = jax.ops.segment_sum(found.own_multipliers, examples.index, len(own))
-    return Multipliers(_weighted(block, found.quantities), marginals), _weighted(block, found.denominators), own
-
-
-def _sizes(block: Block, model: Model, params: Params) -> Array:
-    def row(example: Example) -> Array:
-        return block.factors[0].denominators(model_structure(model, params, example), example.factor_data[0])
-
-    return _weighted(block, block.map(row))[_Bounds.of(_split(block.factors)[0]).rules]
-
-
-def _weighted(block: Block, per_row: Array) -> Array:
-    return (block.examples.weight[:, None] * per_row).sum(0)
+    corpus, own = ([bound for bound in bounds if bound.per_example == wanted] for wanted in (False, True))
+    return _Bounds(corpus), _Bounds(own)
 
 
 def _within_budget(multipliers: Array, words: Array, budget: float) -> Array:
@@ -227,10 +209,8 @@ def _within_budget(multipliers: Array, words: Array, budget: float) -> Array:
     def refine(carry: tuple) -> tuple:
         threshold, _ = carry
         kept = multipliers > threshold[words]
-        new = (by_word(jnp.where(kept, multipliers, 0)) - budget) / jnp.maximum(
-            by_word(kept.astype(multipliers.dtype)), 1
-        )
-        new = jnp.maximum(new, threshold)
+        excess, count = by_word(jnp.where(kept, multipliers, 0)) - budget, by_word(kept.astype(multipliers.dtype))
+        new = jnp.maximum(excess / jnp.maximum(count, 1), threshold)
         return new, (new > threshold).any()
 
     threshold, _ = jax.lax.while_loop(lambda carry: carry[1], refine, (jnp.full_like(multipliers, -jnp.inf), True))

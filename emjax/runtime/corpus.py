@@ -8,20 +8,20 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from emjax.data import survey
 from emjax.data.batch import Batch, Blocks, Summary
-from emjax.data.block import AXIS
+from emjax.data.block import Block
 from emjax.data.dataset import Dataset
 from emjax.data.shards import Shards, Spool
 from emjax.errors import InputError
-from emjax.learners import preparation, processes
-from emjax.learners.learner import Learner
-from emjax.learners.mesh import MeshRunner
-from emjax.learners.runner import Runner, thread_pool
-from emjax.learners.stream import Stream
+from emjax.learners import Learner
 from emjax.models.base import Model
+from emjax.runtime import processes
+from emjax.runtime.mesh import runner_on
+from emjax.runtime.preparation import to_batch
+from emjax.runtime.runner import thread_pool
+from emjax.runtime.stream import Stream
 
 Result = TypeVar("Result")
 
@@ -79,12 +79,7 @@ class Corpus:
 
     def blocks(self, model: Model, learner: Learner, seed: int, **rules: Any) -> Blocks:
         """The data laid out for a prepared model. `rules` are the constraints and their precision."""
-        return self._runner(self._devices, preparation.to_batch(model, self._data, learner, seed=seed, **rules))
-
-    def _runner(self, devices: Sequence[jax.Device], batch: Batch, once: bool = False) -> Blocks:
-        if len(devices) > 1 or devices[0] != jax.local_devices()[0]:
-            return MeshRunner(batch, Mesh(np.array(devices), (AXIS,)))
-        return Runner(batch, self._pool, once=once)
+        return runner_on(self._devices, self._pool, to_batch(model, self._data, learner, seed=seed, **rules))
 
     @cached_property
     def _pool(self) -> Any:
@@ -105,8 +100,9 @@ class ShardedCorpus(Corpus):
             spool[number] = shard = part(number)
             return np.append(survey.sizes(shard), len(shard))
 
-        totals = np.sum(self._for_each_number(keep), axis=0)
-        self._sizes, self._examples = totals[:-1], totals[-1]
+        totals = np.cumsum(self._for_each_number(keep), axis=0)
+        self._sizes = totals[-1, :-1]
+        self._offsets = [0, *map(int, totals[:, -1])]  # of each shard's examples among all
 
     @cached_property
     def sample(self) -> Dataset:
@@ -122,7 +118,7 @@ class ShardedCorpus(Corpus):
         return jax.process_index() == 0
 
     def __repr__(self) -> str:
-        return f"{self._count:,} shard(s) with {self._examples:,.0f} examples and {sum(self._sizes):,.0f} tokens"
+        return f"{self._count:,} shard(s) with {self._offsets[-1]:,} examples and {sum(self._sizes):,.0f} tokens"
 
     def map(self, change: Callable[[Dataset], Dataset]) -> Corpus:
         return ShardedCorpus(lambda number: change(self._shard(number)), self._count, self._devices, self._resources)
@@ -155,6 +151,8 @@ class ShardedCorpus(Corpus):
         return model.prepare(survey.word_list(unseen)).prepare(self.sample)
 
     def blocks(self, model: Model, learner: Learner, seed: int, **rules: Any) -> Blocks:
+        if learner.completion.needs_words:
+            raise InputError("sparsity has a multiplier for every token and label, so its data cannot be in shards")
         spool: Spool[Batch] = self._resources.enter_context(closing(Spool()))
 
         def keep(number: int) -> Summary | None:
@@ -162,22 +160,28 @@ class ShardedCorpus(Corpus):
             shard = shard.replace(dictionary=self.sample.dictionary)
             if not shard.weights @ shard.lengths:
                 return None
-            batch = preparation.to_batch(model, shard, learner, seed=seed + number, **rules)
-            spool[number] = batch.replace(placements=None)
+            batch = to_batch(model, shard, learner, seed=seed + number, **rules)
+            spool[number] = _numbered_from(self._offsets[number], batch.replace(placements=None))
             return batch.summary
 
         summaries = {number: summary for number, summary in enumerate(self._for_each_number(keep)) if summary}
-        ids = set().union(*processes.gather(lambda: {device.id for device in self._devices}))
-        everyones = [device for device in jax.devices(self._devices[0].platform) if device.id in ids]
-        on_own, on_all = (partial(self._runner, devices, once=True) for devices in (self._devices, everyones))
-        summary = Summary.of_parts(list(summaries.values()))
-        start = preparation.to_batch(model, self.sample, learner, seed=seed, **rules)
-        return Stream(start, summary, spool, list(summaries), on_own, on_all, seed)
+        sample = to_batch(model, self.sample, learner, seed=seed, **rules)
+        return Stream(sample, spool, summaries, self._devices, self._pool, seed)
 
     def _for_each_number(self, work: Callable[[int], Result]) -> list[Result]:
         own = [number for number in range(self._count) if processes.owner(number) == jax.process_index()]
         shares = processes.gather(lambda: {number: work(number) for number in own})
         return [shares[processes.owner(number)][number] for number in range(self._count)]
+
+
+def _numbered_from(first: int, batch: Batch) -> Batch:
+    """An example's random draws follow from its index, so no two shards may share one."""
+
+    def renumbered(bucket: Block) -> Block:
+        index = jax.tree.map(lambda index: np.where(index < 0, index, first + index), bucket.examples.index)
+        return bucket.replace(examples=bucket.examples.replace(index=index))
+
+    return batch.replace(buckets=tuple(map(renumbered, batch.buckets)))
 
 
 def open_corpus(

@@ -1,21 +1,25 @@
-"""From a data set to a batch."""
+"""From a model and a data set to the pure world: a model with its sizes fixed, and a batch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
+from emjax.constraints.constrained import Precision
+from emjax.constraints.rules import as_constraints
 from emjax.data import layout
-from emjax.data.batch import SAMPLE_SIZE, Batch, Sample
-from emjax.data.block import Block, Example, Factor, Inputs
+from emjax.data.batch import SAMPLE_SIZE, Attached, Batch, Sample, Shape, with_weight
+from emjax.data.block import Block, Example, Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.layout import Placement
 from emjax.data.ragged import Ragged
 from emjax.errors import InputError
+from emjax.learners import Learner
+from emjax.models.base import Model
 from emjax.module import PyTree
 from emjax.structures import hardware
 from emjax.structures.chain import Positions
@@ -25,26 +29,51 @@ SAMPLED_PER_LABEL = 32
 LARGEST_MINIBATCH = 2048  # tokens
 
 
-class Attached(NamedTuple):
-    """A factor, with its data."""
+def prepare(
+    model: Model,
+    data: Dataset,
+    learner: Learner | None = None,
+    *,
+    constraints: Any = (),
+    precision: Precision = Precision(),
+    seed: int = 0,
+) -> tuple[Model, Batch]:
+    """Fix the model's labels, vocabulary and sizes, and lay the data out. This runs on the host.
 
-    factor: Factor
-    per_token: PyTree  # arrays with an entry for each token of the data set
-    per_example: Callable[[np.ndarray], PyTree] | None = None  # stacks the arrays of some examples of one group
-    group: np.ndarray | None = None  # [examples]: only examples of one group have arrays of one shape
-    packable: bool = False
-    exact: bool = True
-    width: int = 1  # how many automaton states it sets beside each of the model's
+    Args:
+        learner: if given, the batch is laid out as `fit` would for it: in its minibatches, and packed if it allows.
+        constraints: rules for every example. A soft one without a penalty gets it from the labelled examples.
+        precision: when inference under the rules is pruned.
+        seed: shuffles the examples.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"expected an emjax.Dataset, not {type(data).__name__}")
+    check_not_empty(data)
+    data = with_weight(data)
+    model = model.prepare(data)
+    constraints = model.rulebook.with_penalties(as_constraints(constraints), data)
+    return model, to_batch(model, data, learner, constraints=constraints, precision=precision, seed=seed)
 
 
-class Shape(NamedTuple):
-    """How to lay a batch out."""
+def to_batch(
+    model: Model,
+    data: Dataset,
+    learner: Learner | None = None,
+    *,
+    constraints: Sequence[Any] = (),
+    precision: Precision = Precision(),
+    seed: int = 0,
+) -> Batch:
+    """Lay data out for a model that is already prepared."""
+    data = with_weight(data)
+    factors = model.rulebook.factors(constraints, data, precision)
+    shape = model.shape if learner is None else _shape_for(learner, model, factors)
+    return make_batch(data, model.encode(data), model.evidence(data), factors, shape, seed)
 
-    packed: bool = False
-    block_tokens: int | None = None  # about how many tokens a block holds; None lets speed decide
-    states: int = 1
-    with_words: bool = False
-    slack: int = layout.SLACK  # the padding that is worth one compiled shape fewer
+
+def check_not_empty(data: Dataset) -> None:
+    if not data.weights @ data.lengths:
+        raise InputError("there are no tokens to learn from: the examples are none, empty, or of weight 0")
 
 
 def make_batch(
@@ -83,11 +112,6 @@ def make_batch(
     )
 
 
-def with_weight(data: Dataset) -> Dataset:
-    """The examples that count."""
-    return data if data.weights.all() else data[data.weights > 0]
-
-
 def single_example(
     data: Dataset, number: int, tokens: PyTree, evidence: Evidence, factors: Sequence[Attached] = ()
 ) -> Block:
@@ -95,6 +119,17 @@ def single_example(
     placement = Placement(np.arange(data.offsets[number], data.offsets[number + 1])[None, None], np.array([[number]]))
     bucket = _bucket(data, placement, tokens, evidence, factors)
     return Block(jax.tree.map(lambda part: part[0, 0], bucket.examples), tuple(attached.factor for attached in factors))
+
+
+def _shape_for(learner: Learner, model: Model, factors: Sequence[Attached]) -> Shape:
+    e_step, m_step = learner.completion, learner.update_for(model)
+    bounds = tuple(bound for attached in factors for bound in attached.factor.bounds)
+    packed = model.packable and e_step.packable(bounds) and m_step.packable and all(f.packable for f in factors)
+    shape = model.shape._replace(packed=packed, with_words=e_step.needs_words)
+    if not m_step.minibatch_tokens:
+        return shape
+    # Padding now costs a gradient in every epoch.
+    return shape._replace(block_tokens=m_step.minibatch_tokens, slack=min(shape.slack, layout.SLACK // 4))
 
 
 def _block_tokens(shape: Shape, factors: Sequence[Attached]) -> int | None:

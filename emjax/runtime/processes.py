@@ -3,7 +3,7 @@
 import pickle
 import traceback
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -12,10 +12,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from emjax.data.block import AXIS
 from emjax.data.layout import round_up
 from emjax.errors import InputError
 from emjax.module import PyTree
+
+AXIS = "devices"  # the only axis of every mesh
 
 Result = TypeVar("Result")
 
@@ -27,7 +28,8 @@ def owner(shard: int) -> int:
 
 def gather(work: Callable[[], Result]) -> list[Result]:
     """What `work` gives in each process."""
-    return [from_process(process, partial(_unwrap, outcome)) for outcome in [_attempt(work)] for process in _all()]
+    outcome = _attempt(work)
+    return [from_process(process, partial(_unwrap, outcome)) for process in range(jax.process_count())]
 
 
 def in_each(work: Callable[[], Result]) -> Result:
@@ -53,7 +55,8 @@ def total(tree: PyTree) -> PyTree:
     """The sum of each process's arrays."""
     if jax.process_count() == 1:
         return tree
-    sharding = NamedSharding(_one_device_each(), PartitionSpec(AXIS))
+    one_each = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    sharding = NamedSharding(Mesh(np.array(one_each), (AXIS,)), PartitionSpec(AXIS))
     stacked = jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)[None]), tree)
     return local_copy(_sum_over(sharding.mesh, stacked))
 
@@ -68,15 +71,6 @@ def _sum_over(mesh: Mesh, stacked: PyTree) -> PyTree:
         return jax.lax.psum(jax.tree.map(lambda leaf: leaf[0], own), AXIS)
 
     return jax.shard_map(summed, mesh=mesh, in_specs=PartitionSpec(AXIS), out_specs=PartitionSpec())(stacked)
-
-
-@cache
-def _one_device_each() -> Mesh:
-    return Mesh(np.array([jax.local_devices(process)[0] for process in _all()]), (AXIS,))
-
-
-def _all() -> range:
-    return range(jax.process_count())
 
 
 def _attempt(work: Callable[[], Any]) -> Any:

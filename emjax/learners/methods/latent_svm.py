@@ -1,0 +1,57 @@
+"""The latent structured SVM (Yu and Joachims 2009). Where h is whatever was not observed of a labelling, it lowers
+
+    l2 * |w|^2 + sum_i max_{y, h} [score(y, h) + cost(y_i, y)] - sum_i max_h score(y_i, h).
+
+That is one convex function of w less another, so the concave-convex procedure applies.
+
+E-step: impute h_i = argmax_h score(y_i, h), the best labelling that fits the example (`Hard`).
+
+M-step: with the h_i held fixed, what is left is an ordinary structured SVM. Lower its `hinge` with any optimiser.
+
+The cost may not depend on the h_i, which move with w, so it counts only what was observed. The latent perceptron
+(Sun et al. 2009) has no cost and no penalty, and imputes afresh for every update.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from emjax.data.block import Example, Factor
+from emjax.learners.methods.em import Hard
+from emjax.learners.steps import Completed, MStep
+from emjax.models.base import Model
+from emjax.structures import Structure
+
+
+def concave_convex(solver: MStep) -> tuple[Hard, MStep]:
+    """The two steps. The solver is a gradient M-step, which keeps the same imputations for a whole iteration."""
+    return Hard(), solver.replace(loss=hinge, fixed_targets=True)
+
+
+def hinge(structure: Structure, completed: Completed) -> Array:
+    """max_y [score(y) + cost(y)] - score(completion): the structured SVM's loss, with the margin rescaled.
+
+    The cost counts the observed labels that y gets wrong, and its violations of the example's own rules.
+    """
+    return _best_score(completed.add_rule_cost(structure.add(completed.cost))) - completed.expected_score(structure)
+
+
+def perceptron(structure: Structure, completed: Completed) -> Array:
+    """max_y score(y) - score(completion)."""
+    return _best_score(structure) - completed.expected_score(structure)
+
+
+def label_cost(model: Model, structure: Structure, example: Example) -> Array:
+    """[T, K]: 1 where a state goes against an observed label."""
+    allowed, unary = example.allowed(len(model.membership(structure))), structure.scores.unary
+    return jnp.zeros_like(unary) if allowed is None else (~model.to_states(allowed)).astype(unary.dtype)
+
+
+def add_rule_cost(example: Example, factors: tuple[Factor, ...], structure: Structure) -> Structure:
+    for factor, data in zip(factors, example.factor_data, strict=True):
+        structure = factor.add_cost(structure, data)
+    return structure
+
+
+def _best_score(structure: Structure) -> Array:
+    return structure.score(jax.lax.stop_gradient(structure).argmax())
