@@ -79,6 +79,11 @@ class QuasiNewton(Gradient, kw_only=True):
 
     steps: int = static(default=tuned.QUASI_NEWTON_STEPS)
 
+    def check(self, model: Model, batch: Blocks) -> None:
+        super().check(model, batch)
+        if self.optimiser is not None:
+            raise InputError("QuasiNewton is its own optimiser; use one of optax's with FullBatch")
+
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
         return params, self._begin(model, params, batch.sum(_sensitivity, model, params, key))
 

@@ -49,7 +49,7 @@ def prepare(
     if not isinstance(data, Dataset):
         raise InputError(f"expected an emjax.Dataset, not {type(data).__name__}")
     check_not_empty(data)
-    data = with_weight(data)
+    data = with_weight(data if data.lengths.all() else data[data.lengths > 0])  # numbered as `fit` numbers them
     model = model.prepare(data)
     constraints = model.rulebook.with_penalties(as_constraints(constraints), data)
     return model, to_batch(model, data, learner, constraints=constraints, precision=precision, seed=seed)

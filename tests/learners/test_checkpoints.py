@@ -50,8 +50,9 @@ def raising(error, after):
         (emjax.HMM(), TEXT[:20] + PLAIN[20:], {"dev": TEXT[:50]}, 2),
         (emjax.CRF(), Shards([TEXT[:100], TEXT[100:200]]), {"learner": learners.marginal_likelihood()}, 2),
         (emjax.HMM(3), PLAIN, {"learner": learners.Learner(lambda structure, key: structure.sample(key))}, 2),
+        (emjax.CRF(), TEXT[:40], {"learner": learners.marginal_likelihood(learners.QuasiNewton(steps=3))}, 2),
     ],
-    ids=["restarts", "development set", "minibatches from shards", "an E-step with a key"],
+    ids=["restarts", "development set", "minibatches from shards", "an E-step with a key", "L-BFGS"],
 )
 def test_resuming_changes_nothing(model, data, options, after, tmp_path):
     unbroken = fit(model, data, **options)

@@ -141,6 +141,12 @@ def test_progress_goes_to_standard_error(capsys):
         (HMM(), TEXT, {"learner": learners.latent_svm()}, "a margin means nothing"),
         (HMM(), TEXT, {"learner": learners.marginal_likelihood()}, "train it by EM"),
         (CRF(), TEXT, {"learner": learners.em(learners.Minibatch(optax.lbfgs()))}, "use it with FullBatch"),
+        (
+            CRF(),
+            TEXT,
+            {"learner": learners.marginal_likelihood(learners.QuasiNewton(optax.sgd(1)))},
+            "its own optimiser",
+        ),
         (HMM(), [["a"]], {}, "emjax.Dataset"),
         (HMM, TEXT, {}, "expected a model"),
         (HMM(2, "gaussian"), PLAIN, {}, "expected an emission"),
