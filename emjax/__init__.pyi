@@ -15,11 +15,10 @@ from .data.vote_arrays import from_label_matrix as from_label_matrix
 from .data.vote_arrays import from_vote_table as from_vote_table
 from .errors import InputError as InputError
 from .fitted import Fitted as Fitted
-from .learners.m_steps import e_step as e_step
-from .learners.m_steps import lower_bound as lower_bound
-from .learners.m_steps import m_step as m_step
-from .learners.preparation import prepare as prepare
-from .learners.preparation import to_batch as to_batch
+from .learners.methods.em import e_step as e_step
+from .learners.methods.em import log_likelihood as log_likelihood
+from .learners.methods.em import lower_bound as lower_bound
+from .learners.methods.em import m_step as m_step
 from .models.base import Model as Model
 from .models.crf import CRF as CRF
 from .models.crf import CRFParams as CRFParams
@@ -56,6 +55,8 @@ from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText
+from .runtime.preparation import prepare as prepare
+from .runtime.preparation import to_batch as to_batch
 from .storage import load as load
 from .structures import Chain as Chain
 from .structures import ChainScores as ChainScores

@@ -12,7 +12,7 @@ from emjax import constraints as C
 from emjax.constraints.alphabet import Alphabet
 from emjax.constraints.constrained import Precision
 from emjax.constraints.tables import sizes
-from emjax.data.batching import Attached
+from emjax.data.batch import Attached
 from emjax.data.block import Factor
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset

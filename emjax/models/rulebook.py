@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from emjax.constraints import Constraint, Expectation, Precision, Report, Rule, SoftRule
-from emjax.data.batching import Attached
+from emjax.data.batch import Attached
 from emjax.data.block import Bound
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset

@@ -13,9 +13,9 @@ from emjax.constraints.kernels.callbacks import plain_refusals
 from emjax.data.batch import Blocks
 from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner
-from emjax.learners.ahead import compiling_steps
-from emjax.learners.corpus import Corpus
 from emjax.models.base import Model, Params
+from emjax.runtime.corpus import Corpus
+from emjax.runtime.runner import compiling_steps
 from emjax.training import progress as stop
 from emjax.training.options import TOLERANCE, Options
 from emjax.training.progress import Outcome, Progress

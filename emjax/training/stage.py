@@ -10,9 +10,9 @@ from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted
 from emjax.inference import warn_if_pruned
 from emjax.learners import Learner
-from emjax.learners.corpus import Corpus
-from emjax.learners.preparation import check_not_empty
 from emjax.models.base import Model, Params
+from emjax.runtime.corpus import Corpus
+from emjax.runtime.preparation import check_not_empty
 from emjax.training.checkpoints import Checkpoint
 from emjax.training.loop import Loop
 from emjax.training.options import Options

@@ -10,7 +10,7 @@ from emjax.constraints import Expectation
 from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.learners import Learner
-from emjax.learners.gradient import Gradient
+from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM

@@ -13,8 +13,7 @@ from emjax.data.parsing import is_treebank
 from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.learners import Learner
-from emjax.learners.corpus import Corpus
-from emjax.learners.gradient import Gradient
+from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.own_rules import without_rules
 from emjax.models.votes import silence
@@ -22,6 +21,7 @@ from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.rule_votes import RuleVotes
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams, reads_votes
+from emjax.runtime.corpus import Corpus
 from emjax.training.job import Job, Plan
 from emjax.training.usual import usual_stage
 
