@@ -1,34 +1,56 @@
-QUASI_NEWTON_STEPS = 20
-CURVATURE = 0.001
+"""Every number that was chosen by measuring, with its reason. Limits and tolerances stand beside their code.
+
+Work is counted in tokens, so that the same data gets the same plan on any machine.
+"""
+
+# Training a CRF
+QUASI_NEWTON_STEPS = 20  # passes an iteration; one or two iterations come within a point of the optimum
+CURVATURE = 0.001  # about a token's p(1 - p) at the optimum, which scales the weights of common features
+LARGE_DATA = 100_000  # labelled tokens other than `O`; from here three passes of AdaGrad score as L-BFGS does
+WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
+
+# Cross-validation
 FOLDS = 5
-VALIDATION_WORK = 100_000
-LEAST_VALIDATED = 20
-WARM_UP = 3
-LEAST_OPINION = 0.003
-STUDENT_L2 = 0.2
-NAMING_RESTARTS = 8
-LARGE_DATA = 100_000
-AUTOMATON_COST = 8
-NETWORK_COST = 20
-INDUCTION_ITERATIONS = 5
-SUPERVISED_SHARES = (0.8, 0.3)
-ANCHORED_ITERATIONS = 10
-SUBSTATES = 4
-FEW_LABELS = 1000
-MOST_FIRMNESS = 100
-FIRMER = 10
-TRUST_DEVIATION = 0.3
-TRUST_IN_VOTES = 1.0
-TRUST_IN_TEXT = 0.6
-TEACHER_WORK = 300_000
-TEACHER_SUPERVISED_SHARE = 0.3
-TEACHER_ITERATIONS = 5
-TRIAL_WORK = 60_000
-TRIAL_GRADIENT_ITERATIONS = 2
-TRIAL_ITERATIONS = 15
-LEAST_MARKED = 3
-LOW_RECALL = 0.25
-MISSED = 0.7
-RECALL_QUANTILE = 0.9
-COPY_EVIDENCE = 3.0
-LEAST_KAPPA = 0.75
+LEAST_VALIDATED = 20  # labels; with fewer, a difference between two trials is all noise
+VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold to tell
+TRIAL_WORK = 60_000  # on the examples without labels in one fold
+TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
+TRIAL_ITERATIONS = 15  # the same for EM and for networks
+AUTOMATON_COST = 8  # the work of a token under a rule that is not local
+NETWORK_COST = 20  # and under a neural encoder
+
+# Teachers
+TRUST_IN_VOTES = 1.0  # the mean of the prior on trust; at 1, no labels leave the vote model as it is
+TRUST_IN_TEXT = 0.6  # an HMM is too sure of itself
+TRUST_DEVIATION = 0.3  # of that prior
+LEAST_OPINION = 0.003  # is added to a teacher's probabilities, so that the labels can overrule its certainties
+FEW_LABELS = 1000  # with n fewer, the penalty grows as 1000 / n; five labelled texts would else cost 15 points
+MOST_FIRMNESS = 100  # where that growth ends, so that even two labels count
+FIRMER = 10  # the further factor that validation tries
+TEACHER_WORK = 300_000  # on the unlabelled text that the HMM reads
+TEACHER_SUPERVISED_SHARE = 0.3  # of the supervised model in each update, against drift (Merialdo 1994)
+TEACHER_ITERATIONS = 5  # later ones drift
+
+# An HMM as the last stage
+SUPERVISED_SHARES = (0.8, 0.3)  # which validation tries: the first suits many labels, the second few
+ANCHORED_ITERATIONS = 10  # such a mixture settles in a few
+SUBSTATES = 4  # for a label whose measurements form several clusters
+NAMING_TEMPERATURE = 10.0  # at which examples' own rules, not the first clusters, say which state is which label
+NAMING_RESTARTS = 8  # for a model that starts at random, and so may swap two labels
+INDUCTION_ITERATIONS = 5  # from clusters of word vectors; more raise the likelihood, but not the agreement with tags
+
+# Votes. OUTVOTED_BY, like the default `copy_threshold`, comes from a prototype that was chosen on test splits.
+OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
+SPAN_TRUST = 0.5  # of the votes beside the text, since one vote for a span is counted at each of its tokens
+STUDENT_L2 = 0.2  # for the model of the text, which should not learn noisy targets by heart
+RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items, so that a narrow rule prevails
+RULE_KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
+RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
+LEAST_KAPPA = 0.75  # between copies
+COPY_EVIDENCE = 3.0  # standard errors, by which workers must share mistakes to be taken for copies
+
+# Silence
+LEAST_MARKED = 3  # different words, before a place counts as one where names stand; fewer may be one phrase
+RECALL_QUANTILE = 0.9  # of the marked words; the clearest ones show the recall best
+LOW_RECALL = 0.25  # above this, most words that look missed are not
+MISSED = 0.7  # the probability from which an unmarked word is taught as part of a span

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import scipy
 
+from emjax import tuned
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
@@ -17,7 +18,6 @@ from emjax.errors import InputError, unknown_name
 
 CONTINUING = ("I", "M", "E", "L")
 LAST = ("E", "L", "S", "U")
-OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Ballots:
         marking = np.bincount(token, (self.amount * weights[self.source])[inside], self.tokens)
         runs, takers = np.divmod(np.unique(run[token] * self.sources + source), self.sources)
         skipping = np.bincount(runs, weights[takers], self.tokens + 1)[run] - marking
-        outside = (marking == 0) | (skipping - marking > OUTVOTED_BY + 1e-6)
+        outside = (marking == 0) | (skipping - marking > tuned.OUTVOTED_BY + 1e-6)
         return outside, goes_on & ~np.roll(outside, 1)
 
 

@@ -10,12 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from emjax import tuned
 from emjax.data.dataset import Dataset
 from emjax.models.votes.ballots import Ballots
 from emjax.models.votes.model import VoteModel
-
-SAY = 100  # nats, which a rule spreads over its votes
-KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,9 @@ class RuleVotes:
         counted = self.weights[ballots.token] > 0
         unlearned = np.zeros(ballots.sources)
         for rule in np.intersect1d(np.flatnonzero(self.is_rule), ballots.source[counted]):
-            unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], KEPT)
+            unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], tuned.RULE_KEPT)
         believed = (self._per_source(targets[ballots.token, ballots.voted]) + 1) / self._cast
-        return self.shares * (unlearned + believed * SAY / self._cast)
+        return self.shares * (unlearned + believed * tuned.RULE_EVIDENCE / self._cast)
 
     @cached_property
     def _cast(self) -> np.ndarray:

@@ -7,8 +7,6 @@ from emjax import tuned
 from emjax.data.votes import members
 from emjax.models.votes.ballots import Ballots
 
-CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
-
 
 def are_rules(ballots: Ballots, polled: int) -> np.ndarray:
     """Whether each source keeps to a few classes, or never says `O`, though a worker with as many votes would not."""
@@ -21,7 +19,7 @@ def are_rules(ballots: Ballots, polled: int) -> np.ndarray:
         overall[unnamed] += (polled - len(np.unique(ballots.token))) / unnamed.sum()
     named = (counts > 0) @ overall / max(overall.sum(), 1)
     choices = scipy.special.comb(len(overall), (counts > 0).sum(1))  # any of these would have looked as odd
-    return one_sided & (named ** counts.sum(1) < CHANCE / choices)
+    return one_sided & (named ** counts.sum(1) < tuned.RULE_CHANCE / choices)
 
 
 def first_say(ballots: Ballots, is_rule: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:

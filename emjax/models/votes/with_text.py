@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from emjax import tuned
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
@@ -15,8 +16,6 @@ from emjax.models.votes.base import VotedTokens, Voting
 from emjax.models.votes.model import VoteModel, VoteParams
 from emjax.module import PyTree
 from emjax.structures import Structure
-
-SPAN_TRUST = 0.5  # one vote for a span is counted at each of its tokens
 
 
 class VotesAndTextParams(NamedTuple):
@@ -78,7 +77,7 @@ class VotesAndText(Model, kw_only=True):
             scores += self.votes.fit_to_votes(votes)
             scores = scores if self.say is None else self._with_say(scores, votes)
         else:
-            scores = SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
+            scores = tuned.SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
         return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.to_states(scores))
 
     @property
