@@ -42,7 +42,7 @@ INDUCTION_ITERATIONS = 5  # from clusters of word vectors; more raise the likeli
 # Votes. OUTVOTED_BY, like the default `copy_threshold`, comes from a prototype that was chosen on test splits.
 OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
 SPAN_TRUST = 0.5  # of the votes beside the text, since one vote for a span is counted at each of its tokens
-STUDENT_L2 = 0.2  # for the model of the text, which should not learn noisy targets by heart
+STUDENT_L2 = 0.4  # for the model of the text, which should not learn noisy targets by heart
 RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items, so that a narrow rule prevails
 RULE_KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
 RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule

@@ -45,8 +45,8 @@ def test_labels_overrule_a_wrong_rule_and_the_table_of_sources_agrees():
 def test_a_rule_for_one_class_does_not_label_everything(labelled):
     data, new = synthetic.comments(400), synthetic.comments(200, 1)
     data = data[:labelled] + data[labelled:].with_labels(None)
-    rule = Regex("pleas", "subscribe|channel", "spam")
-    fitted = emjax.fit(None, data, heuristics=[rule], settings={"labels": ["ham", "spam"]})
+    rules = [Regex(word, word, "spam") for word in ("subscribe", "channel")]
+    fitted = emjax.fit(None, data, heuristics=rules, settings={"labels": ["ham", "spam"]})
     for (text,), (label,), (found,) in zip(new.tokens(), new.labels(), fitted.predict(new), strict=True):
         is_missed_spam = label == "spam" and "subscribe" not in text and "channel" not in text
         assert found == label or (is_missed_spam and labelled < 40)

@@ -79,8 +79,7 @@ class Voting(Model, kw_only=True):
         ballots = self.ballots(data)
         tally, boundary = self.tally(data, ballots)
         heard, entries = tally @ np.ones(tally.shape[1]) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
-        is_open = np.diff(ballots.offsets) == 0 if boundary is None else ~heard
-        return VotedTokens(heard, self.candidates(tally) | is_open[:, None], boundary, entries)
+        return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
 
     def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
         """The weighted vote [tokens, classes], in which silence is a vote too; and the boundaries of spans."""

@@ -49,11 +49,16 @@ class RuleVotes:
         )
 
     def emphasis(self) -> np.ndarray:
-        """[items]: weights that keep the items of broad rules from drowning those of narrow ones."""
+        """[items]: weights that keep the items of broad rules from drowning those of narrow ones.
+
+        An item counts only as far as the votes settle it, so that the text model can settle the rest.
+        """
         whole = self.whole or self
         per_vote = self.shares * whole._cast**-0.5
         usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
-        emphasis = np.where(self.only_rules, self.ballots.tally(per_vote).sum(1) / usual, 1)
+        ranked = np.sort(np.pad(self.posteriors, ((0, 0), (1, 0))))
+        margin = np.maximum(ranked[:, -1] - ranked[:, -2], 0.01)
+        emphasis = np.where(self.only_rules, margin * self.ballots.tally(per_vote).sum(1) / usual, 1)
         return np.where(self.annotated, 1, np.where(self.is_silent, whole._weight_of_silence, emphasis))
 
     @cached_property

@@ -74,7 +74,9 @@ class VotesAndText(Model, kw_only=True):
         text, votes = inputs.tokens
         scores = self.votes.log_prob(params.votes, votes)
         if self.votes.classes.outside is None:
-            scores += self.votes.fit_to_votes(votes)
+            # Silence taught the text model, which alone can tell the items that the rules miss.
+            cast = jnp.zeros(len(scores)).at[votes.entries.position].add(votes.entries.amount)
+            scores = jnp.where(cast[:, None] > 0, scores + self.votes.fit_to_votes(votes), 0)
             scores = scores if self.say is None else self._with_say(scores, votes)
         else:
             scores = tuned.SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
