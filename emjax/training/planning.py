@@ -23,7 +23,7 @@ from emjax.training import views
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 from emjax.training.teaching import plan_with_teachers
-from emjax.training.usual import has_expectations, supervised_stage, to_the_optimum, usual_stage
+from emjax.training.usual import has_expectations, supervised_stage, to_the_optimum, token_costs, usual_stage
 from emjax.training.validation import BETTER, CLEARLY_BETTER, Contest
 from emjax.training.vote_stages import needs_stages, plan_from_votes
 
@@ -78,7 +78,8 @@ def _best_of(job: Job, candidates: list[Candidate]) -> Plan:
         return Plan(candidates[0][1], job.corpus, job.params, job.with_its_rules)
 
     def hold_contest() -> tuple[int, Any]:
-        contest = Contest(job, job.data, candidates[0][1].model)
+        seed = job.options.seed
+        contest = Contest(job, job.data[views.thinned(job.data, tuned.TRIAL_WORK / token_costs(job.data).max(), seed)])
         wins = [
             contest.offer(name, list(map(job.with_its_rules, contest.trained(stage))), margin)
             for name, stage, margin in candidates

@@ -19,7 +19,7 @@ from emjax.models.votes.with_text import VotesAndText
 from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import train
-from emjax.training.usual import rule_cost, usual_stage
+from emjax.training.usual import has_own_rules, rule_cost, usual_stage
 from emjax.training.validation import Folds
 from emjax.training.vote_stages import plan_from_votes
 
@@ -70,7 +70,8 @@ def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
     data = without_rules(job.data).replace(votes=None)
     cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
     is_wanted = job.unlabelled_weight != 0 and (job.model is None or job.constraints or data.dictionary)
-    is_worth_it = data.annotated.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK
+    is_supervised = data.annotated | np.repeat(has_own_rules(job.data), data.lengths)
+    is_worth_it = is_supervised.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK
     if not is_wanted or not is_worth_it or data.kind == "features" or data.are_texts:
         return None
     is_text = data.kind == "words" and not are_decimals(data.observations)
@@ -80,14 +81,15 @@ def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
     )
 
     def teach() -> tuple[Teacher, list[str]]:
-        whole = views.thinned(data, tuned.TEACHER_WORK / cost, job.options.seed)
+        seed = job.options.seed
+        whole, part = (data[views.thinned(data, tuned.TEACHER_WORK / cost / n, seed)] for n in (1, tuned.FOLDS))
         alone = replace(job, corpus=job.corpus.holding(whole))
         stage = usual_stage(alone, hmm, learner, "to teach from the unlabelled data")
         fitted = _as_it_is_kept(alone.run(stage))
 
-        folds = Folds(views.thinned(data, tuned.TEACHER_WORK / cost / tuned.FOLDS, job.options.seed), job.options.seed)
+        folds = Folds(part, seed)
         parts = (job.corpus.holding(folds.training(fold, generative=True)) for fold in range(len(folds)))
-        copies = [_as_it_is_kept(train(stage, part, job.options.for_trial())) for part in parts]
+        copies = [_as_it_is_kept(train(stage, each, job.options.for_trial())) for each in parts]
         out_of_fold = np.full((folds.data.token_count, len(space.label_names)), np.nan, np.float32)
         if copies:
             tokens, out_of_fold[tokens] = folds.out_of_fold(copies, Fitted.marginals)

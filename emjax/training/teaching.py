@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -85,13 +86,14 @@ class School:
         opinions = {name: teacher.opinions(data) for name, teacher in self.teachers.items()}
         return data.replace(token_columns=data.token_columns | opinions)
 
-    def validated(self) -> tuple[Choice, Assessment | None]:
+    def validated(self) -> tuple[Choice, Assessment]:
         """Start from the better of the labels and the votes, and add the sources one by one."""
-        contest = Contest(self.job, self.lessons, self.crf)
+        contest = Contest(self.job, self.lessons)
         best = grown = Choice()
 
         def wins(name: str, choice: Choice, margin: float) -> bool:
-            stage = self.stage(choice, self.muffled(choice))
+            school = self if OWN_RULES in choice.sources else self._for_labelled_examples
+            stage = school.stage(choice, school.muffled(choice))
             return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
 
         wins("labels alone", best, BETTER)
@@ -134,6 +136,17 @@ class School:
             crf = crf.replace(encoder=crf.encoder.replace(vectors=None))
         heard = {name: teacher for name, teacher in self.teachers.items() if name in choice.sources}
         return self._taught(crf, heard, self._reads_votes and VOTES in choice.sources, choice)
+
+    @cached_property
+    def _for_labelled_examples(self) -> Self:
+        """With no weights for features that only other examples have, since they would slow each pass of L-BFGS."""
+        encoder, data = self.crf.encoder, self.lessons
+        is_seen = data.per_example(data.annotated) > 0
+        if is_seen.all() or not isinstance(encoder, Features):
+            return self
+        smaller = (self.given.encoder or type(encoder)()).prepare(data[is_seen])
+        assert isinstance(smaller, Features)
+        return replace(self, crf=self.crf.replace(encoder=smaller.replace(vectors=encoder.vectors)))
 
     def _taught(self, crf: CRF, present: dict[str, Teacher], reads_votes: bool, choice: Choice) -> CRF:
         if not present and not reads_votes:

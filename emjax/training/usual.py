@@ -57,8 +57,12 @@ def to_the_optimum(model: Model, data: Dataset, l2: float | None = None) -> Lear
 
 def token_costs(data: Dataset) -> np.ndarray:
     """For each example, about how much work one of its tokens is."""
+    return np.where(has_own_rules(data), tuned.AUTOMATON_COST, 1)
+
+
+def has_own_rules(data: Dataset) -> np.ndarray:
     own = own_rules(data)
-    return np.ones(len(data)) if own is None else np.where(own.array(len, int) > 0, tuned.AUTOMATON_COST, 1)
+    return np.zeros(len(data), bool) if own is None else own.array(len, int) > 0
 
 
 def rule_cost(job: Job, space: StateSpace) -> float:

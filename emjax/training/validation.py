@@ -15,10 +15,8 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import is_known
 from emjax.data.parsing import is_treebank
 from emjax.fitted import Fitted
-from emjax.models.base import Model
 from emjax.models.states import StateSpace
 from emjax.reports.assessment import Assessment, Trial
-from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import Stage, train
 from emjax.training.usual import token_costs
@@ -112,17 +110,12 @@ class Score(NamedTuple):
 class Contest:
     """Stages that are tried in turn on the same folds. Each is compared with the best so far."""
 
-    def __init__(self, job: Job, data: Dataset, model: Model) -> None:
-        """`model` is like those that will be tried. The more one fold costs, the fewer folds are run."""
-        self._job, costs = job, token_costs(data)
-        data = views.thinned(data, tuned.TRIAL_WORK / costs.max(), job.options.seed)
-        is_network = not model.generative and not model.descent.linear
-        work = token_costs(data) @ data.lengths * (tuned.NETWORK_COST if is_network else 1)
-        self._folds = Folds(data, job.options.seed)
-        self._count = min(max(int(tuned.VALIDATION_WORK // work), 1), len(self._folds))
+    def __init__(self, job: Job, data: Dataset) -> None:
+        self._job, self._folds = job, Folds(data, job.options.seed)
         self.trials: list[Trial] = []
-        self._score: Score | None = None
         self.models: list[Fitted] = []  # the best so far, as trained on each fold
+        self._scores: dict[int, Score] = {}  # theirs, by the number of folds
+        self._expected = 0.0
 
     @staticmethod
     def is_possible(data: Dataset) -> bool:
@@ -130,30 +123,39 @@ class Contest:
         return not is_treebank(data) and data.annotations.array(is_known, bool).sum() >= tuned.LEAST_VALIDATED
 
     def trained(self, stage: Stage) -> list[Fitted]:
-        """The stage's model for each fold. It is trained briefly, since only its rank among the others matters."""
+        """The stage's model for each fold. The more a fold costs, the fewer are run, and the more briefly."""
         model = stage.prepared or StateSpace.prepare(stage.model, self._folds.data)  # a fold may lack a label
-        is_quick = not model.generative and (getattr(model, "encoder", None) is None or model.descent.linear)
-        limit = tuned.TRIAL_GRADIENT_ITERATIONS if is_quick else tuned.TRIAL_ITERATIONS
+        is_network = not model.generative and getattr(model, "encoder", None) is not None and not model.descent.linear
+        seen = self._folds.data if stage.view is None else stage.view(self._folds.data)
+        work = (token_costs(seen) * seen.lengths) @ (seen.weights > 0) * (tuned.NETWORK_COST if is_network else 1)
+        count = int(np.clip(tuned.VALIDATION_WORK // work, 1, len(self.models) or len(self._folds)))
+        limit = tuned.TRIAL_ITERATIONS
+        if not model.generative and not is_network:
+            limit = tuned.TRIAL_GRADIENT_ITERATIONS if work < tuned.VALIDATION_WORK else 1
         options = replace(self._job.options.for_trial(), iterations=min(stage.learner.iterations or limit, limit))
-        parts = (self._folds.training(fold, model.generative) for fold in range(self._count))
+        parts = (self._folds.training(fold, model.generative) for fold in range(count))
         return [train(replace(stage, model=model), self._job.corpus.holding(part), options) for part in parts]
 
     def offer(self, name: str, models: list[Fitted], margin: float) -> bool:
         """Whether these models beat the best so far by more than `margin` standard errors. If so they replace it."""
-        score, best = self._scored(models), self._score
-        wins = best is None or score.value - best.value > margin * max(score.error(best), 1e-9)
-        self.trials.append(Trial(name, score.value, wins))
+        score, count = self._scored(models), len(models)
+        if self.models and count not in self._scores:
+            self._scores[count] = self._scored(self.models[:count])
+        best = self._scores.get(count)
+        gain = score.value - (0 if best is None else best.value)
+        wins = best is None or gain > margin * max(score.error(best), 1e-9)
+        # Some folds are harder than others, so a trial on fewer is reported by its gain on those.
+        self.trials.append(Trial(name, float(np.clip(self._expected + gain, 0, 1)), wins))
         if wins:
-            self._score, self.models = score, models
+            self._scores, self.models, self._expected = {count: score}, models, self.trials[-1].score
         return wins
 
     @property
-    def assessment(self) -> Assessment | None:
-        if self._score is None:
-            return None
-        measure = "span F1" if self._marks_spans else "accuracy"
-        tokens = int((self._folds.of_token[self._folds.known] < self._count).sum())
-        return Assessment(measure, self._score.value, self._score.error(), tokens, tuple(self.trials))
+    def assessment(self) -> Assessment:
+        measure, count = "span F1" if self._marks_spans else "accuracy", len(self.models)
+        held_out = self._folds.of_token[self._folds.known]
+        tokens = int(((held_out >= 0) & (held_out < count)).sum())
+        return Assessment(measure, self._expected, self._scores[count].error(), tokens, tuple(self.trials))
 
     @cached_property
     def _marks_spans(self) -> bool:

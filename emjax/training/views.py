@@ -33,9 +33,9 @@ def unlabelled(data: Dataset) -> Dataset:
     return without_rules(data.with_labels(None))
 
 
-def thinned(data: Dataset, tokens: float, seed: int) -> Dataset:
-    """The examples that have labels, and about this many tokens of the others."""
-    others = np.random.default_rng(seed).permutation(np.flatnonzero(data.per_example(data.annotated) == 0))
-    lengths = data.lengths[others]
-    dropped = others[lengths.cumsum() - lengths >= tokens]
-    return data[np.setdiff1d(np.arange(len(data)), dropped)] if len(dropped) else data
+def thinned(data: Dataset, tokens: float, seed: int) -> np.ndarray:
+    """Whether to keep each example, so as to have all that have labels and about this many tokens of the others."""
+    is_kept = data.per_example(data.annotated) > 0
+    others = np.random.default_rng(seed).permutation(np.flatnonzero(~is_kept))
+    is_kept[others] = data.lengths[others].cumsum() - data.lengths[others] < tokens
+    return is_kept
