@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from benchmarks.timing import readable
 
 RESULTS = Path(__file__).parents[1] / "results.json"
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
-HEADINGS = "Work", "Usual size", "Cold, s", "Small", "Usual", "Large", "Memory, MB", "New programs", "Faster by"
+HEADINGS = "Work", "Size", "First call", "Later calls", "Peer", "Speed-up", "At a tenth", "At ten times"
+MARKED = re.compile(r"(<!-- sweep: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def merge(row: dict, setup: str, names: list[str], path: Path) -> None:
@@ -27,42 +27,40 @@ def merge(row: dict, setup: str, names: list[str], path: Path) -> None:
 
 
 def write_tables(path: Path = RESULTS, page: Path = PAGE) -> None:
-    """Rewrite what stands between each `<!-- sweep: group -->` and the next `<!-- end -->`."""
-    results = json.loads(path.read_text())
-    parts = {group: table(list(rows)) for group, rows in groupby(results["results"], lambda row: row["group"])}
-    parts["setup"] = f"Measured on {results['setup']}."
-    marked = re.compile(r"(<!-- sweep: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda found: f"{found[1]}\n{parts.get(found[2], '')}\n\n{found[3]}", page.read_text()))
+    """Rewrite what stands between each `<!-- sweep: case case ... -->` and the next `<!-- end -->`.
+
+    The page names the cases that it shows. Each needs a peer, and a row at the usual size.
+    """
+    results = json.loads(path.read_text("utf-8"))
+    cases = {name: list(rows) for name, rows in groupby(results["results"], lambda row: row["name"])}
+
+    def filled(found: re.Match[str]) -> str:
+        names = found[2].split()
+        text = f"Measured on {results['setup']}." if names == ["setup"] else table([cases[name] for name in names])
+        return f"{found[1]}\n{text}\n\n{found[3]}"
+
+    page.write_text(MARKED.sub(filled, page.read_text("utf-8")), "utf-8")
 
 
-def table(rows: list[dict]) -> str:
-    lines = [
-        HEADINGS,
-        ["---"] * len(HEADINGS),
-        *(_cells(list(own)) for _, own in groupby(rows, lambda row: row["name"])),
-    ]
+def table(cases: list[list[dict]]) -> str:
+    lines = [HEADINGS, ["---"] * len(HEADINGS), *map(_cells, cases)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _cells(rows: list[dict]) -> list[str]:
     by_size = {row["size"]: row for row in rows}
-
-    def each(show: Callable[[dict], str]) -> list[str]:
-        return [show(by_size[size]) if size in by_size else "-" for size in SIZES]
-
-    fastest = dict.fromkeys(min(row["peers"], key=row["peers"].get) for row in rows if row["peers"])
-    recompiles = any(row["recompilations"] for row in rows)
+    usual = by_size["usual"]
+    peer = min(usual["peers"], key=usual["peers"].get)
     return [
-        rows[0]["work"],
-        f"{rows[0]['tokens'] * SIZES['usual'] // SIZES[rows[0]['size']]:,}",
-        " / ".join(each(lambda row: f"{row['cold']:.{2 if row['cold'] < 1 else 1}f}")),
-        *each(lambda row: readable(row["warm"])),
-        " / ".join(each(lambda row: "-" if row["megabytes"] is None else f"{row['megabytes']:.0f}")),
-        " / ".join(each(lambda row: str(row["recompilations"]))) if recompiles else "0",
-        f"{' or '.join(fastest)}: {' / '.join(each(_ratio))}" if fastest else "",
+        usual["work"],
+        f"{usual['tokens']:,}",
+        readable(usual["cold"]),
+        readable(usual["warm"]),
+        f"{peer}, {readable(usual['peers'][peer])}",
+        *(_speed_up(by_size[size]) if size in by_size else "-" for size in ("usual", "small", "large")),
     ]
 
 
-def _ratio(row: dict) -> str:
+def _speed_up(row: dict) -> str:
     ratio = min(row["peers"].values()) / row["warm"]
-    return f"**{ratio:.2g}**" if ratio < 1 else f"{ratio:.1f}" if ratio < 10 else f"{ratio:.0f}"
+    return f"**{ratio:.2g}x**" if ratio < 1 else f"{ratio:.1f}x" if ratio < 10 else f"{ratio:.0f}x"
