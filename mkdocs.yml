@@ -4,6 +4,7 @@ use_directory_urls: false  # so that the built site opens from disk
 
 nav:
   - Home: index.md
+  - tutorial.md
   - choosing.md
   - switching.md
   - Supervision:
@@ -16,6 +17,7 @@ nav:
       - no-labels.md
   - Models:
       - hmm.md
+      - numbers.md
       - crf.md
       - parsing.md
   - Data:
@@ -27,6 +29,7 @@ nav:
       - command.md
       - training.md
       - inspecting.md
+      - saving.md
       - rules.md
       - structures.md
       - extending.md
