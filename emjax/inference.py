@@ -10,23 +10,23 @@ from typing import Any, overload
 import jax
 import numpy as np
 
+from emjax import decoding
 from emjax.constraints import PrunedWarning
 from emjax.constraints.constrained import Precision
 from emjax.constraints.kernels.callbacks import plain_refusals
 from emjax.data.batch import Batch
-from emjax.data.batching import make_batch, single_example
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
 from emjax.data.layout import BLOCK_TOKENS
+from emjax.decoding import KBest
 from emjax.errors import InputError, unknown_name
-from emjax.learners import ClosedForm, Learner, Soft, decoding
-from emjax.learners.k_best import KBest
-from emjax.learners.preparation import to_batch
-from emjax.learners.runner import Runner
+from emjax.learners import ClosedForm, Learner, Soft
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import without_rules
 from emjax.module import PyTree
+from emjax.runtime.preparation import make_batch, single_example, to_batch
+from emjax.runtime.runner import Runner
 from emjax.structures import Structure
 
 DECODERS = {"marginal": decoding.by_marginals, "viterbi": decoding.by_viterbi}

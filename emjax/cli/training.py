@@ -19,9 +19,10 @@ from emjax.data.formats import read_dictionary
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.heuristics import Gazetteer
-from emjax.learners import Learner, processes
+from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission
+from emjax.runtime import processes
 from emjax.training import fitting
 from emjax.training.progress import INTERRUPTED
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emjax.data import spans
-from emjax.data.batching import with_weight
+from emjax.data.batch import with_weight
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import mentioned

@@ -12,8 +12,7 @@ from emjax import metrics, optimisation
 from emjax.constraints import Constraint, Report
 from emjax.constraints.alphabet import Alphabet
 from emjax.data import schemes
-from emjax.data.batch import Batch
-from emjax.data.batching import Shape
+from emjax.data.batch import Batch, Shape
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label

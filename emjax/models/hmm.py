@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.data.batch import Batch
-from emjax.data.batching import with_weight
+from emjax.data.batch import Batch, with_weight
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.observations import are_decimals

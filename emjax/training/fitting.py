@@ -20,11 +20,11 @@ from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.heuristics import polling
 from emjax.learners import Learner
-from emjax.learners.corpus import open_corpus
-from emjax.learners.preparation import check_not_empty
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect
 from emjax.models.votes.with_text import reads_votes
+from emjax.runtime.corpus import open_corpus
+from emjax.runtime.preparation import check_not_empty
 from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options
 from emjax.training.planning import plan

@@ -14,11 +14,11 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.learners import Learner
-from emjax.learners.corpus import Corpus
 from emjax.learners.learner import initial_params
-from emjax.learners.preparation import to_batch
 from emjax.models.base import Model, Params
 from emjax.reports.assessment import Assessment
+from emjax.runtime.corpus import Corpus
+from emjax.runtime.preparation import to_batch
 from emjax.training.options import Options
 from emjax.training.stage import Stage, train
 

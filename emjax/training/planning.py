@@ -9,7 +9,7 @@ import numpy as np
 from emjax import learners, tuned
 from emjax.data.observations import are_decimals
 from emjax.data.parsing import is_treebank
-from emjax.learners.gradient import Gradient
+from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.emissions import Gaussian, LogLinear

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax import lbfgs
+from emjax import optimisation
 from emjax.data import features, words
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
@@ -131,7 +131,7 @@ class LogLinear(Emission):
             moved = weights + unit * step
             return self.l2 * (moved**2).sum() - logspace.times(counts, self._log_probabilities(moved)).sum()
 
-        step = lbfgs.minimise(loss, jnp.zeros_like(weights), steps)
+        step = optimisation.lbfgs(loss, jnp.zeros_like(weights), steps)
         return self.with_trainable(None, weights + unit * step)
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from emjax import optimisation
 from emjax.data import features, words
-from emjax.data.batching import with_weight
+from emjax.data.batch import with_weight
 from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset

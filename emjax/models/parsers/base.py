@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from emjax import metrics
 from emjax.constraints import Constraint, Report
-from emjax.data.batching import Shape
+from emjax.data.batch import Shape
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence, Label
 from emjax.data.parsing import tags_of

@@ -12,7 +12,7 @@ from emjax.constraints import Constraint, Expectation, Precision, Report, Rule, 
 from emjax.constraints.diagnostics import least_conflict
 from emjax.constraints.parsing_rules import ROOT, Arcs, ArcShareQuantity
 from emjax.constraints.universal_parsing_rules import UNIVERSAL_TAGS
-from emjax.data.batching import Attached
+from emjax.data.batch import Attached
 from emjax.data.block import Factor
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset

@@ -10,12 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from emjax import tuned
 from emjax.data.dataset import Dataset
 from emjax.models.votes.ballots import Ballots
 from emjax.models.votes.model import VoteModel
-
-SAY = 100  # nats, which a rule spreads over its votes
-KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,16 @@ class RuleVotes:
         )
 
     def emphasis(self) -> np.ndarray:
-        """[items]: weights that keep the items of broad rules from drowning those of narrow ones."""
+        """[items]: weights that keep the items of broad rules from drowning those of narrow ones.
+
+        An item counts only as far as the votes settle it, so that the text model can settle the rest.
+        """
         whole = self.whole or self
         per_vote = self.shares * whole._cast**-0.5
         usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
-        emphasis = np.where(self.only_rules, self.ballots.tally(per_vote).sum(1) / usual, 1)
+        ranked = np.sort(np.pad(self.posteriors, ((0, 0), (1, 0))))
+        margin = np.maximum(ranked[:, -1] - ranked[:, -2], 0.01)
+        emphasis = np.where(self.only_rules, margin * self.ballots.tally(per_vote).sum(1) / usual, 1)
         return np.where(self.annotated, 1, np.where(self.is_silent, whole._weight_of_silence, emphasis))
 
     @cached_property
@@ -73,9 +76,9 @@ class RuleVotes:
         counted = self.weights[ballots.token] > 0
         unlearned = np.zeros(ballots.sources)
         for rule in np.intersect1d(np.flatnonzero(self.is_rule), ballots.source[counted]):
-            unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], KEPT)
+            unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], tuned.RULE_KEPT)
         believed = (self._per_source(targets[ballots.token, ballots.voted]) + 1) / self._cast
-        return self.shares * (unlearned + believed * SAY / self._cast)
+        return self.shares * (unlearned + believed * tuned.RULE_EVIDENCE / self._cast)
 
     @cached_property
     def _cast(self) -> np.ndarray:
