@@ -55,6 +55,7 @@ from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText
+from .reports.assessment import Assessment as Assessment
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
 from .storage import load as load

@@ -56,20 +56,33 @@ class Cell(NamedTuple):
         }
         return [reason for reason, applies in reasons.items() if applies]
 
-    def fit(self):
+    def fit(self, model=None, **settings):
         data, options = supervised(self.supervision, self.model in PARSERS)
-        iterations = 2 if self.model in CONDITIONAL else 20  # an iteration of gradient descent is many updates
-        learner = recipes.LEARNERS[self.learner]()
-        restarts = 5 if self.model in PARSERS and self.supervision == "none" else 1  # trees have poor local optima
-        return emjax.fit(MODELS[self.model], data, learner=learner, iterations=iterations, restarts=restarts, **options)
+        iterations = 3 if self.model in CONDITIONAL else 20  # an iteration of gradient descent is many updates
+        options = {"learner": recipes.LEARNERS[self.learner](), "iterations": iterations} | options | settings
+        return emjax.fit(model or MODELS[self.model], data, **options)
 
-    def score(self):
+    def score(self, fitted):
         """The share of labels that the parameters get right, without the help of any rule or dictionary."""
         parses = self.model in PARSERS
         data, _ = supervised("votes" if self.model in OF_VOTES else "none", parses)
-        predicted = replace(self.fit(), constraints=(), dictionary=None).predict(data, decode="viterbi")
+        predicted = replace(fitted, constraints=(), dictionary=None).predict(data, decode="viterbi")
         measure = metrics.many_to_one if self.supervision == "none" and not parses else metrics.accuracy
         return measure(predicted, (PARSING if parses else TAGGING).gold)
+
+
+@functools.cache
+def ignorant(name):
+    """The model before it knows anything. A generative model's own start would already solve these tasks."""
+    if name == "votes-and-text":
+        votes, text = ignorant("votes"), ignorant("crf")
+        return replace(text, model=emjax.VotesAndText.of(votes.model, text.model), params=(votes.params, text.params))
+    data, _ = supervised("votes" if name in OF_VOTES else "few", name in PARSERS)
+    start = emjax.fit(MODELS[name], data, learner="marginal-likelihood" if name in CONDITIONAL else "em", iterations=0)
+    if name in CONDITIONAL:
+        return start
+    guessing = emjax.learners.Learner(lambda structure, key: structure.scale(0).sample(key))
+    return emjax.fit(start, data.with_labels(None), learner=guessing, iterations=1)
 
 
 @functools.cache
@@ -102,7 +115,14 @@ def pytest_generate_tests(metafunc):
 
 def test_it_learns(cell):
     """The commonest tag gets 41% right, one source about 70%, and the next word half of the heads."""
-    assert cell.score() >= 0.75
+    if cell.model == "majority-vote":  # it has no parameters
+        assert cell.score(cell.fit()) >= 0.8
+    elif cell.supervision == "none":  # nothing but the model's own start says where to go, and trees have poor optima
+        fitted = cell.fit(restarts=5 if cell.model in PARSERS else 1)
+        assert fitted.history[-1].objective > fitted.history[0].objective + 1 and cell.score(fitted) >= 0.8
+    else:
+        start = ignorant(cell.model)
+        assert cell.score(start) < 0.7 and cell.score(cell.fit(start)) >= 0.8
 
 
 @pytest.mark.parametrize("model", MODELS)

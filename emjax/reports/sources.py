@@ -21,7 +21,7 @@ class SourceRow(NamedTuple):
     overlap: float  # the share of its votes that meet another source's
     conflict: float  # and that meet a different one
     precision: float  # the share of its votes that are right, judged by those that meet a label or another source
-    recall: float  # of the tokens in the classes that it ever names, the share that it finds
+    recall: float  # of the tokens in the classes that it ever names, the share that it finds; judged likewise
     gold_precision: float  # the same two, counted on the labels alone
     gold_recall: float
 
@@ -41,24 +41,25 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     def per_source(values: np.ndarray) -> np.ndarray:
         return np.bincount(ballots.source, ballots.amount * values, ballots.sources)
 
-    def counted(truth: np.ndarray, judged: np.ndarray) -> np.ndarray:
-        """[right, out of; precision, recall; sources]. A set is right if it holds the truth."""
-        right = truth[ballots.token, ballots.voted]
-        found, sound = (np.bincount(ballots.source, each, ballots.sources) for each in (right, right * judged))
+    def counted(truth: np.ndarray, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For precision and for recall [2, sources]: how many are right, and out of how many."""
+        right = np.bincount(ballots.source, truth[ballots.token, ballots.voted] * judged, ballots.sources)
         cast = per_source(truth.sum(1)[ballots.token] * judged)
-        return np.array([[sound, found], [cast, named @ truth[votes.polled].sum(0)]])
+        found_alone = per_source((truth[ballots.token] * named[ballots.source]).sum(1) * ~judged)
+        to_find = named @ truth[votes.polled & (has_gold | tally.any(1))].sum(0) - found_alone
+        return np.array([right, right]), np.array([cast, to_find.round(6)])
 
     tally = ballots.tally(np.ones(ballots.sources))
     voters, cast = tally.sum(1)[ballots.token], per_source(np.ones(len(ballots.token)))
     disputed = voters - tally[ballots.token, ballots.voted] > 1 - ballots.amount + 1e-6
     has_gold = gold.any(1)
-    # The model believes any vote that stands alone, so such a vote shows nothing.
+    # The model believes any vote that stands alone, so a source is judged only where something else speaks.
     can_be_judged = (voters > 1.5) | has_gold[ballots.token]
     believed = counted(np.where(has_gold[:, None], gold, marginals @ membership), can_be_judged)
     hits, trials = counted(gold, can_be_judged)
     with np.errstate(invalid="ignore"):
         meetings = [per_source(voters > 1.5) / cast, per_source(disputed) / cast]
-        estimates = np.clip(believed[0] / believed[1], *_plausible(hits, trials))
+        estimates = np.clip(np.divide(*believed), *_plausible(hits, trials))
         shares = np.transpose([cast / votes.polled.sum(), *meetings, *estimates, *(hits / trials)])
     return Records(SourceRow(name, round(cast[i]), *shares[i].tolist()) for i, name in enumerate(names))
 

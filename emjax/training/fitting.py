@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,6 @@ from emjax.heuristics import polling
 from emjax.learners import Learner
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect
-from emjax.models.votes.with_text import reads_votes
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
 from emjax.training.job import Job, log
@@ -127,8 +125,7 @@ def fit(
             log.info("example_label is not used, since no `indirect` says what it implies")
         log.info("%r", corpus)
         job = Job.of(model, learner, settings, as_constraints(constraints), params, unlabelled_weight, corpus, options)
-        fitted = job.carry_out(plan(job), previous)
-    fitted = replace(fitted, heuristics=polled if reads_votes(fitted.model) else None)
+        fitted = job.carry_out(plan(job), polled, previous)
     if fitted.stop_reason == NOT_FINITE:
         warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
     if fitted.stop_reason == INTERRUPTED:

@@ -16,6 +16,7 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.learner import initial_params
 from emjax.models.base import Model, Params
+from emjax.models.votes.with_text import reads_votes
 from emjax.reports.assessment import Assessment
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.preparation import to_batch
@@ -31,8 +32,9 @@ class Plan(NamedTuple):
     stage: Stage
     corpus: Corpus
     params: Params = None
-    finish: Callable[[Fitted], Fitted] = lambda fitted: fitted
     assessment: Assessment | None = None
+    rules: Sequence[Any] | None = None  # for prediction, if they are not the job's
+    finish: Callable[[Fitted], Fitted] = lambda fitted: fitted
 
 
 @dataclass(frozen=True)
@@ -107,10 +109,16 @@ class Job:
         self.announce(*stage.names(params))
         return train(stage, self.corpus, self.options.for_earlier_stage(), params)
 
-    def carry_out(self, plan: Plan, previous: Fitted | None = None) -> Fitted:
+    def carry_out(self, plan: Plan, heuristics: dict[str, Any] | None, previous: Fitted | None) -> Fitted:
         """Run the last stage, which alone has the user's options."""
         if plan.assessment is not None:
             log.info("%r", plan.assessment)
         self.announce(*plan.stage.names(plan.params))
-        fitted = plan.finish(train(plan.stage, plan.corpus, self.options, plan.params, previous))
-        return replace(fitted, stages=tuple(self.stages), assessment=plan.assessment)
+        ruling = self if plan.rules is None else replace(self, constraints=plan.rules)
+
+        def equipped(fitted: Fitted) -> Fitted:
+            fitted = fitted if fitted.constraints else ruling.with_its_rules(fitted)
+            needed = heuristics if reads_votes(fitted.model) else None
+            return replace(fitted, heuristics=needed, stages=tuple(self.stages), assessment=plan.assessment)
+
+        return equipped(plan.finish(train(plan.stage, plan.corpus, self.options, plan.params, previous, equipped)))

@@ -75,7 +75,7 @@ def _usual_model(job: Job) -> str:
 def _best_of(job: Job, candidates: list[Candidate]) -> Plan:
     """The candidate that predicts held-out labels best; the first, if there are too few to tell."""
     if job.params is not None or not Contest.is_possible(job.data) or (len(candidates) == 1 and job.model is not None):
-        return Plan(candidates[0][1], job.corpus, job.params, job.with_its_rules)
+        return Plan(candidates[0][1], job.corpus, job.params)
 
     def hold_contest() -> tuple[int, Any]:
         seed = job.options.seed
@@ -87,7 +87,7 @@ def _best_of(job: Job, candidates: list[Candidate]) -> Plan:
         return np.flatnonzero(wins)[-1], contest.assessment
 
     best, assessment = job.corpus.agreed(hold_contest)
-    return Plan(candidates[best][1], job.corpus, None, job.with_its_rules, assessment)
+    return Plan(candidates[best][1], job.corpus, None, assessment)
 
 
 def _generative_candidates(job: Job, model: Model) -> Iterator[Candidate]:
@@ -121,7 +121,7 @@ def _models_of_measurements(job: Job, usual: Model) -> dict[str, Model]:
         models = models | tied if job.data.annotated.all() else tied | models
     if usual.states is None and usual.substates == 1:
         models[f"HMM with {tuned.SUBSTATES} states a label"] = usual.replace(substates=tuned.SUBSTATES)
-    if job.settings.keys() <= {field.name for field in fields(CRF)}:
+    if len(job.data.label_names) > 1 and job.settings.keys() <= {field.name for field in fields(CRF)}:
         models["CRF"] = CRF(**{"encoder": Linear(), **job.settings})
     return models
 
@@ -143,7 +143,7 @@ def _plan_to_go_on(job: Job, model: CRF) -> Plan:
         job.check_rules(model)
     if isinstance(model, TaughtCRF) and params is not None:
         model, params = model.settled(params)
-    return Plan(_on_labels(job, model), job.corpus, params, job.with_its_rules)
+    return Plan(_on_labels(job, model), job.corpus, params)
 
 
 def _on_labels(job: Job, model: CRF) -> Stage:

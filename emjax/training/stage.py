@@ -40,9 +40,18 @@ class Stage:
 
 
 def train(
-    stage: Stage, corpus: Corpus, options: Options, params: Params = None, previous: Fitted | None = None
+    stage: Stage,
+    corpus: Corpus,
+    options: Options,
+    params: Params = None,
+    previous: Fitted | None = None,
+    equipped: Callable[[Fitted], Fitted] = lambda fitted: fitted,
 ) -> Fitted:
-    """Prepare the stage's model and train it. `previous` is the fit that it goes on from."""
+    """Prepare the stage's model and train it.
+
+    `previous` is the fit that it goes on from. `equipped` adds whatever else prediction needs, so that development
+    scores, callbacks and checkpoints are those of the whole model.
+    """
     viewed = _viewed(stage, corpus)
     check_not_empty(data := viewed.sample)
     model = stage.prepared or viewed.prepare(stage.model)
@@ -62,12 +71,13 @@ def train(
         reading=(data.reading or {}) | {"tokenize": data.tokenize} if data.kind == "words" else data.reading,
         named=_is_named(data, bool(stage.constraints) or params is not None, previous),
     )
-    return _run(stage, untrained, corpus, viewed, options, params)
+    untrained = replace(untrained, constraints=model.rulebook.with_penalties(stage.constraints, data))
+    return _run(stage, equipped(untrained), corpus, viewed, options, params)
 
 
 def _run(stage: Stage, untrained: Fitted, corpus: Corpus, viewed: Corpus, options: Options, params: Params) -> Fitted:
     model, learner = untrained.model, stage.learner
-    constraints = model.rulebook.with_penalties(stage.constraints, viewed.sample)
+    constraints = untrained.constraints if stage.constraints else ()
     blocks = viewed.blocks(model, learner, options.seed, constraints=constraints, precision=options.precision)
     if learner.completion.uses_marginals and options.is_last:
         warn_if_pruned(blocks.batch, options.precision)
@@ -82,7 +92,7 @@ def _run(stage: Stage, untrained: Fitted, corpus: Corpus, viewed: Corpus, option
     else:
         params = model.checked(params, blocks.batch)
     start = from_start_stage if params is None and stage.start is not None else None
-    loop = Loop(replace(untrained, constraints=constraints), viewed, blocks, learner, params, options, start)
+    loop = Loop(untrained, viewed, blocks, learner, params, options, start)
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, loop, stage.model)
     is_quiet = None if options.progress is None else not options.progress
     with tqdm(total=loop.iterations * options.restarts, disable=is_quiet, leave=False) as bar:

@@ -50,11 +50,10 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     choice, assessment = replace(school.led_by_votes, sources=school.sources), None
     if Contest.is_possible(job.data) and (job.model is None or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
-    if not choice.heeds_soft_rules:
-        job = replace(job, constraints=[_muted(rule) for rule in job.constraints])
+    rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
     is_streamed = not job.corpus.sample_has_every_label
     corpus = job.corpus if is_streamed else job.corpus.sharing(school.lessons)
-    return Plan(school.stage(choice, school.pruned(choice)), corpus, None, job.with_its_rules, assessment)
+    return Plan(school.stage(choice, school.pruned(choice)), corpus, None, assessment, rules)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
         both = VotesAndText.of(teacher.model, student.model).replace(say=say)
         return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params))
 
-    return Plan(stage, taught, text_params, finish)
+    return Plan(stage, taught, text_params, finish=finish)
 
 
 def _student_learner(text: Model) -> Learner | None:

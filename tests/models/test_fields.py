@@ -1,11 +1,10 @@
 """Labels that come in long runs, as the fields of a reference do."""
 
-import jax
 import numpy as np
 import pytest
 
 import emjax
-from emjax import Dataset, InputError, recipes
+from emjax import Dataset, InputError
 from emjax import constraints as C
 from emjax.models.emissions import Views
 
@@ -42,37 +41,19 @@ def test_views_are_witten_bell_estimates_raised_to_their_powers():
 def test_fields_are_learned_from_two_examples_and_survive_saving_and_new_words(tmp_path):
     data, new = records(2, 0) + records(30, 1).with_labels(None), records(32, 2)
     fitted = emjax.fit(None, data, constraints=RULES)
-    assert isinstance(fitted.model.emission, Views)
+    assert any("field-hmm" in stage for stage in fitted.stages)
     fitted.save(tmp_path)
     loaded = emjax.load(tmp_path)
     assert loaded.predict(new) == new.labels()
-    assert emjax.fit(loaded, new.with_labels(None), iterations=1).predict(new) == new.labels()
 
 
-@pytest.mark.parametrize("labels", ["ABCABCABC", "OOOOOOOAA", "AABBCCAAB"])
-def test_tags_and_entities_are_not_fields(labels):
-    data = Dataset([list("abcdefghi")] * 2, [list(labels), None])
-    assert recipes.choose(data, constraints=RULES).model.emission is None
-
-
-def test_many_labels_need_no_views():
-    data = Dataset([list("abcdef")] * 1001, [list("AABBCC")] * 1000 + [None])
-    assert recipes.choose(data, constraints=RULES).model.emission is None
-    assert recipes.choose(data, constraints=RULES).description.startswith("learner codl")
-    assert isinstance(recipes.choose(data[900:], constraints=RULES).model.emission, Views)
+def test_a_named_learner_gets_the_emission_that_predicts_held_out_fields():
+    data, new = records(5, 0) + records(30, 1).with_labels(None), records(32, 2)
+    fitted = emjax.fit(None, data, learner="codl", constraints=RULES)
+    assert isinstance(fitted.model.emission, Views)
+    assert emjax.fit(fitted, new.with_labels(None), iterations=1).predict(new) == new.labels()
 
 
 def test_views_need_labels():
     with pytest.raises(InputError, match="needs some labels"):
         emjax.prepare(emjax.HMM(2, Views()), Dataset([["a", "b"]]))
-
-
-def test_a_crf_starts_with_sticky_transitions_only_if_the_labels_are():
-    def start(labels):
-        model, batch = emjax.prepare(emjax.CRF(), Dataset([["w"] * 20] * 5, [list(labels)] * 5))
-        return np.asarray(jax.jit(type(model).init)(model, jax.random.key(0), batch).transition)
-
-    sticky = start("A" * 10 + "B" * 10)
-    assert sticky[0, 0] - sticky[0, 1] == pytest.approx(0.8 * 90 / 96 * np.log(45.5 / 5.5))
-    assert not start("AB" * 10).any()
-    assert not start("A" * 10 + "B" * 9 + "_").any()

@@ -148,7 +148,7 @@ def test_plain_text_helps_a_few_labels_even_if_they_miss_a_tag():
     everything = Dataset(*corpus(2000))
     model, test = HMM(labels=[*everything.label_names, "INTJ"]), everything[1500:]
     alone, both = (emjax.fit(model, everything[:10] + everything[10:end].with_labels(None)) for end in (10, 1500))
-    assert both.evaluate(test)["accuracy"] > alone.evaluate(test)["accuracy"] + 0.03
+    assert both.evaluate(test)["accuracy"] > alone.evaluate(test)["accuracy"] + 0.05
 
 
 def test_em_does_not_drift_away_from_scattered_labels():

@@ -97,4 +97,4 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="valence is a parser, so it needs --column head"):
         run("fit gold.conllu --model valence --out other")
     assert arguments.PARSERS.split(", ") == list(recipes.PARSERS)
-    assert type(recipes.choose(partial()).model) is emjax.CRFParser
+    assert type(emjax.fit(None, partial(), iterations=0).model) is emjax.CRFParser

@@ -110,4 +110,6 @@ def test_a_true_source_never_costs_more_than_noise(seed):
     noise = 2 * (alone * (1 - alone) / new.token_count) ** 0.5
     for kind in ("dictionary", "hard rules", "soft rules", "heuristic"):
         dictionary, options = true_source(kind, gold, random)
-        assert emjax.fit(None, data.with_dictionary(dictionary), **options).evaluate(new)["accuracy"] > alone - noise, kind
+        assert emjax.fit(None, data.with_dictionary(dictionary), **options).evaluate(new)["accuracy"] > alone - noise, (
+            kind
+        )

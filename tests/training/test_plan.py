@@ -6,6 +6,7 @@ import pytest
 import emjax
 from emjax import Dataset, demo, learners
 from emjax import constraints as C
+from emjax.heuristics import Regex
 
 GOLD = Dataset(*demo.corpus(800))
 DATA, NEW = GOLD[:30] + GOLD[30:400].with_labels(None), GOLD[400:]
@@ -80,3 +81,13 @@ def test_streamed_data_gets_the_same_plan(taught):
     new = with_votes(NEW, NEW, 0.9, 1)
     assert streamed.stages[0] == taught.stages[0] and streamed.assessment is not None
     assert streamed.evaluate(new)["accuracy"] == pytest.approx(taught.evaluate(new)["accuracy"], abs=0.01)
+
+
+def test_checkpoints_and_callbacks_hold_the_whole_model(tmp_path):
+    seen, rule, source = [], C.token("zzz", "ADV"), Regex("adverbs", r"\w+ly", "ADV")
+    options = {"constraints": rule, "heuristics": [source], "checkpoint": tmp_path, "iterations": 1}
+    fitted = emjax.fit(None, DATA, callback=seen.append, **options)
+    assert emjax.load(tmp_path).predict(NEW) == seen[-1].predict(NEW) == fitted.predict(NEW)
+    assert emjax.load(tmp_path).predict([["zzz"]]) == [["ADV"]]
+    with pytest.raises(emjax.InputError, match="its rule differs"):
+        emjax.fit(None, DATA, **options | {"constraints": C.token("yyy", "ADV")})

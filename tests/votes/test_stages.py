@@ -127,7 +127,9 @@ def run(tmp_path, monkeypatch, capsys):
 def test_the_command_with_a_rules_file(run):
     Path("rules.py").write_text(RULES)
     emjax.write(COMMENTS, "comments.jsonl")
-    assert "on the vote model's posteriors" in run("fit comments.jsonl --ignore-labels --rules rules.py --out model").err
+    assert (
+        "on the vote model's posteriors" in run("fit comments.jsonl --ignore-labels --rules rules.py --out model").err
+    )
     with pytest.raises(SystemExit, match="needs your own 'loves'"):
         run("predict model comments.jsonl")
     lines = run("predict model comments.jsonl --rules rules.py").out.splitlines()
