@@ -11,7 +11,7 @@ import pytest
 import emjax
 from emjax import Dataset, recipes
 from emjax.cli import arguments, main
-from emjax.cli.rules_file import read_rules
+from emjax.cli.inputs import read_rules
 from emjax.data import formats
 from emjax.demo import corpus
 
@@ -41,7 +41,8 @@ def scores(output):
 def test_fit_predict_and_evaluate_agree(run):
     fit = run("fit train.conll plain.conll --out model")
     assert fit.out == ""
-    assert "learner marginal-likelihood; model crf, since some tokens or examples have labels" in fit.err
+    *_, last_stage = (line for line in fit.err.splitlines() if line.startswith("stage "))
+    assert "model crf" in last_stage and "learner marginal-likelihood" in last_stage
     Path("predicted.conll").write_text(run("predict model test.conll").out)
     predicted = emjax.read("predicted.conll")
     assert predicted.tokens() == TEXT[300:].tokens()
@@ -63,9 +64,8 @@ def test_the_dictionary_and_the_column_are_saved(run):
     Path("dictionary.tsv").write_text("a\tX\nb\tY\nc\tY\n")
     emjax.write(Dataset(["abab", "ba"]), "text.conllu")
     emjax.write(Dataset(["cba"], ["UUU"]), "new.conllu")
-    assert (
-        "there is only a dictionary" in run("fit text.conllu --out model --dictionary dictionary.tsv --column xpos").err
-    )
+    said = run("fit text.conllu --out model --dictionary dictionary.tsv --column xpos").err
+    assert "stage 1: model hmm, learner em" in said
     Path("dictionary.tsv").unlink()
     emjax.fit(emjax.load("model"), Dataset(["ab"])).save("model")
     assert [line.split("\t")[3:5] for line in run("predict model new.conllu").out.split("\n")[:3]] == [
@@ -94,7 +94,7 @@ def test_a_table_is_read_as_in_training_whatever_the_order_of_its_columns(run):
         "heat,extra,count,room,état,emjax_confidence\n1.5,0,31,a,high,1.0000\n1.5,0,1,b,low,1.0000\n"
     )
     fitted = emjax.load("model")
-    assert fitted.model.emission.covariance == "diagonal"
+    assert fitted.model.emission.covariance == "tied"
     assert fitted.predict(emjax.read("new.csv", sequence="room")) == [["high"], ["low"]]
     Path("new.csv").write_text("heat,light,room\n1.5,31,a\n")
     with pytest.raises(SystemExit, match="unknown column 'count'"):

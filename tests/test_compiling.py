@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from emjax.cli import compiling
+from emjax import cli
 from emjax.cli.arguments import parser
 
 
@@ -18,7 +18,7 @@ def test_only_short_runs_compile_in_a_hurry(tmp_path, monkeypatch, size, options
     (path := tmp_path / "a.conll").write_bytes(bytes(size))
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
     monkeypatch.setenv("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-    compiling.hurry_if_small(parser().parse_args(["fit", str(path), "--out", "model", *options]))
+    cli.hurry_if_small(parser().parse_args(["fit", str(path), "--out", "model", *options]))
     *added, last = os.environ["XLA_FLAGS"].split()
     assert (bool(added), last) == (hurried, "--xla_backend_optimization_level=3")
 
@@ -26,7 +26,7 @@ def test_only_short_runs_compile_in_a_hurry(tmp_path, monkeypatch, size, options
 def test_flags_in_a_file_stand(tmp_path, monkeypatch):
     (path := tmp_path / "a.conll").touch()
     monkeypatch.setenv("XLA_FLAGS", "flags.txt")
-    compiling.hurry_if_small(parser().parse_args(["fit", str(path), "--out", "model"]))
+    cli.hurry_if_small(parser().parse_args(["fit", str(path), "--out", "model"]))
     assert os.environ["XLA_FLAGS"] == "flags.txt"
 
 
@@ -34,7 +34,7 @@ def test_flags_in_a_file_stand(tmp_path, monkeypatch):
 def test_a_cut_entry_in_the_cache_is_replaced(tmp_path, monkeypatch, size):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "true")
-    program = "from emjax.cli import compiling; compiling.cache_programs(); import jax; jax.jit(lambda x: x + 1)(1)"
+    program = "from emjax import cli; cli.cache_programs(); import jax; jax.jit(lambda x: x + 1)(1)"
     subprocess.run([sys.executable, "-c", program], check=True)
     (entry,) = tmp_path.glob("*-cache")
     entry.write_bytes(entry.read_bytes()[:size])

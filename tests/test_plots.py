@@ -37,7 +37,7 @@ def names(axis):
 def with_marginals(fitted, monkeypatch, marginals):
     """A model that gives these, so that large pictures cost no inference."""
     monkeypatch.setattr(emjax.Fitted, "marginals", lambda *_, **__: [marginals])
-    return replace(fitted, model=emjax.HMM(labels=range(marginals.shape[1])))
+    return replace(fitted, model=emjax.HMM(labels=range(marginals.shape[1])), params=None)
 
 
 def test_users_text_stays_text(fitted):

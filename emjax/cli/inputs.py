@@ -1,32 +1,108 @@
-"""What the options name: data, a saved model and labels."""
+"""What the options name: a rules file, a saved model, and files of data, each in its own encoding."""
 
+import inspect
 import os
+import re
+import runpy
 import shlex
 import sys
+import traceback
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from emjax import storage
-from emjax.cli import encodings
-from emjax.cli.rules_file import NO_SUPERVISION, RulesFile, read_rules
+from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns
-from emjax.data.formats.source import Options, Source
+from emjax.data.formats.source import OPTIONS, Options, PathLike, Source
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.heuristics import polling
+from emjax.heuristics import by_name, settled
 from emjax.models.votes.with_text import reads_votes
 
-READING = ("delimiter", "decimal", "unmarked", "overlaps", "sequence", "features", "missing", "tokenize", "scheme")
+NO_SUPERVISION = "defines no `constraints`, `heuristics` or `indirect`"
 # Like `tokenize`, these hold for all of a model's files.
 INHERITED = ("sequence", "features", "missing", "from_name", "to_name")
 
 
+class RulesFile(NamedTuple):
+    definitions: dict[str, Any]
+    constraints: tuple[Any, ...] = ()
+    indirect: Callable[[Any], Any] | None = None
+    heuristics: dict[str, Any] | None = None
+
+    @property
+    def has_supervision(self) -> bool:
+        return bool(self.constraints or self.indirect or self.heuristics)
+
+
+def read_rules(path: PathLike | None) -> RulesFile:
+    """Run the file, if there is one. What it prints goes to standard error, away from any predictions."""
+    if path is None:
+        return RulesFile({})
+    path = os.fspath(path)
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file")
+    try:
+        with redirect_stdout(sys.stderr):
+            names = runpy.run_path(path, run_name="rules")
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {getattr(error, 'msg', error)}"
+        raise InputError(f"{path}, line {line}: {cause}") from None
+    # `from emjax import constraints` defines the name too.
+    rules, voters = (None if inspect.ismodule(names.get(n)) else names.get(n) for n in ("constraints", "heuristics"))
+    try:
+        heuristics = by_name(voters)
+        return RulesFile(names | heuristics, as_constraints(rules), names.get("indirect"), heuristics)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def model(options: Namespace) -> tuple[Fitted, RulesFile]:
+    rules = read_rules(options.rules)
+    fitted = storage.load(options.folder, named=rules.definitions).with_constraints(rules.constraints)
+    if options.rules and not rules.has_supervision and not _needs_definitions(options.folder):
+        raise InputError(f"{options.rules}: {NO_SUPERVISION}")
+    if rules.heuristics and reads_votes(fitted.model):
+        heuristics = settled(rules.heuristics, Dataset([]), fitted.labels)
+        fitted = replace(fitted, heuristics=(fitted.heuristics or {}) | heuristics)
+    reading = (fitted.reading or {}) | {"tokenize": options.tokenize or fitted.tokenize}
+    return replace(fitted, column=options.column or fitted.column, reading=reading), rules
+
+
+def labels(options: Namespace) -> list[str] | None:
+    return None if options.labels is None else [label.strip() for label in options.labels.split(",")]
+
+
 def dataset(options: Namespace, path: str, *, labelled: bool = True) -> Dataset:
     return _document(options, path, labelled).dataset()
+
+
+def file_for(fitted: Fitted, options: Namespace, *, labelled: bool = True) -> tuple[Document, Dataset]:
+    """The file that a model is to work on. Where the options do not say how to read it, the training files do.
+
+    A habit of theirs, such as an encoding, is assumed only if the file cannot be read without it, and never in silence.
+    """
+    reading, given = fitted.reading or {}, _given(options, options.file)
+    inherited = {name: reading[name] for name in INHERITED if name in reading} | {"tokenize": fitted.tokenize}
+    source = Source(options.file, Options(labelled=labelled, **inherited | given | {"column": fitted.column}))
+    habits = {name: reading[name] for name in HABITS if name in reading and name not in given}
+    try:
+        return _read(source, options.format)
+    except InputError:
+        for tried in (dict(some) for size in range(len(habits)) for some in combinations(habits.items(), size + 1)):
+            with suppress(InputError):
+                found = _read(source.with_options(**tried), options.format)
+                flags = " ".join(f"--{name} {shlex.quote(value)}" for name, value in tried.items())
+                print(f"{source}: read like the training files, with {flags}", file=sys.stderr)
+                return found
+        raise
 
 
 def check_column(options: Namespace) -> None:
@@ -43,7 +119,7 @@ def tokenize(options: Namespace) -> str | None:
     """How to cut the raw text among the training files: as told, or else like the first file that has tokens."""
     if options.tokenize is not None:
         return options.tokenize
-    paths = filter(os.path.isfile, [*options.files, *filter(None, [options.dev])])  # a pipe can be read only once
+    paths = filter(os.path.isfile, _examples(options))  # a pipe can be read only once
     documents = [_document(options, path) for path in paths]
     cut = [document for document in documents if document.format not in HOLD_RAW_TEXT]
     if 0 < len(cut) < len(documents) and (found := cut[0].dataset().tokenize) != "words":
@@ -52,41 +128,9 @@ def tokenize(options: Namespace) -> str | None:
     return None
 
 
-def model(options: Namespace) -> tuple[Fitted, RulesFile]:
-    rules = read_rules(options.rules)
-    fitted = storage.load(options.folder, named=rules.definitions).with_constraints(rules.constraints)
-    if options.rules and not rules.has_supervision and not _needs_definitions(options.folder):
-        raise InputError(f"{options.rules}: {NO_SUPERVISION}")
-    if rules.heuristics and reads_votes(fitted.model):
-        heuristics = polling.settled(rules.heuristics, Dataset([]), fitted.labels)
-        fitted = replace(fitted, heuristics=(fitted.heuristics or {}) | heuristics)
-    reading = (fitted.reading or {}) | {"tokenize": options.tokenize or fitted.tokenize}
-    return replace(fitted, column=options.column or fitted.column, reading=reading), rules
-
-
-def file_for(fitted: Fitted, options: Namespace, *, labelled: bool = True) -> tuple[Document, Dataset]:
-    """The file that a model is to work on. Where the options do not say how to read it, the training files do.
-
-    A habit of theirs, such as an encoding, is assumed only if the file cannot be read without it, and never in silence.
-    """
-    reading, given = fitted.reading or {}, _given(options, options.file)
-    inherited = {name: reading[name] for name in INHERITED if name in reading} | {"tokenize": fitted.tokenize}
-    source = Source(options.file, Options(column=fitted.column, labelled=labelled, **inherited | given))
-    habits = {name: reading[name] for name in HABITS if name in reading and name not in given}
-    try:
-        return _read(source, options.format)
-    except InputError:
-        for tried in (dict(some) for size in range(len(habits)) for some in combinations(habits.items(), size + 1)):
-            with suppress(InputError):
-                found = _read(source.with_options(**tried), options.format)
-                flags = " ".join(f"--{name} {shlex.quote(value)}" for name, value in tried.items())
-                print(f"{source}: read like the training files, with {flags}", file=sys.stderr)
-                return found
-        raise
-
-
-def labels(options: Namespace) -> list[str] | None:
-    return None if options.labels is None else [label.strip() for label in options.labels.split(",")]
+def list_encoding(options: Namespace, path: str) -> str:
+    """That of a dictionary or a gazetteer, which a bare --encoding does not cover."""
+    return _encodings(options).get(os.path.abspath(path), "utf-8")
 
 
 def _needs_definitions(folder: str) -> bool:
@@ -95,15 +139,50 @@ def _needs_definitions(folder: str) -> bool:
     return True
 
 
-def _given(options: Namespace, path: str) -> dict[str, Any]:
-    given = {name: getattr(options, name) for name in READING} | {"encoding": encodings.of_examples(options, path)}
-    return {name: value for name, value in given.items() if value is not None}
-
-
 def _document(options: Namespace, path: str, labelled: bool = True) -> Document:
-    return Document.load(path, options.format, column=options.column, labelled=labelled, **_given(options, path))
+    return Document.load(path, options.format, labelled=labelled, **_given(options, path))
 
 
 def _read(source: Source, format: str | None) -> tuple[Document, Dataset]:
     document = Document.of(source, format)
     return document, document.dataset()
+
+
+def _given(options: Namespace, path: str) -> dict[str, Any]:
+    """The options of reading that the command line sets for a file of examples."""
+    given = {name: getattr(options, name, None) for name in OPTIONS} | {"encoding": _encoding(options, path)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _encoding(options: Namespace, path: str) -> str | None:
+    named = _encodings(options)
+    if own := named.get(os.path.abspath(path)):
+        return own
+    shared = named.get(None)
+    # Most encodings take any bytes, so one that was meant for another file would garble this one in silence.
+    if shared and not re.match("(?i)utf.?8", shared) and len(_examples(options)) > 1 and _is_plainly_utf8(path):
+        advice = f"name each file that is {shared}, as in --encoding FILE={shared}"
+        raise InputError(f"{path}: is UTF-8, which --encoding {shared} would garble; {advice}")
+    return shared
+
+
+def _encodings(options: Namespace) -> dict[str | None, str]:
+    """Each file's own, and under None the one that a bare name gives to the other files of examples."""
+    named: dict[str | None, str] = {}
+    for file, _, name in (given.rpartition("=") for given in options.encoding):
+        named[os.path.abspath(file) if file else None] = name
+        lists = [getattr(options, "dictionary", None), *getattr(options, "gazetteer", ())]
+        if file and os.path.abspath(file) not in map(os.path.abspath, filter(None, _examples(options) + lists)):
+            raise InputError(f"--encoding names {file}, which is not one of the command's files")
+    return named
+
+
+def _examples(options: Namespace) -> list[str]:
+    return [*options.files, *filter(None, [options.dev])] if "files" in options else [options.file]
+
+
+def _is_plainly_utf8(path: str) -> bool:
+    try:
+        return os.path.isfile(path) and not all(map(str.isascii, Source(path).pieces()))
+    except InputError:
+        return False

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 
 from emjax import recipes, storage
-from emjax.cli import encodings, inputs
-from emjax.cli.rules_file import NO_SUPERVISION, RulesFile, read_rules
+from emjax.cli import inputs
+from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
 from emjax.data.dataset import Dataset
 from emjax.data.formats import read_dictionary
 from emjax.data.shards import Shards
@@ -104,7 +104,7 @@ def _join_cluster(options: Namespace) -> None:
 def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
     named = dict(rules.heuristics or {})
     for path in options.gazetteer:
-        gazetteer = Gazetteer.read(path, encoding=encodings.of_list(options, path))
+        gazetteer = Gazetteer.read(path, encoding=inputs.list_encoding(options, path))
         if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
             raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
     return named
@@ -112,7 +112,7 @@ def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
 
 def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
     path = options.dictionary
-    dictionary = read_dictionary(path, encoding=encodings.of_list(options, path)) if path else None
+    dictionary = read_dictionary(path, encoding=inputs.list_encoding(options, path)) if path else None
     return dictionary, inputs.dataset(options, options.dev) if options.dev else None
 
 

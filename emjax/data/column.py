@@ -1,12 +1,17 @@
 """A long sequence with few distinct values."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 import numpy as np
+
+from emjax.errors import InputError
+
+Locate = Callable[[int], str]
+"""From the number of a token, an example or a value to its place, for an error message."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,29 @@ class Column:
         index: dict[Any, int] = defaultdict(count().__next__)
         ids = np.fromiter(map(index.__getitem__, items), np.int32)
         return cls(list(index), ids)
+
+    @classmethod
+    def of_any(cls, items: Any) -> "Column":
+        """From a user's list or array. Sets and dicts cannot be compared until they are checked, so each is a value."""
+        if hasattr(items, "__array__"):
+            array = np.asanyarray(items)
+            is_of_integers = array.ndim == 1 and array.size and array.dtype.kind in "iu" and not np.ma.is_masked(array)
+            if is_of_integers and 0 <= array.min() <= array.max() < 8 * len(array):
+                return cls._of_small_integers(array)
+            items = array.tolist()
+        try:
+            return cls.of(items)
+        except TypeError:
+            return cls(list(items), np.arange(len(items)))
+
+    @classmethod
+    def _of_small_integers(cls, items: np.ndarray) -> "Column":
+        """`of`, without a Python loop."""
+        first = np.full(int(items.max()) + 1, len(items))
+        first[items[::-1]] = np.arange(len(items))[::-1]  # of repeated assignments, the last one stands
+        distinct = np.argsort(first)[: (first < len(items)).sum()]
+        first[distinct] = np.arange(len(distinct))
+        return cls(distinct.tolist(), first.astype(np.int32)[items])
 
     @classmethod
     def full(cls, length: int, value: Any = None) -> "Column":
@@ -48,6 +76,16 @@ class Column:
         mapped = Column.of(map(function, self.values))
         return Column(mapped.values, mapped.ids[self.ids])
 
+    def checked(self, function: Callable[[Any], Any], locate: Locate) -> "Column":
+        """`map`, where a ValueError becomes an InputError at the first item that has the value."""
+        mapped = Column.of(checked(function, self.values, lambda value: locate(self.first(value))))
+        return Column(mapped.values, mapped.ids[self.ids])
+
+    @property
+    def given(self) -> np.ndarray:
+        """Which items are not None."""
+        return self.array(lambda value: value is not None, bool)
+
     def array(self, function: Callable[[Any], Any], dtype: Any = None) -> np.ndarray:
         """`function` of every item, as an array."""
         return np.array([function(value) for value in self.values], dtype)[self.ids]
@@ -71,3 +109,12 @@ class Column:
 
     def tolist(self) -> list[Any]:
         return np.fromiter(self.values, object, len(self.values))[self.ids].tolist()
+
+
+def checked(function: Callable[[Any], Any], values: Iterable[Any], locate: Locate) -> Iterator[Any]:
+    """`function` of each value. Its ValueError becomes an InputError that names the value's place."""
+    for number, value in enumerate(values):
+        try:
+            yield function(value)
+        except ValueError as error:
+            raise InputError(f"{locate(number)}: {error}") from None

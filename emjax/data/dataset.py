@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from emjax import display
-from emjax.data import intake, observations, tokenisation
+from emjax.data import intake, observations
 from emjax.data.column import Column
 from emjax.data.intake import Dictionary
-from emjax.data.labels import Evidence, Label, in_order, mentioned, plain
+from emjax.data.labels import Evidence, Label, as_json, in_order, mentioned
 from emjax.data.observations import Kind, Observations
 from emjax.data.votes import Votes, members
+from emjax.data.words import apparent_tokenizer, are_texts
 from emjax.errors import InputError
 
 OWN_RULES = ("kinds", "rule", "implied")  # the example columns that hold rules; an implied one is paired with its cause
@@ -149,7 +150,7 @@ class Dataset:
         for number, length in enumerate(self.lengths[:5].tolist()):
             shown = slice(self.offsets[number], self.offsets[number] + min(length, display.SHOWN_ITEMS))
             tokens = (t if isinstance(t, str) else display.brief(t) for t in self.observations[shown].tolist())
-            labels = map(plain, self.annotations[shown].tolist())
+            labels = map(as_json, self.annotations[shown].tolist())
             texts = (t[:80] if label is None else f"{t[:80]}/{label}" for t, label in zip(tokens, labels, strict=True))
             rows.append((str(number), display.listed(texts, length, " ")))
         return display.html_table((), rows, caption=repr(self), numeric=False)
@@ -187,15 +188,15 @@ class Dataset:
     @property
     def are_texts(self) -> bool:
         """Whether every example is one token, and those mostly hold several words."""
-        return self.kind == "words" and self.lengths.max(initial=0) == 1 and tokenisation.are_texts(self.words())
+        return self.kind == "words" and self.lengths.max(initial=0) == 1 and are_texts(self.words())
 
     @property
     def annotated(self) -> np.ndarray:
         """For each token, whether anything is said of its label, the dictionary aside."""
-        return self.annotations.array(lambda annotation: annotation is not None, bool)
+        return self.annotations.given
 
     @property
-    def is_plain(self) -> np.ndarray:
+    def is_unlabelled(self) -> np.ndarray:
         """For each example, whether it has no label, no vote and no rule of its own."""
         supervised = self.per_example(self.annotated | self.cast_votes.polled) > 0
         for name in self.example_columns.keys() & OWN_RULES:
@@ -221,7 +222,7 @@ class Dataset:
 
     def labels(self) -> list[list[Any]]:
         """The labels of each example: a name, a list of names, a dict of probabilities or None for each token."""
-        return self.split(Column(list(map(plain, self.annotations.values)), self.annotations.ids).tolist())
+        return self.split(Column(list(map(as_json, self.annotations.values)), self.annotations.ids).tolist())
 
     def words(self) -> Column:
         """The tokens, for a model of text."""
@@ -289,7 +290,7 @@ class Dataset:
     def _apparent_cut(self) -> str:
         if self.are_texts:
             return "none"
-        return tokenisation.apparent(self.words()) if self.kind == "words" else "words"
+        return apparent_tokenizer(self.words()) if self.kind == "words" else "words"
 
     def where(self, example: int) -> str:
         """An example's place, for an error message."""

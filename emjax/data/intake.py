@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from emjax.data import observations
-from emjax.data.column import Column
+from emjax.data.column import Column, checked
 from emjax.data.labels import Label, annotation, frozen_labels, mentioned
 from emjax.data.observations import Observations
-from emjax.data.votes import Votes, numbered
+from emjax.data.votes import Votes
 from emjax.errors import InputError
 
 Dictionary = Mapping[str, Collection[Label]]
@@ -137,15 +137,7 @@ def checked_annotations(data: Examples, flat: Any) -> Column:
         return Column.full(data.token_count)
     if np.prod(getattr(flat, "shape", ())[1:]) > 1:
         raise InputError(ONE_LABEL_EACH)
-    if not isinstance(flat, Column):
-        flat = numbered(flat.tolist() if hasattr(flat, "tolist") else flat)
-    checked = []
-    for index, given in enumerate(flat.values):
-        try:
-            checked.append(annotation(given))
-        except ValueError as error:
-            raise InputError(f"{data.where_token(flat.first(index))}: {error}") from None
-    return Column(checked, flat.ids).map(lambda annotation: annotation)
+    return (flat if isinstance(flat, Column) else Column.of_any(flat)).checked(annotation, data.where_token)
 
 
 def checked_votes(data: Examples, votes: Any) -> Votes | None:
@@ -161,14 +153,15 @@ def checked_votes(data: Examples, votes: Any) -> Votes | None:
 def checked_example_column(data: Examples, name: str, values: Sequence[Any]) -> Column:
     if len(values) != len(data):
         raise InputError(f"{len(data)} examples, but {name} for {len(values)}")
-    checked = []
-    for number, value in enumerate(values):
+
+    def hashable(value: Any) -> Any:
         try:
-            checked.append(frozen_labels(value) if name == "kinds" and value is not None else value)
-            hash(checked[-1])
+            hash(frozen := frozen_labels(value) if name == "kinds" and value is not None else value)
         except (ValueError, TypeError) as error:
-            raise InputError(f"{data.where(number)}: {value!r} will not do as {name}: {error}") from None
-    return Column.of(checked)
+            raise ValueError(f"{value!r} will not do as {name}: {error}") from None
+        return frozen
+
+    return Column.of(checked(hashable, values, data.where))
 
 
 def checked_weights(data: Examples, weights: Any) -> np.ndarray:
@@ -184,10 +177,6 @@ def checked_weights(data: Examples, weights: Any) -> np.ndarray:
 def checked_dictionary(dictionary: Dictionary | None) -> dict[str, frozenset[Label]] | None:
     if dictionary is None:
         return None
-    checked = {}
-    for word, entry in dictionary.items():
-        try:
-            checked[word] = frozenset(mentioned(annotation(entry)))
-        except ValueError as error:
-            raise InputError(f"dictionary entry {word!r}: {error}") from None
-    return {word: entry for word, entry in checked.items() if entry}
+    entries = checked(annotation, dictionary.values(), lambda number: f"dictionary entry {list(dictionary)[number]!r}")
+    pairs = zip(dictionary, entries, strict=True)
+    return {word: frozenset(mentioned(entry)) for word, entry in pairs if mentioned(entry)}

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emjax.data.column import Column
-from emjax.data.observations import Locate
+from emjax.data.column import Column, Locate
 from emjax.errors import InputError, unknown_name
 
 Label = str | int
@@ -50,7 +49,7 @@ class Evidence(NamedTuple):
         for row, (given, entry) in enumerate(rows.values):
             vector = spread(given, row) * spread(entry, row, "the dictionary has the ")
             if not vector.any():
-                cause = f"is labelled {plain(given)}, but the dictionary allows only {plain(entry)}"
+                cause = f"is labelled {as_json(given)}, but the dictionary allows only {as_json(entry)}"
                 raise InputError(f"{locate(rows.first(row))}: {cause}")
             allowed[row] = vector > 0
             if isinstance(given, Probabilities) and allowed[row].sum() > 1:
@@ -123,7 +122,7 @@ def is_known(label: Any) -> bool:
     return isinstance(label, str | int | np.integer)
 
 
-def plain(annotation: Annotation) -> Any:
+def as_json(annotation: Annotation) -> Any:
     """An annotation as JSON holds it."""
     if isinstance(annotation, Probabilities):
         return dict(zip(annotation.labels, annotation.values, strict=True))

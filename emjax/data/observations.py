@@ -1,7 +1,7 @@
 """Users' tokens, numbers and feature lists, as the flat columns that a data set stores."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from numbers import Real
@@ -9,14 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emjax.data.column import Column
+from emjax.data.column import Column, Locate, checked
 from emjax.errors import InputError
 
 Observations = Column | np.ndarray
 """Words or feature tuples in a `Column`, with None where missing; or numbers [tokens, ...], with NaN where missing."""
 
 Kind = Literal["words", "features", "numbers"]
-Locate = Callable[[int], str]
 LARGEST = 1e18  # the square of anything larger overflows float32
 NUMBERS = re.compile(r"(?:[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?(?: +|$))+")
 
@@ -37,7 +36,7 @@ def flatten(examples: Sequence[Any], locate: Locate) -> Observations:
     if isinstance(first, str):
         return _words(examples, locate)
     if isinstance(first, Mapping) or (isinstance(first, list | tuple) and isinstance(first[0], str)):
-        return Column.of(_features(t, i, locate) for i, t in enumerate(chain.from_iterable(examples)))
+        return Column.of(checked(_features, chain.from_iterable(examples), locate))
     return _numbers([_masked(list(chain.from_iterable(examples)), np.array(first, object).shape, locate)], locate)
 
 
@@ -78,16 +77,16 @@ def as_numbers(observations: Observations, locate: Locate) -> np.ndarray:
     if isinstance(observations, np.ndarray):
         return observations
 
-    def parse(index: int, word: Any) -> list[float] | None:
+    def parse(word: Any) -> list[float] | None:
         try:
             return None if word in (None, "_") else [float(part) for part in word.split()]
         except (ValueError, AttributeError):
-            raise InputError(f"{locate(observations.first(index))}: not a number") from None
+            raise ValueError("not a number") from None
 
     def locate_value(index: int) -> str:
         return locate(observations.first(index))
 
-    rows = [parse(index, word) for index, word in enumerate(observations.values)]
+    rows = list(checked(parse, observations.values, locate_value))
     shape = np.shape(next((row for row in rows if row is not None), [0]))
     return _numbers([_masked(rows, shape, locate_value)], locate_value)[observations.ids]
 
@@ -130,11 +129,8 @@ def feature_pairs(token: Any, prefix: str = "") -> list[tuple[str, float]]:
     raise ValueError(f"expected a list of feature names or a dict, not {token!r}")
 
 
-def _features(token: Any, index: int, locate: Locate) -> tuple[tuple[str, float], ...]:
-    try:
-        return () if token is None else tuple(feature_pairs(token))
-    except ValueError as error:
-        raise InputError(f"{locate(index)}: {error}") from None
+def _features(token: Any) -> tuple[tuple[str, float], ...]:
+    return () if token is None else tuple(feature_pairs(token))
 
 
 def _masked(tokens: list[Any], shape: tuple[int, ...], locate: Locate) -> np.ndarray:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emjax.data.column import Column
-from emjax.data.labels import Annotation, Label, Probabilities, annotation, in_order, mentioned, plain
-from emjax.data.observations import Locate
+from emjax.data.column import Column, Locate
+from emjax.data.labels import Annotation, Label, Probabilities, annotation, as_json, in_order, mentioned
 from emjax.errors import InputError
 
 
@@ -25,18 +24,9 @@ class Votes:
     @classmethod
     def checked(cls, token: Any, source: Column, label: Column, polled: np.ndarray, locate: Locate) -> "Votes":
         """From votes in any order, as a user writes them. Abstentions are dropped. `locate` describes a token."""
-        token, values = np.asarray(token, np.int64), []
-        for index, given in enumerate(label.values):
-            try:
-                values.append(_vote(given))
-            except ValueError as error:
-                vote = label.first(index)
-                raise InputError(
-                    f"{locate(token[vote])}: source {source.values[source.ids[vote]]!r}: {error}"
-                ) from None
-        label = Column(values, label.ids).map(lambda vote: vote)
-        votes = cls(token, source.map(str), label, polled)
-        return votes._kept(label.array(lambda vote: vote is not None, bool))._in_order()
+        token = np.asarray(token, np.int64)
+        label = label.checked(_vote, lambda vote: f"{locate(token[vote])}: source {source.values[source.ids[vote]]!r}")
+        return cls(token, source.map(str), label, polled)._kept(label.given)._in_order()
 
     @classmethod
     def of(cls, examples: Sequence[Any], offsets: np.ndarray, where: Locate, where_token: Locate) -> "Votes":
@@ -59,7 +49,7 @@ class Votes:
                 labels += [cast[position] for position in voted]
                 sources += [source] * len(voted)
         polled = np.repeat(np.array([given is not None for given in examples], bool), np.diff(offsets))
-        return cls.checked(tokens, Column.of(sources), numbered(labels), polled, where_token)
+        return cls.checked(tokens, Column.of(sources), Column.of_any(labels), polled, where_token)
 
     @classmethod
     def none(cls, tokens: int) -> "Votes":
@@ -107,7 +97,7 @@ class Votes:
             for token, source, label in votes[first:last]:
                 if source not in record:
                     record[source] = [None] * (end - start)
-                record[source][token - start] = plain(label)
+                record[source][token - start] = as_json(label)
             yield record if self.polled[start:end].any() else None
 
     def _kept(self, keep: np.ndarray) -> "Votes":
@@ -143,14 +133,6 @@ def span_votes(spans: Iterable[Sequence[Any]], length: int) -> Iterator[tuple[in
             for position in range(start, end):
                 prefix = "B-" if position == start else "I-"
                 yield position, frozenset(name if name == "O" else f"{prefix}{name}" for name in kinds)
-
-
-def numbered(labels: Sequence[Any]) -> Column:
-    """A column of labels as users write them. Sets and dicts cannot be numbered until they are made hashable."""
-    try:
-        return Column.of(labels)
-    except TypeError:
-        return Column(list(labels), np.arange(len(labels)))
 
 
 def _vote(given: Any) -> Annotation:

@@ -1,4 +1,4 @@
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
 
 
 def filled(document, labels):

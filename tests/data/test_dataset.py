@@ -119,7 +119,7 @@ def test_packing_wastes_little_even_beside_one_long_example():
 def test_the_span_scheme_follows_the_labels(labels, allowed, forbidden):
     data = Dataset(["abcd"], [labels.split()])
     names = data.label_names
-    moves = spans.allowed_moves(names, data)
+    moves = spans.allowed_transitions(names, data)
     assert moves[tuple(map(names.index, allowed))]
     assert not moves[tuple(map(names.index, forbidden))]
     assert spans.find(labels.split()) == {(1, 3, "x"), (3, 4, "x")}
@@ -129,7 +129,7 @@ def test_partial_bio_labels_stay_bio():
     data = Dataset(["abc", "def"], [[None, "B-x", "I-x"], [None, None, "I-y"]])
     labels = label_set.choose(data, None, None)
     assert labels == ["B-x", "B-y", "I-x", "I-y", "O"]
-    assert not spans.allowed_moves(labels, data)[-1, labels.index("I-y")]
+    assert not spans.allowed_transitions(labels, data)[-1, labels.index("I-y")]
     with pytest.warns(UserWarning, match="would mark spans but for 'label'"):
         label_set.choose(data, [*labels, "label"], None)
 
@@ -137,7 +137,7 @@ def test_partial_bio_labels_stay_bio():
 def test_contradictory_span_labels_are_named():
     data = Dataset(["ab", "cd", "ef"], [["B-x", "I-x"], ["B-x", "O"], ["O", "I-x"]])
     with pytest.raises(InputError, match=r"example 2, token 1 \('f'\): I-x cannot follow O"):
-        spans.allowed_moves(data.label_names, data)
+        spans.allowed_transitions(data.label_names, data)
 
 
 def test_the_names_of_a_frames_columns():

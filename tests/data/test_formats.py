@@ -9,7 +9,7 @@ import pytest
 import emjax
 from emjax import Dataset, InputError
 from emjax.data.formats import Document, jsonl, source
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
 from tests.data.documents import filled
 
 COLUMNS = "#\tSYM\n_\t_\nNew York\tNOUN|PROPN\n\nNA\tX\n"

@@ -15,7 +15,7 @@ import pytest
 import emjax
 from emjax import InputError
 from emjax.data.formats import Document
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
 from tests.data.test_formats import COLUMNS, CONLLU
 from tests.data.test_raw_text import TEXT, annotation, prodigy, task, values
 from tests.data.test_tables import SERIES, WORDS

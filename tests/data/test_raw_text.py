@@ -9,7 +9,7 @@ import emjax
 from emjax import Dataset, InputError
 from emjax.data.formats import Document
 from emjax.data.formats.jsonl import records_of
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
 from tests.data.documents import filled
 
 TEXT = "😀 See New York, then Rome."

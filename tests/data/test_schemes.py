@@ -7,7 +7,7 @@ import pytest
 
 import emjax
 from emjax import Dataset, InputError
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.models import label_set
 
 WORDS = [["in", "Rome", "Oslo", "met", "Ann", "van", "Lee"], ["New", "York", "met", "Bo"]]
@@ -23,12 +23,12 @@ GOLD = {scheme: [part.split() for part in labels.split(",")] for scheme, labels 
 
 @pytest.mark.parametrize(("given", "wanted"), list(product(GOLD, repeat=2)))
 def test_conversion_is_exact_and_never_rules_out_the_truth(given, wanted):
-    assert schemes.apparent(data := Dataset(WORDS, GOLD[given])) == given
-    assert schemes.converted(data, wanted).labels() == GOLD[wanted]
+    assert spans.apparent_scheme(data := Dataset(WORDS, GOLD[given])) == given
+    assert spans.converted(data, wanted).labels() == GOLD[wanted]
     random = np.random.default_rng(0)
     partial = [[label if random.random() < 0.6 else None for label in labels] for labels in GOLD[given] * 30]
     for labels, truth in zip(
-        schemes.converted(Dataset(WORDS * 30, partial), wanted).labels(), GOLD[wanted] * 30, strict=True
+        spans.converted(Dataset(WORDS * 30, partial), wanted).labels(), GOLD[wanted] * 30, strict=True
     ):
         assert all(label is None or true in np.atleast_1d(label) for label, true in zip(labels, truth, strict=True))
 

@@ -9,7 +9,7 @@ import pytest
 import emjax
 from emjax import Dataset, InputError
 from emjax.data.formats import Document, source
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
 from tests.data.documents import filled
 
 SERIES = "sequence,heat,light,label\na,1.5,2,on\na,,3,\nb,-2500.0,4,off\n"
@@ -118,6 +118,12 @@ def noisy(name, values):
         ('sequence,token,label\n1,",X\n1,a,X\n1,",X\n', "line 2: a quotation mark is not closed"),
         ('token,label\na,"X\nb,Y"\n', "line 2: a quotation mark is not closed"),
         ('sequence,token,note\n1,a,"two\nlines"\n1,b\n', "line 4: 2 cell"),
+        ("sequence,token,label\n-,,\n1,a,X\n1,b,Y\n", "line 2: this row looks like the columns' units"),
+        (
+            "item,worker,label,time\n\n-,,,(s)\n1,ann,X,2.5\n1,bo,Y,3\n",
+            "line 3: this row looks like the columns' units",
+        ),
+        ("heat,light\n°C,lux\n1,2\n3,4\n", "line 2: this row looks like the columns' units"),
         ("sequence,heat\n", "no examples"),
         (",heat\n0.5,1.5\n0.2,2.5\n0.4,1.5\n", "a column of numbers has no heading"),
         ("position,heat\nsitting,1.5\nlying,2.5\n", "'sitting' in the column 'position'.*--column"),

@@ -9,14 +9,23 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.data.dataset import Dataset, Dictionary
-from emjax.data.formats import columns, conllu, headers, jsonl, span_exports, table, text, vote_table, wrench_votes
-from emjax.data.formats.character_spans import CutText, joined
-from emjax.data.formats.column_layout import alternatives, split
-from emjax.data.formats.csv_text import unquoted
-from emjax.data.formats.prediction import Prediction
-from emjax.data.formats.source import USUAL_COLUMN, Options, PathLike, Source, is_gzipped
+from emjax.data.formats import columns, conllu, exports, jsonl, label_matrix, roles, table, text, vote_table
+from emjax.data.formats.columns import split
+from emjax.data.formats.sheet import unquoted
+from emjax.data.formats.source import (
+    OPTIONS,
+    USUAL_COLUMN,
+    Options,
+    PathLike,
+    Source,
+    alternatives,
+    is_gzipped,
+    remembering,
+)
+from emjax.data.formats.text import CutText, joined
+from emjax.data.formats.writing import Prediction
 from emjax.data.labels import UNKNOWN
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
@@ -26,16 +35,16 @@ FORMATS = {
     "conllu": conllu,
     "jsonl": jsonl,
     "text": text,
-    "spans": span_exports,
+    "spans": exports,
     "table": table,
     "votes": vote_table,
-    "wrench": wrench_votes,
+    "wrench": label_matrix,
 }
 EXTENSIONS = dict.fromkeys(("conll", "tsv", "iob", "bio"), columns)
-EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": wrench_votes, "txt": text, "csv": table}
-HOLD_TOP_K = (jsonl, span_exports, wrench_votes)
-HAVE_NAMED_COLUMNS = (conllu, span_exports, table, vote_table)
-HOLD_RAW_TEXT = (text, span_exports)
+EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": label_matrix, "txt": text, "csv": table}
+HOLD_TOP_K = (jsonl, exports, label_matrix)
+HAVE_NAMED_COLUMNS = (conllu, exports, table, vote_table)
+HOLD_RAW_TEXT = (text, exports)
 HABITS = ("encoding", "delimiter", "decimal", "unmarked", "overlaps")  # options that the next file may or may not need
 
 
@@ -64,8 +73,8 @@ class Document:
             raise InputError(f"{self.source}: the file has no examples")
         options = self.source.options
         habits = {name: value for name in HABITS if (value := getattr(options, name)) != getattr(Options, name)}
-        data = data.replace(reading=habits | (data.reading or {}) or None)
-        return data if options.scheme is None else schemes.converted(spans.well_formed(data), options.scheme)
+        data = remembering(data, **habits)
+        return data if options.scheme is None else spans.converted(spans.well_formed(data), options.scheme)
 
     def texts(self, data: Dataset) -> Iterable[CutText]:
         """The text of each example of this file's `data`: as it stands in the file, or else made of its tokens."""
@@ -117,24 +126,11 @@ def read(
         overlaps: what to do with spans that overlap: raise an error, or keep the longest.
         scheme: the one to rewrite span labels in. By default they stay as they are, and an export's are BIO.
     """
+    options = {name: value for name, value in locals().items() if name in OPTIONS}
     try:
-        data = Document.load(
-            path,
-            format,
-            column=column,
-            encoding=encoding,
-            delimiter=delimiter,
-            decimal=decimal,
-            sequence=sequence,
-            features=features,
-            missing=missing,
-            tokenize=tokenize,
-            unmarked=unmarked,
-            overlaps=overlaps,
-            scheme=scheme,
-        ).dataset()
+        data = Document.load(path, format, **options).dataset()
     except InputError as error:
-        flags = dict.fromkeys(re.findall(rf" --(format|{'|'.join(vars(Options()))})\b", str(error)))
+        flags = dict.fromkeys(re.findall(rf" --(format|{'|'.join(OPTIONS)})\b", str(error)))
         if flags:  # the advice is worded for the command
             error.args = (f"{error} (in Python: {', '.join(f'{name}=...' for name in flags)})",)
         raise
@@ -167,7 +163,7 @@ def write(
         raise InputError(f"{data.where(int(data.lengths.argmax()))}: has several tokens, so tokenize cannot be none")
     options = Options(column, encoding, delimiter, decimal, tokenize=tokenize)
     rendered = module.render(data, options)
-    if module is columns and headers.names_token_and_label(rendered.partition("\n")[0]):
+    if module is columns and roles.names_token_and_label(rendered.partition("\n")[0]):
         raise InputError(f"{path}: the first token and its label would be taken for a header; write JSON Lines instead")
     try:
         content = rendered.encode(encoding)
@@ -209,12 +205,12 @@ def _by_content(source: Source, extension: str) -> ModuleType:
         text.refuse_other_formats(source)
     if extension in ("csv", "tsv") and vote_table.is_vote_table(source, needs_header=extension == "tsv"):
         return vote_table
-    if extension == "tsv" and headers.starts_with_header(source):
+    if extension == "tsv" and roles.starts_with_header(source):
         return table
-    if EXTENSIONS[extension] is columns and source.top and headers.names_token_and_label(source.top[0][1]):
+    if EXTENSIONS[extension] is columns and source.top and roles.names_token_and_label(source.top[0][1]):
         raise source.error(source.top[0][0], "looks like a header; remove it, or give --format table or columns")
-    if extension in ("json", "jsonl") and span_exports.is_list(source):
-        return span_exports
-    if extension == "jsonl" and span_exports.is_export(source):
-        return span_exports
+    if extension in ("json", "jsonl") and exports.is_list(source):
+        return exports
+    if extension == "jsonl" and exports.is_export(source):
+        return exports
     return EXTENSIONS[extension]

@@ -5,17 +5,15 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
 
 import numpy as np
 
 from emjax.data import parsing
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.lines import check_writable, is_cell, origins
-from emjax.data.formats.prediction import CONFIDENCE_CELL, Prediction
 from emjax.data.formats.source import Options, Source
-from emjax.data.labels import UNKNOWN, Annotation, in_order
+from emjax.data.formats.writing import CONFIDENCE_CELL, Prediction, check_writable, is_cell, label_cell
+from emjax.data.labels import UNKNOWN
 from emjax.errors import InputError, unknown_name
 
 HEAD, RELATION, MISC = 6, 7, 9
@@ -51,7 +49,7 @@ def parse(source: Source) -> Dataset:
         Column(list(words), np.asarray(word_ids)),
         labels.map(_heads) if column == "head" else labels,
         lengths=np.diff(starts, append=len(word_ids)),
-        example_columns=origins(source, np.asarray(first_lines)),
+        example_columns=source.at_lines(np.asarray(first_lines)),
     ).replace(column=column)
     if column != "head":
         return data
@@ -68,10 +66,14 @@ def fill(source: Source, prediction: Prediction) -> Iterator[str]:
 def render(data: Dataset, options: Options) -> str:
     """The labels of a treebank are heads, whatever the column."""
     column = "head" if parsing.is_treebank(data) else options.column
-    labels = data.annotations.map(_joined) if column == "head" else data.annotations
-    labels, tags = (cells.map(_or_unknown) for cells in (labels, parsing.tags_of(data)))
+    labels = data.annotations
+    if column == "head":
+        labels = labels.map(lambda heads: label_cell(heads) if isinstance(heads, frozenset) else heads)
+    labels, tags = (
+        cells.map(lambda cell: UNKNOWN if cell is None else cell) for cells in (labels, parsing.tags_of(data))
+    )
     for cells in (data.words(), labels, tags):
-        check_writable(data, cells, np.array([isinstance(cell, int) or is_cell(cell) for cell in cells.values], bool))
+        check_writable(data, cells, lambda cell: isinstance(cell, int) or is_cell(cell))
     blank = "".join(
         "".join(f"{position}\t{word}\t_\t{tag}" + "\t_" * 6 + "\n" for position, (word, tag) in enumerate(example, 1))
         + "\n"
@@ -116,14 +118,6 @@ def _check_head(cell: str, source: Source, line: int) -> None:
 
 def _heads(cell: str) -> frozenset[int] | None:
     return None if cell == UNKNOWN else frozenset(map(int, cell.split("|")))
-
-
-def _joined(heads: Annotation) -> Any:
-    return "|".join(map(str, in_order(heads))) if isinstance(heads, frozenset) else heads
-
-
-def _or_unknown(cell: Any) -> Any:
-    return UNKNOWN if cell is None else cell
 
 
 def _field(column: str) -> int:

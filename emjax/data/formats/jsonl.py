@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.data.formats.character_spans import CutText
-from emjax.data.formats.lines import origins
-from emjax.data.formats.prediction import Prediction, without_earlier
 from emjax.data.formats.source import PIECE, Options, Source
-from emjax.data.labels import plain
+from emjax.data.formats.text import CutText
+from emjax.data.formats.writing import Prediction, without_earlier
+from emjax.data.labels import as_json
 from emjax.errors import InputError
 
 EXTRAS = ("kinds", "example_label")
@@ -30,13 +29,13 @@ def parse(source: Source) -> Dataset:
 
     # Parsed JSON takes twenty times the memory of a data set, so only a piece of it exists at a time.
     try:
-        return Dataset.concatenate([_dataset(source, lines) for _, lines in groupby(filled_lines(source), piece)])
+        return Dataset.concatenate([_dataset(source, lines) for _, lines in groupby(source.filled_lines(), piece)])
     except (OverflowError, RecursionError) as error:
         raise InputError(f"{source}: holds a value that is too large or too deeply nested ({error})") from None
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    return with_prediction((loaded(source, *line) for line in filled_lines(source)), prediction)
+    return with_prediction((loaded(source, *line) for line in source.filled_lines()), prediction)
 
 
 def with_prediction(records: Iterable[Record], prediction: Prediction) -> Iterator[str]:
@@ -45,13 +44,12 @@ def with_prediction(records: Iterable[Record], prediction: Prediction) -> Iterat
 
 
 def with_spans(records: Iterable[Record], texts: Iterable[CutText], prediction: Prediction) -> Iterator[str]:
+    def objects(cut: CutText, labels: Any) -> list[Record]:
+        return [span._asdict() for span in cut.spans(labels, prediction.names)]
+
     for number, (record, cut) in enumerate(zip(records, texts, strict=True)):
-        spans = prediction.span_fields(number, "spans", partial(_span_objects, cut, prediction.names))
+        spans = prediction.span_fields(number, "spans", partial(objects, cut))
         yield dumped(record | {"text": cut.text} | spans)
-
-
-def _span_objects(cut: CutText, names: Any, labels: Any) -> list[Record]:
-    return [span._asdict() for span in cut.spans(labels, names)]
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -72,7 +70,7 @@ def records_of(data: Dataset) -> Iterator[Record]:
         record: Record = {"tokens": list(map(_summed, tokens)) if data.kind == "features" else tokens}
         if any(label is not None for label in labels):
             record["labels"] = labels
-        record |= {name: plain(values[number]) for name, values in columns.items() if values[number] is not None}
+        record |= {name: as_json(values[number]) for name, values in columns.items() if values[number] is not None}
         yield record if weight == 1 else record | {"weight": weight}
 
 
@@ -81,11 +79,6 @@ def _summed(features: Iterable[tuple[str, float]]) -> dict[str, float]:
     for name, value in features:
         totals[name] = totals.get(name, 0) + value
     return totals
-
-
-def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    return ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
 
 
 def loaded(source: Source, number: int, line: str) -> Record:
@@ -124,7 +117,7 @@ def _dataset(source: Source, lines: Iterable[tuple[int, str]]) -> Dataset:
         votes=[record.get("votes") for record in records],
         kinds=[record.get("kinds") for record in records],
         example_labels=[record.get("example_label") for record in records],
-        example_columns=origins(source, np.array(list(numbered), int)),
+        example_columns=source.at_lines(np.array(list(numbered), int)),
     )
 
 

@@ -1,12 +1,13 @@
-"""A file's text, in pieces so that a large one is never in memory at once, and what the user says about it."""
+"""What every reader starts from: the user's options, and a file's text, which is never in memory at once."""
 
 import codecs
 import gzip
 import io
 import os
+import re
 import shlex
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +15,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from emjax.data.schemes import PREFIXES
-from emjax.data.tokenisation import TOKENIZERS
+import numpy as np
+
+from emjax.data.column import Column
+from emjax.data.dataset import Dataset
+from emjax.data.spans import PREFIXES
+from emjax.data.words import TOKENIZERS
 from emjax.errors import InputError, unknown_name
 
 PathLike = str | os.PathLike[str]
@@ -25,11 +30,14 @@ MAX_CHARACTERS = 2**32
 MAX_AT_ONCE = 2**30  # of a line, a JSON file or a pipe
 PIECE = 2**20
 TOP_LINES = 50
+REMEMBERED_LINES = 2**17
+NEW_DOCUMENT = "-DOCSTART-"
+NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")  # with either decimal mark
 
 
 @dataclass(frozen=True)
 class Options:
-    """See `emjax.read`."""
+    """Those of `emjax.read`, and what only the command knows."""
 
     column: str = USUAL_COLUMN
     encoding: str = "utf-8"
@@ -69,6 +77,14 @@ class Options:
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise InputError(unknown_name(f"value of {name}", value, choices))
 
+    @property
+    def named_column(self) -> str | None:
+        """The labels' column, if the user chose one."""
+        return None if self.column == USUAL_COLUMN else self.column
+
+
+OPTIONS = tuple(vars(Options()))
+
 
 @dataclass(frozen=True)
 class Source:
@@ -99,6 +115,10 @@ class Source:
                     raise self._not_text(", as it holds zero bytes")
                 yield piece
 
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        return ((number, line) for number, line in enumerate(self.lines(), 1) if line.strip())
+
     def lines(self) -> Iterator[str]:
         """The lines, without their ends."""
         return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces())
@@ -112,8 +132,16 @@ class Source:
 
     @cached_property
     def top(self) -> list[tuple[int, str]]:
-        """The first lines that are not blank, with their numbers."""
-        return list(islice(((number, line) for number, line in enumerate(self.lines(), 1) if line.strip()), TOP_LINES))
+        return list(islice(self.filled_lines(), TOP_LINES))
+
+    def at_lines(self, lines: np.ndarray) -> dict[str, Column]:
+        """The columns that let an error name this file and each example's first line."""
+        numbers = Column(lines.tolist(), np.arange(len(lines), dtype=np.int32))
+        return {"file": Column.full(len(lines), str(self)), "line": numbers}
+
+    def at_items(self, items: Collection[Any]) -> dict[str, Column]:
+        """The same for examples that have names."""
+        return {"file": Column.full(len(items), str(self)), "item": Column.of(items)}
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self}, line {line}: {cause}")
@@ -151,3 +179,19 @@ class Source:
 
 def is_gzipped(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".gz"
+
+
+def remembering(data: Dataset, **options: Any) -> Dataset:
+    """The data with those of the options that are set, so that a model can read other files likewise."""
+    reading = {name: value for name, value in options.items() if value is not None} | (data.reading or {})
+    return data.replace(reading=reading or None)
+
+
+def alternatives(cell: str) -> list[str]:
+    """The labels of `NOUN|VERB`."""
+    return cell.split("|") if cell != "|" else [cell]
+
+
+def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The changes from row to row within each sequence."""
+    return np.delete(np.diff(values), lengths.cumsum()[:-1] - 1)

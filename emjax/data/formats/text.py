@@ -1,25 +1,67 @@
-"""Plain text with one example a line. It has no place for labels, so a prediction comes out as a column file."""
+"""Raw text, and the plain files that hold one example of it a line.
+
+Those have no place for labels, so a prediction comes out as a column file.
+"""
 
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, count, pairwise
+from itertools import accumulate, chain, count, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.character_spans import CutText
-from emjax.data.formats.column_layout import NEW_DOCUMENT
-from emjax.data.formats.lines import REMEMBERED_LINES, check_writable, origins
-from emjax.data.formats.prediction import Prediction
-from emjax.data.formats.source import Options, Source
-from emjax.data.tokenisation import token_pattern
+from emjax.data.formats.source import NEW_DOCUMENT, REMEMBERED_LINES, Options, Source, remembering
+from emjax.data.formats.writing import Prediction, check_writable
+from emjax.data.labels import UNKNOWN, Label
+from emjax.data.words import token_pattern
 from emjax.errors import InputError
 
 ENOUGH_LINES = 5  # to tell a table from text
+Extent = tuple[int, int]
+
+
+class TextSpan(NamedTuple):
+    """An entity or a field. `text` is the characters from `start` up to `end` of its example."""
+
+    label: str
+    text: str
+    start: int
+    end: int
+
+
+class CutText(NamedTuple):
+    """A text, and where its tokens are."""
+
+    text: str
+    tokens: list[Extent]
+
+    @classmethod
+    def of(cls, text: str, tokenize: str) -> "CutText":
+        return cls(text, [match.span() for match in token_pattern(tokenize).finditer(text)])
+
+    def words(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.tokens]
+
+    def spans(self, labels: Sequence[Label], names: Sequence[Label]) -> list[TextSpan]:
+        """The spans that a label on each token marks, for a model whose labels are `names`."""
+        marked = spans.marked(labels, names)
+        found = ((kind, self.tokens[first][0], self.tokens[last - 1][1]) for first, last, kind in marked)
+        return [TextSpan(kind, self.text[start:end], start, end) for kind, start, end in found]
+
+
+def joined(data: Dataset, tokenize: str) -> list[CutText]:
+    """A text for each example that has only tokens: a space stands between them, unless they are characters."""
+    gap, texts = "" if tokenize == "characters" else " ", []
+    for words in data.split(data.words().map(lambda word: UNKNOWN if word is None else word).tolist()):
+        starts = accumulate((len(word) + len(gap) for word in words), initial=0)
+        texts.append(CutText(gap.join(words), [(at, at + len(word)) for word, at in zip(words, starts, strict=False)]))
+    return texts
 
 
 def parse(source: Source) -> Dataset:
@@ -31,13 +73,13 @@ def parse(source: Source) -> Dataset:
         ids.extend(chain.from_iterable(map(cut, chunks)))
         ends.append(len(ids))
     lengths = np.diff(np.asarray(ends), prepend=0)
-    places = origins(source, np.flatnonzero(lengths) + 1)
+    places = source.at_lines(np.flatnonzero(lengths) + 1)
     data = Dataset(Column(list(words), np.asarray(ids)), lengths=lengths[lengths > 0], example_columns=places)
-    return data.replace(reading={"tokenize": source.options.tokenize})
+    return remembering(data, tokenize=source.options.tokenize)
 
 
 def texts(source: Source) -> Iterator[CutText]:
-    return (CutText.of(line, source.options.tokenize) for line in source.lines() if line.strip())
+    return (CutText.of(line, source.options.tokenize) for _, line in source.filled_lines())
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
@@ -47,9 +89,9 @@ def fill(source: Source, prediction: Prediction) -> Iterator[str]:
 
 
 def render(data: Dataset, options: Options) -> str:
-    pattern, pairs = token_pattern(options.tokenize), data.words().zip(data.annotations)
-    fits = [label is None and pattern.findall(" ".join((word or "").split())) == [word] for word, label in pairs.values]
-    check_writable(data, pairs, np.array(fits, bool))
+    pattern = token_pattern(options.tokenize)
+    check_writable(data, data.words(), lambda word: pattern.findall(" ".join((word or "").split())) == [word])
+    check_writable(data, data.annotations, lambda label: label is None)
     return "".join(" ".join(words) + "\n" for words in data.tokens())
 
 

@@ -7,17 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from emjax.data import schemes
+from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.cells import DELIMITERS, guarded, is_fraction, label_in, labels_in, name_of, unguarded, written
-from emjax.data.formats.headers import Header, find_column, header_at, named_labels, role_of
-from emjax.data.formats.lines import origins
-from emjax.data.formats.prediction import Prediction
-from emjax.data.formats.source import USUAL_COLUMN, Options, Source
-from emjax.data.formats.table_filling import filled
-from emjax.data.formats.table_rows import Rows, pieces, read_rows
-from emjax.data.vote_arrays import with_vote_rows
+from emjax.data.formats.roles import role_of
+from emjax.data.formats.rows import Rows, read_rows
+from emjax.data.formats.sheet import (
+    DELIMITERS,
+    Sheet,
+    guarded,
+    is_fraction,
+    label_in,
+    labels_in,
+    name_of,
+    unguarded,
+    written,
+)
+from emjax.data.formats.source import Options, Source, remembering
+from emjax.data.formats.writing import PLACES, Prediction
+from emjax.data.labels import mentioned
+from emjax.data.votes import Votes
 from emjax.errors import InputError
 
 HEADINGS = {
@@ -32,33 +41,50 @@ PREDICTION = "prediction"  # a column of its own, since a model's guess read as 
 SEARCHED_ROWS = 100_000
 
 
+def from_vote_table(items: Any, workers: Any, labels: Any) -> Dataset:
+    """Items from a long table with a row for each vote, such as crowd-kit's task, worker and label columns.
+
+    There is an example for each distinct item, in order of first appearance; `example_columns["item"]` names them. A
+    worker who gave an item several labels votes once, for the set.
+
+    >>> from_vote_table(["a", "b", "a"], ["ann", "ann", "bo"], ["yes", "no", "no"])
+    Dataset(2 examples, 2 tokens of which 0 have labels, 3 votes from 2 sources, labels: no yes)
+    """
+    if not len(items) == len(workers) == len(labels):
+        raise InputError(f"the columns differ in length: {len(items)}, {len(workers)} and {len(labels)}")
+    item, worker, label = map(Column.of_any, (items, workers, labels))
+    count = len(item.values)
+    names = {"item": Column(item.values, np.arange(count))}
+    data = Dataset(Column.full(count), lengths=np.ones(count, int), example_columns=names)
+    return _with_vote_rows(data, item.ids, worker, label)
+
+
 def is_vote_table(source: Source, *, needs_header: bool) -> bool:
     """A table of tokens or numbers may have such headings too. Only the options can tell."""
-    if source.options.sequence or len(source.options.features or ()) > 1 or (header := _header(source)) is None:
+    if source.options.sequence or len(source.options.features or ()) > 1 or (sheet := _find_header(source)) is None:
         return False
-    if needs_header and header.line != source.top[0][0]:
+    if needs_header and sheet.line != source.top[0][0]:
         return False
-    if "token" in map(role_of, header.names):
+    if "token" in map(role_of, sheet.names):
         raise InputError(f"{source}: its header suits both votes and tokens; give --format votes or --format table")
-    if not header.line and schemes.are_prefixed({name_of(row[-1]) for row in header.sample}):
+    if not sheet.line and spans.are_prefixed({name_of(row[-1]) for row in sheet.sample}):
         raise InputError(f"{source}: has no header, and its labels mark spans; add one, such as sequence,token,label")
     return True
 
 
 def parse(source: Source) -> Dataset:
-    (header, places, rows), options = _table(source), source.options
+    (sheet, places, rows), options = _table(source), source.options
 
     def column(role: str) -> Column:
         if role not in places:
             return Column.full(len(rows.line))
         cells = rows.texts[places[role]]
         if role in ("label", "gold"):
-            return labels_in(source, header.names[places[role]], cells)
+            return labels_in(source, sheet.names[places[role]], cells)
         return cells.map(lambda cell: _value(role, cell, options))
 
     item, worker, label = map(column, NEEDED)
-    is_unsigned = worker.array(lambda cell: cell is None, bool) & label.array(lambda cell: cell is not None, bool)
-    for cause, wrong in (("item", item.array(lambda cell: cell is None, bool)), ("worker", is_unsigned)):
+    for cause, wrong in (("item", ~item.given), ("worker", label.given & ~worker.given)):
         if wrong.any():
             raise source.error(rows.line[wrong.argmax()], f"the {cause} is empty")
     first = np.unique(item.ids, return_index=True)[1]
@@ -66,32 +92,29 @@ def parse(source: Source) -> Dataset:
     def of_items(role: str) -> Column:
         """A fact about each item, which any of its rows may give."""
         cells = column(role)
-        given, chosen = np.flatnonzero(cells.array(lambda cell: cell is not None, bool)), first.copy()
+        given, chosen = np.flatnonzero(cells.given), first.copy()
         chosen[item.ids[given]] = given
         if len(odd := given[cells.ids[given] != cells.ids[chosen[item.ids[given]]]]):
             here, there = rows.line[odd[0]], rows.line[chosen[item.ids[odd[0]]]]
             raise source.error(here, f"the item has another {role} at line {there}")
         return cells[chosen]
 
-    facts = origins(source, rows.line[first]) | {"item": item[first]}
+    facts = source.at_lines(rows.line[first]) | {"item": item[first]}
     data = Dataset(of_items("text"), of_items("gold"), lengths=np.ones(len(first), int), example_columns=facts)
-    reading = {"features": options.features or None, "missing": options.missing}
-    data = data.replace(
-        column=None if options.column == USUAL_COLUMN else options.column,
-        reading={name: value for name, value in reading.items() if value is not None},
-    )
-    return with_vote_rows(data, item.ids, worker, label)
+    data = data.replace(column=options.named_column)
+    data = remembering(data, features=options.features or None, missing=options.missing)
+    return _with_vote_rows(data, item.ids, worker, label)
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    header, places, rows = _table(source)
-    own = find_column(source, header, PREDICTION)
-    heading, item = PREDICTION if own is None else header.names[own], rows.texts[places["item"]].map(name_of)
-    return filled(source, header, heading, prediction, rows.place, item.ids)
+    sheet, places, rows = _table(source)
+    own = sheet.find(PREDICTION)
+    heading, item = PREDICTION if own is None else sheet.names[own], rows.texts[places["item"]].map(name_of)
+    return sheet.filled(heading, prediction, rows.place, item.ids)
 
 
 def render(data: Dataset, options: Options) -> str:
-    extras = data.example_columns.keys() - {"file", "line", "number", "item"}
+    extras = data.example_columns.keys() - PLACES
     if extras or data.kind != "words" or (data.lengths != 1).any() or (data.weights != 1).any():
         raise InputError("a table holds only items of one text with their votes and labels; write JSON Lines instead")
     names = data.example_columns["item"].tolist() if "item" in data.example_columns else []
@@ -112,47 +135,74 @@ def render(data: Dataset, options: Options) -> str:
     return written(rows, options.delimiter or ",")
 
 
+def refuse_split_items(data: Dataset) -> None:
+    """Raise InputError if two files have votes on what may be one item. Apart, its votes could not be compared."""
+    files, items = (data.example_columns.get(name) for name in ("file", "item"))
+    if files is None or items is None or len(files.values) < 2 or data.kind != "words":
+        return
+    chosen = np.flatnonzero((data.lengths == 1) & (data.per_example(data.cast_votes.polled) > 0))
+    keys, seen = items[chosen].zip(data.words()[data.offsets[chosen]]), {}
+    for key, file in keys.zip(files[chosen]).values:
+        if None not in (key[0], file) and (other := seen.setdefault(key, file)) != file:
+            advice = "if it is one item, join the files into one; if not, give the items ids of their own"
+            raise InputError(f"{other} and {file} both have votes on item {key[0]!r}; {advice}")
+
+
+def _with_vote_rows(data: Dataset, item: np.ndarray, worker: Column, label: Column) -> Dataset:
+    """Items of one token each, with the votes in these rows."""
+    votes = Votes.checked(item, worker, label, np.ones(len(data), bool), data.where)
+    pair = votes.token * len(votes.sources) + votes.source.ids
+    if (np.diff(np.sort(pair)) > 0).all():
+        return data.with_votes(votes)
+    _, first, group, sizes = np.unique(pair, return_index=True, return_inverse=True, return_counts=True)
+    merged: dict[int, set] = {}
+    for vote in np.flatnonzero(sizes[group] > 1):
+        merged.setdefault(group[vote], set()).update(mentioned(votes.label.values[votes.label.ids[vote]]))
+    ids = votes.label.ids[first]
+    ids[list(merged)] = len(votes.label.values) + np.arange(len(merged))
+    label = Column([*votes.label.values, *merged.values()], ids)[:]
+    return data.with_votes(Votes.checked(votes.token[first], votes.source[first], label, votes.polled, data.where))
+
+
 def _value(role: str, cell: str, options: Options) -> str | None:
     if role in ("label", "gold"):
         return label_in(cell, options)
     return (unguarded(cell).strip() if role == "text" else name_of(cell)) or None
 
 
-def _table(source: Source) -> tuple[Header, dict[str, int], Rows]:
+def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
     """The header, the place of each role's column, and the rows that hold anything."""
-    if (header := _header(source)) is None:
+    if (sheet := _find_header(source)) is None:
         raise InputError(f"{source}: a table of votes needs a header with the columns item, worker and label")
-    options, places = source.options, _usual_places(source, header.names)
+    options, places = source.options, _usual_places(source, sheet.names)
     needed = [places[role] for role in NEEDED]
-    named = {"gold": named_labels(source, header)}
+    named = {"gold": sheet.named_labels()}
     if options.features:  # a file to be filled may lack the texts
-        named["text"] = find_column(source, header, options.features[0], needed=options.labelled)
+        named["text"] = (sheet.require if options.labelled else sheet.find)(options.features[0])
     places |= {role: place for role, place in named.items() if place is not None and place not in needed}
-    rows = read_rows(
-        source, header, names=[*needed, places.get("gold")], text=places.get("text"), needed=max(needed) + 1
-    )
+    rows = read_rows(sheet, names=[*needed, places.get("gold")], text=places.get("text"), needed=max(needed) + 1)
     # Votes that were appended to a prediction bring a header without its column.
-    are_headings = [rows.texts[place].map(str.strip).array(header.names[place].__eq__, bool) for place in needed]
-    return header, places, rows.where(~rows.is_empty & ~np.all(are_headings, axis=0))
+    are_headings = [rows.texts[place].map(str.strip).array(sheet.names[place].__eq__, bool) for place in needed]
+    return sheet, places, rows.where(~rows.is_empty & ~np.all(are_headings, axis=0))
 
 
-def _header(source: Source) -> Header | None:
+def _find_header(source: Source) -> Sheet | None:
     """The file's own, or one for three bare columns."""
     given = source.options.delimiter
     for start, (_, line) in enumerate(source.top):
         for delimiter in given or (" " if line.startswith(" ".join(NEEDED)) else DELIMITERS):
             if _usual_places(source, line.replace('"', "").split(delimiter)).keys() >= set(NEEDED):
-                header = header_at(source, start, delimiter)
-                return header if _usual_places(source, header.names).keys() >= set(NEEDED) else None
+                sheet = Sheet.at(source, start, delimiter)
+                return sheet if _usual_places(source, sheet.names).keys() >= set(NEEDED) else None
     for delimiter in given or DELIMITERS + " ":
         top = [line.strip().split(delimiter) for _, line in source.top]
         if top and all(len(row) == 3 and not any(map(is_fraction, row[:2])) for row in top):
-            header = Header(0, "", delimiter, list(NEEDED), top)
-            rows = chain.from_iterable(rows for rows, _ in pieces(source, header))
+            sheet = Sheet(source, 0, "", delimiter, list(NEEDED), top)
+            rows = chain.from_iterable(rows for rows, _ in sheet.pieces())
             labels = (row.strip().rpartition(delimiter)[2].strip() for row in rows if row.strip())
             # If the first label occurs again, the first row is no header in other words.
             if (first := next(labels, "")) and first in islice(labels, SEARCHED_ROWS):
-                return header
+                return sheet
     return None
 
 

@@ -4,14 +4,16 @@ A Label Studio task has "data", and "annotations" that each hold a "result". Its
 are flat: the text, and a list of spans.
 """
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
-from emjax.data.formats import character_spans
-from emjax.data.formats.character_spans import CutText, Extent, Span, TextSpan
 from emjax.data.formats.jsonl import Record
 from emjax.data.formats.source import Options
+from emjax.data.formats.text import CutText, Extent
+from emjax.data.words import token_pattern
 
 TEXT_FIELDS = ("text", "data")
 SPAN_FIELDS = ("label", "labels", "entities", "spans", "annotations")
@@ -20,6 +22,13 @@ WHEN = ("updated_at", "created_at", "_timestamp")
 
 Form = Literal["triple", "entity", "region", "span"]
 """How a span is written: as doccano's [start, end, type] or its object, as Label Studio's object, or as Prodigy's."""
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    quote: str | None = None  # what the tool says that it covers
 
 
 class Annotation(NamedTuple):
@@ -49,7 +58,7 @@ class Text(NamedTuple):
         if "tokens" in record and "text" not in record:
             raise ValueError('expected an object with a "text"; objects with "tokens" go in JSON Lines, one a line')
         text = _text(record["data"] if is_task(record) else record, options)
-        found = (_task_annotations if is_task(record) else _flat_annotations)(record, control, options)
+        found = _task_annotations(record, control, options) if is_task(record) else _flat_annotations(record, control)
         return cls(text, _tokens(record, text), list(found) if options.labelled else [])
 
     def marked(self, tokenize: str) -> Marked:
@@ -62,9 +71,9 @@ class Text(NamedTuple):
                 raise ValueError(f"expected a list of spans, not {given!r:.60}")
             usually_utf16 = bool(given) and form_of(given[0]) in ("triple", "entity")
             spans = [span for each in given for span in _spans(each)]
-            people[who] = character_spans.in_characters(self.text, spans, usually_utf16)
-        tokens = character_spans.extents(self.text, tokenize) if self.tokens is None else self.tokens
-        tokens = character_spans.cut_at(tokens, [span for own in people.values() for span in own])
+            people[who] = _in_characters(self.text, spans, usually_utf16)
+        tokens = CutText.of(self.text, tokenize).tokens if self.tokens is None else self.tokens
+        tokens = _cut_at(tokens, [span for own in people.values() for span in own])
         return Marked(CutText(self.text, tokens), people)
 
 
@@ -108,26 +117,35 @@ def form_of(span: Any) -> Form | None:
     return None
 
 
-def written(form: Form, record: Record, text: str, spans: Sequence[TextSpan]) -> list[Any]:
-    """Spans as the tool takes them. doccano counts UTF-16 units, as the browser does."""
-    if form == "region":
-        return [{"start": start, "end": end, "text": quote, "labels": [label]} for label, quote, start, end in spans]
-    if form == "span":
-        tokens = record["tokens"] if has_placed_tokens(record) else []
-        first, last = ({token[edge]: number for number, token in enumerate(tokens)} for edge in ("start", "end"))
-        return [
-            {"start": start, "end": end, "text": quote, "label": label}
-            | ({"token_start": first[start], "token_end": last[end]} if start in first and end in last else {})
-            for label, quote, start, end in spans
-        ]
-    units = character_spans.utf16_offsets(text)
-    triples = [[units[span.start], units[span.end], span.label] for span in spans]
-    if form == "triple":
-        return triples
-    return [
-        {"id": number, "label": kind, "start_offset": start, "end_offset": end}
-        for number, (start, end, kind) in enumerate(triples)
-    ]
+def labels_of(tokens: Sequence[Extent], marked: Sequence[Span], elsewhere: str | None, overlaps: str) -> list[Any]:
+    """BIO labels. Spans of different types on the same tokens give a set; other overlaps raise ValueError."""
+    starts = [start for start, _ in tokens]
+    covered: dict[Extent, list[Span]] = {}
+    for span in marked:
+        covered.setdefault((bisect_left(starts, span.start), bisect_left(starts, span.end)), []).append(span)
+    labels: list[Any] = [elsewhere] * len(tokens)
+    owners: list[Span | None] = [None] * len(tokens)
+    for (first, last), alike in sorted(covered.items(), key=lambda item: (item[0][0] - item[0][1], item[0])):
+        if other := next(filter(None, owners[first:last]), None):
+            if overlaps == "longest":
+                continue
+            pair = " and ".join(f"{span.kind} at {span.start}-{span.end}" for span in (other, alike[0]))
+            raise ValueError(f"the spans {pair} overlap; remove one, or give --overlaps longest")
+        for token in range(first, last):
+            prefix = "B" if token == first else "I"
+            labels[token], owners[token] = frozenset(f"{prefix}-{span.kind}" for span in alike), alike[0]
+    return labels
+
+
+def cuts_a_word(text: str, span: Span) -> bool:
+    return any(_is_inside_word(text, edge) for edge in span[:2])
+
+
+def utf16_offsets(text: str) -> Sequence[int]:
+    """For each place between characters, the number of UTF-16 units before it."""
+    if text.isascii() or max(text) <= "\uffff":
+        return range(len(text) + 1)
+    return list(accumulate((1 + (character > "\uffff") for character in text), initial=0))
 
 
 def _text(fields: Record, options: Options) -> str:
@@ -155,7 +173,7 @@ def _tokens(record: Record, text: str) -> list[Extent] | None:
     return tokens
 
 
-def _flat_annotations(record: Record, control: str | None, options: Options) -> Iterator[Annotation]:
+def _flat_annotations(record: Record, control: str | None) -> Iterator[Annotation]:
     if record.get("answer") in ("reject", "ignore") or record.get("was_cancelled"):
         return
     fields = SPAN_FIELDS if control is None else (control, *(name for name in SPAN_FIELDS if record.get(name) == []))
@@ -215,3 +233,52 @@ def _spans(given: Any) -> Iterator[Span]:
         if not isinstance(kind, str | int) or not str(kind).strip():
             raise ValueError(f"{kind!r:.40} is not the name of a span type")
         yield Span(start, end, str(kind).strip(), given.get("text") if isinstance(given, dict) else None)
+
+
+def _in_characters(text: str, marked: Sequence[Span], usually_utf16: bool) -> list[Span]:
+    """The spans with offsets that index a Python string. Raises ValueError if they do not fit the text.
+
+    A browser counts an emoji as two. Which way a tool counts depends on its version, so the count that fits wins.
+    """
+    readings = [list(marked)]
+    if marked and (units := utf16_offsets(text))[-1] != len(text):
+        place = {unit: character for character, unit in enumerate(units)}
+        shifted = [span._replace(start=place.get(span.start, -1), end=place.get(span.end, -1)) for span in marked]
+        readings.insert(0 if usually_utf16 else 1, shifted)
+    fitting = [reading for reading in readings if not any(_misfit(text, span) for span in reading)]
+    if not fitting:
+        raise ValueError(next(filter(None, (_misfit(text, span) for span in marked))))
+    return min(fitting, key=lambda reading: sum(_rough_edges(text, span) for span in reading))
+
+
+def _misfit(text: str, span: Span) -> str | None:
+    place = f"the span {span.kind} at {span.start}-{span.end}"
+    if not 0 <= span.start < span.end <= len(text):
+        return f"{place} is empty or outside the text's {len(text)} characters"
+    covered = text[span.start : span.end]
+    if span.quote is not None and _squeezed(span.quote) != _squeezed(covered):
+        return f"{place} says that it covers {span.quote[:40]!r}, but the text has {covered[:40]!r} there"
+    return None
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.replace("\\n", " ").split())  # Label Studio quotes a line break as two characters
+
+
+def _rough_edges(text: str, span: Span) -> int:
+    inside_words = sum(_is_inside_word(text, edge) for edge in span[:2])
+    return inside_words + text[span.start].isspace() + text[span.end - 1].isspace()
+
+
+def _is_inside_word(text: str, edge: int) -> bool:
+    may_be = 0 < edge < len(text) and text[edge - 1] not in "@#"  # people often mark a handle without its sign
+    return may_be and token_pattern("words").fullmatch(text, edge - 1, edge + 1) is not None
+
+
+def _cut_at(tokens: list[Extent], marked: Sequence[Span]) -> list[Extent]:
+    """A token that a span cuts through is two tokens."""
+    edges = sorted({edge for span in marked for edge in span[:2]})
+    if set(edges) <= {edge for extent in tokens for edge in extent}:
+        return tokens
+    cuts = ([start, *edges[bisect_left(edges, start + 1) : bisect_left(edges, end)], end] for start, end in tokens)
+    return [extent for each in cuts for extent in pairwise(each)]

@@ -1,4 +1,4 @@
-"""What `predict` writes into a file."""
+"""What is written into a file: a prediction, or a data set if the format can hold it."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emjax.data import schemes
+from emjax.data import spans
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.character_spans import token_spans
-from emjax.data.labels import Label
+from emjax.data.labels import Annotation, Label, Probabilities, in_order, mentioned
+from emjax.errors import InputError
 
 DIGITS = 4
 CONFIDENCE_CELL = re.compile(rf"0\.\d{{{DIGITS}}}|1\.0{{{DIGITS}}}")  # as `by_token` writes one
+PLACES = {"file", "line", "number", "item"}  # the example columns that only say where an example came from
 
 
 class Prediction(NamedTuple):
@@ -28,7 +30,7 @@ class Prediction(NamedTuple):
         """With any span labels rewritten."""
 
         def rewritten(labellings: Sequence[Sequence[Label]]) -> list[list[Label]]:
-            return schemes.converted(Dataset([[None] * len(each) for each in labellings], labellings), scheme).labels()
+            return spans.converted(Dataset([[None] * len(each) for each in labellings], labellings), scheme).labels()
 
         ranked = iter(rewritten([labels for own in self.top_k or () for labels, _ in own]))
         top_k = self.top_k and [[(next(ranked), probability) for _, probability in own] for own in self.top_k]
@@ -59,8 +61,8 @@ class Prediction(NamedTuple):
         """That of each span's least certain token."""
         if self.confidences is None:
             return []
-        spans = token_spans(self.labels[example], self.names)
-        return [rounded(self.confidences[example][first:last].min()) for first, last, _ in spans]
+        marked = spans.marked(self.labels[example], self.names)
+        return [rounded(self.confidences[example][first:last].min()) for first, last, _ in marked]
 
 
 def rounded(probability: float) -> float:
@@ -71,3 +73,31 @@ def rounded(probability: float) -> float:
 def without_earlier(record: dict[str, Any]) -> dict[str, Any]:
     """A JSON object without the probabilities of an earlier prediction, which would not fit the new labels."""
     return {name: value for name, value in record.items() if name not in ("confidences", "top_k")}
+
+
+def check_writable(data: Dataset, column: Column, fits: Callable[[Any], bool]) -> None:
+    """Refuse to lose anything. `fits` says whether a line can hold a value of the column."""
+    advice = "this format cannot hold {}; write JSON Lines instead"
+    if not (are_held := column.array(fits, bool)).all():
+        raise InputError(f"{data.where_token(int(are_held.argmin()))}: {advice.format('this token or label')}")
+    if (lost := (data.weights != 1) | (data.lengths == 0)).any():
+        raise InputError(f"{data.where(int(lost.argmax()))}: {advice.format('a weight or an empty example')}")
+    if data.votes is not None:
+        raise InputError(advice.format("votes"))
+    if other := sorted(data.example_columns.keys() - PLACES):
+        raise InputError(advice.format(other[0]))
+
+
+def is_cell(text: object) -> bool:
+    """Whether text comes back from between two tabs as it went in."""
+    return isinstance(text, str) and text == text.strip(" ") != "" and not set(text) & set("\t\r\n\0")
+
+
+def label_cell(annotation: Annotation) -> str:
+    """A label, or a set as `NOUN|VERB`."""
+    return "|".join(map(str, in_order(mentioned(annotation))))
+
+
+def fits_cell(annotation: Annotation) -> bool:
+    names = [str(label) for label in mentioned(annotation)]
+    return not isinstance(annotation, Probabilities) and all(is_cell(name) and "|" not in name for name in names)

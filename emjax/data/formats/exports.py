@@ -7,14 +7,29 @@ from contextlib import contextmanager
 from itertools import chain, compress, filterfalse, pairwise
 from typing import Any, NamedTuple
 
-from emjax.data.column import Column
+import numpy as np
+
 from emjax.data.dataset import Dataset
-from emjax.data.formats import character_spans, jsonl, span_records
-from emjax.data.formats.character_spans import CutText
+from emjax.data.formats import jsonl
+from emjax.data.formats.export_records import (
+    SPAN_FIELDS,
+    TEXT_FIELDS,
+    Form,
+    Marked,
+    Text,
+    controls,
+    cuts_a_word,
+    form_of,
+    has_placed_tokens,
+    is_task,
+    labels_of,
+    task_id,
+    utf16_offsets,
+)
 from emjax.data.formats.jsonl import Record
-from emjax.data.formats.prediction import Prediction, rounded, without_earlier
-from emjax.data.formats.source import USUAL_COLUMN, Source
-from emjax.data.formats.span_records import Form, Marked, Text
+from emjax.data.formats.source import Source, remembering
+from emjax.data.formats.text import CutText, TextSpan
+from emjax.data.formats.writing import Prediction, rounded, without_earlier
 from emjax.data.labels import Label, mentioned
 from emjax.data.spans import OUTSIDE
 from emjax.errors import InputError, unknown_name
@@ -38,8 +53,8 @@ def is_export(source: Source) -> bool:
     """Whether JSON Lines hold texts rather than tokens."""
     first = jsonl.loaded(source, *source.top[0]) if source.top else {}
     if "tokens" in first:
-        return span_records.has_placed_tokens(first)
-    return bool(first.keys() & {*span_records.TEXT_FIELDS, *(source.options.features or ())})
+        return has_placed_tokens(first)
+    return bool(first.keys() & {*TEXT_FIELDS, *(source.options.features or ())})
 
 
 def is_list(source: Source) -> bool:
@@ -56,13 +71,10 @@ def parse(source: Source) -> Dataset:
             choices = "--unmarked O if every span is marked, or --unmarked unknown if only some are"
             raise InputError(f"{source}: say what the text outside the spans is: {choices}")
         span_count += len(marked)
-        cut_count += sum(span.quote is None and character_spans.cuts_a_word(cut.text, span) for span in marked)
+        cut_count += sum(span.quote is None and cuts_a_word(cut.text, span) for span in marked)
         elsewhere = OUTSIDE if options.unmarked == OUTSIDE else None
         with _naming(source, place):
-            said = {
-                who: character_spans.labels_of(cut.tokens, own, elsewhere, options.overlaps)
-                for who, own in people.items()
-            }
+            said = {who: labels_of(cut.tokens, own, elsewhere, options.overlaps) for who, own in people.items()}
         tokens.append(cut.words())
         opinions.append(said)
     if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
@@ -70,10 +82,10 @@ def parse(source: Source) -> Dataset:
         raise InputError(f"{source}: {cut_count} of {span_count} spans start or end inside a word; {advice}")
     if options.unmarked == OUTSIDE:
         _warn_if_unfinished(source, export)
-    origins = {"file": Column.full(len(tokens), str(source)), _place_name(source): Column.of(export.places)}
+    origins = source.at_items(export.places) if is_list(source) else source.at_lines(np.array(export.places, int))
     labels, votes = _labels_and_votes(source, opinions)
     data = Dataset(tokens, labels, votes=votes, example_columns=origins)
-    return data.replace(reading={"tokenize": options.tokenize, **export.names})
+    return remembering(data, tokenize=options.tokenize, **export.names)
 
 
 def texts(source: Source) -> Iterator[CutText]:
@@ -83,7 +95,7 @@ def texts(source: Source) -> Iterator[CutText]:
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     options, export, records = source.options, _export(source), [record for _, record in _records(source)]
     cuts, pairs = [own.cut for own in _marked(source, export)], zip(records, export.examples, strict=True)
-    if any(map(span_records.is_task, records)):
+    if any(map(is_task, records)):
         assumed = {"from_name": export.control or options.from_name, "to_name": options.to_name}
         names = _control_names(records, export.control) or assumed
         filled = [_task(record, cuts[n], prediction, n, names) for record, n in pairs]
@@ -130,7 +142,7 @@ def _export(source: Source) -> Export:
     export, numbers = Export([], [], [], control, {}), {}
     for place, record in records or _records(source):
         with _naming(source, place):
-            text, task = Text.of(record, control, source.options), span_records.task_id(record)
+            text, task = Text.of(record, control, source.options), task_id(record)
         number = len(export.texts) if task is None else numbers.setdefault((task, text.text), len(export.texts))
         export.examples.append(number)
         if number < len(export.texts):
@@ -138,7 +150,7 @@ def _export(source: Source) -> Export:
         else:
             export.places.append(place)
             export.texts.append(text)
-        if control and not export.names and span_records.is_task(record):
+        if control and not export.names and is_task(record):
             export.names.update(_control_names([record], control))
     return export._replace(names=export.names or ({"from_name": control} if control and records else {}))
 
@@ -153,7 +165,7 @@ def _marked(source: Source, export: Export) -> Iterator[Marked]:
 def _records(source: Source) -> Iterator[tuple[Any, Record]]:
     """Each record, with its line or its id."""
     if not is_list(source):
-        yield from ((line[0], jsonl.loaded(source, *line)) for line in jsonl.filled_lines(source))
+        yield from ((line[0], jsonl.loaded(source, *line)) for line in source.filled_lines())
         return
     for number, record in enumerate(jsonl.whole(source), 1):
         if not isinstance(record, dict):
@@ -166,11 +178,11 @@ def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | Non
     options, found = source.options, {}
     for place, record in records:
         with _naming(source, place):
-            found |= dict.fromkeys(span_records.controls(record))
+            found |= dict.fromkeys(controls(record))
         if record.get(options.column) == []:
             found[options.column] = None
     # Only Label Studio's users name their spans. Elsewhere --column may be meant for another file.
-    is_named = options.column != USUAL_COLUMN and bool(found) and (is_list(source) or len(found) > 1)
+    is_named = options.named_column is not None and bool(found) and (is_list(source) or len(found) > 1)
     if options.column in found or (is_named and not options.labelled and options.column == options.from_name):
         return options.column
     if is_named:
@@ -189,25 +201,21 @@ def _naming(source: Source, place: Any) -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         cause = error if isinstance(error, ValueError) else f"not a text with spans ({type(error).__name__}: {error})"
-        raise InputError(f"{source}, {_place_name(source)} {place!r}: {cause}") from None
-
-
-def _place_name(source: Source) -> str:
-    return "item" if is_list(source) else "line"
+        raise InputError(f"{source}, {'item' if is_list(source) else 'line'} {place!r}: {cause}") from None
 
 
 def _flat_form(source: Source, records: list[Record], control: str | None) -> tuple[str, Form]:
     """The field and the form of the file's own spans, or else the tool's usual ones."""
     first = records[0]
-    if span_records.has_placed_tokens(first) or first.keys() & {"_input_hash", "spans"}:
+    if has_placed_tokens(first) or first.keys() & {"_input_hash", "spans"}:
         usual: tuple[str, Form] = ("spans", "span")
     elif is_list(source):
         usual = (source.options.from_name, "region")
     else:
         usual = ("label", "entity" if "relations" in first else "triple")
-    unused = (name for record in records for name in span_records.SPAN_FIELDS if record.get(name) == [])
+    unused = (name for record in records for name in SPAN_FIELDS if record.get(name) == [])
     field = control or next(unused, usual[0])
-    forms = (span_records.form_of(span) for r in records if isinstance(r.get(field), list) for span in r[field])
+    forms = (form_of(span) for r in records if isinstance(r.get(field), list) for span in r[field])
     return field, next(filter(None, forms), usual[1])
 
 
@@ -225,9 +233,31 @@ def _control_names(tasks: list[Record], control: str | None) -> Record:
     return {}
 
 
+def _as_written(form: Form, record: Record, text: str, spans: Sequence[TextSpan]) -> list[Any]:
+    """Spans as the tool takes them. doccano counts UTF-16 units, as the browser does."""
+    if form == "region":
+        return [{"start": start, "end": end, "text": quote, "labels": [label]} for label, quote, start, end in spans]
+    if form == "span":
+        tokens = record["tokens"] if has_placed_tokens(record) else []
+        first, last = ({token[edge]: number for number, token in enumerate(tokens)} for edge in ("start", "end"))
+        return [
+            {"start": start, "end": end, "text": quote, "label": label}
+            | ({"token_start": first[start], "token_end": last[end]} if start in first and end in last else {})
+            for label, quote, start, end in spans
+        ]
+    units = utf16_offsets(text)
+    triples = [[units[span.start], units[span.end], span.label] for span in spans]
+    if form == "triple":
+        return triples
+    return [
+        {"id": number, "label": kind, "start_offset": start, "end_offset": end}
+        for number, (start, end, kind) in enumerate(triples)
+    ]
+
+
 def _flat(record: Record, cut: CutText, prediction: Prediction, number: int, field: str, form: Form) -> Record:
     def written(labels: Sequence[Label]) -> list[Any]:
-        return span_records.written(form, record, cut.text, cut.spans(labels, prediction.names))
+        return _as_written(form, record, cut.text, cut.spans(labels, prediction.names))
 
     # doccano's relations name spans that are no longer there.
     relations: Record = {"relations": []} if "relations" in record and form != "span" else {}
@@ -238,7 +268,7 @@ def _task(task: Record, cut: CutText, prediction: Prediction, number: int, names
     """With the prediction where Label Studio looks for one. The annotations stay, and other models' predictions."""
 
     def predicted(version: str, labels: Sequence[Label]) -> Record:
-        spans = enumerate(span_records.written("region", task, cut.text, cut.spans(labels, prediction.names)))
+        spans = enumerate(_as_written("region", task, cut.text, cut.spans(labels, prediction.names)))
         results = [{"id": f"span{place}", **names, "type": "labels", "value": span} for place, span in spans]
         return {"model_version": version, "result": results}
 

@@ -1,26 +1,62 @@
-"""WRENCH's JSON (Zhang et al. 2021): an object of examples, each with "data", "weak_labels" and "label".
+"""Label matrices: Snorkel's in an array, and WRENCH's in JSON (Zhang et al. 2021).
 
-An item has a text or a vector, and a class id or -1 from each source. A sequence has a list of words, and either a row
-of tags for each word, in which `O` abstains, or a list of spans [start, end, type] from each source.
+WRENCH's file is an object of examples, each with "data", "weak_labels" and "label". An item has a text or a vector,
+and a class id or -1 from each source. A sequence has a list of words, and either a row of tags for each word, in which
+`O` abstains, or a list of spans [start, end, type] from each source.
 """
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats.jsonl import dumped, whole
-from emjax.data.formats.prediction import Prediction, without_earlier
 from emjax.data.formats.source import Source
+from emjax.data.formats.writing import Prediction, without_earlier
 from emjax.data.spans import OUTSIDE, find
-from emjax.data.votes import span_votes
+from emjax.data.votes import Votes, span_votes
 from emjax.errors import InputError
 
 log = logging.getLogger("emjax")
+
+
+def from_label_matrix(
+    matrix: Any, items: Any = None, labels: Any = None, *, sources: Sequence[str] | None = None
+) -> Dataset:
+    """Items from Snorkel's label matrix [items, sources], which holds class ids and -1 for an abstention.
+
+    Args:
+        items: each item's text or vector, for a model of the text.
+        labels: each item's gold label, or None or -1.
+        sources: the names of the columns; by default their numbers.
+
+    >>> from_label_matrix([[0, -1], [1, 1], [-1, -1]])
+    Dataset(3 examples, 3 tokens of which 0 have labels, 3 votes from 2 sources, labels: 0 1)
+    """
+    try:
+        matrix = np.asarray(matrix)
+    except ValueError:
+        raise InputError("the rows of a label matrix must have one length") from None
+    if matrix.ndim != 2 or matrix.dtype.kind not in "iu":
+        raise InputError(f"a label matrix holds whole numbers [items, sources], not {matrix.dtype} {matrix.shape}")
+    count, width = matrix.shape
+    names = list(map(str, range(width))) if sources is None else list(sources)
+    if len(set(names)) != width or len(names) != width:
+        raise InputError(f"the label matrix has {width} columns, so it needs as many distinct names of sources")
+    if items is not None and len(items) != count:
+        raise InputError(f"votes on {count} items, but {len(items)} items")
+    tokens = Column.full(count) if items is None else list(items) if np.ndim(items[:1]) == 1 else items
+    data = Dataset(tokens, labels, lengths=np.ones(count, int))
+    cast = np.flatnonzero(matrix != -1)
+    token, source = np.divmod(cast, max(width, 1))
+    votes = (Column(names, source)[:], Column.of_any(matrix.ravel()[cast]))
+    return data.with_votes(Votes.checked(token, *votes, np.ones(count, bool), data.where))
 
 
 def parse(source: Source) -> Dataset:
@@ -44,8 +80,7 @@ def parse(source: Source) -> Dataset:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name}, item {key!r}: not in WRENCH's form: {cause}") from None
     tokens, labels, votes = ([example[part] for example in examples] for part in range(3))
-    origins = {"file": Column.full(len(records), name), "item": Column.of(records)}
-    return Dataset(tokens, labels, votes=votes, example_columns=origins)
+    return Dataset(tokens, labels, votes=votes, example_columns=source.at_items(records))
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:

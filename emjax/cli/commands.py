@@ -1,6 +1,7 @@
-"""The command that fills in the labels of a file."""
+"""The commands other than `fit`."""
 
 import codecs
+import json
 import os
 import sys
 from argparse import Namespace
@@ -8,13 +9,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from operator import or_
 
+from emjax import recipes
 from emjax.cli import inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HOLD_TOP_K, jsonl
-from emjax.data.formats.prediction import Prediction
+from emjax.data.formats.writing import Prediction
+from emjax.demo import report
 from emjax.errors import InputError
 from emjax.models.own_rules import with_indirect
+from emjax.reports.doubts import describe_doubts
 
 
 def predict(options: Namespace) -> None:
@@ -40,6 +44,38 @@ def predict(options: Namespace) -> None:
         _write(jsonl.with_prediction(map(or_, _ids(given), jsonl.records_of(given)), prediction), "utf-8")
     else:
         _write(document.fill(prediction), document.source.options.encoding)
+
+
+def evaluate(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    scores = fitted.report(data, decode=options.decode)
+    print(json.dumps(scores.as_dict()) if options.json else scores)
+
+
+def sources(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    print(fitted.sources(data))
+
+
+def suggest(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    print(describe_doubts(data, fitted.worth_labelling(data, options.count)))
+
+
+def check(options: Namespace) -> None:
+    data = inputs.dataset(options, options.file)
+    model = recipes.model_named("crf", data)(labels=inputs.labels(options))
+    if not (constraints := inputs.read_rules(options.rules).constraints):
+        raise InputError(f"{options.rules}: defines no `constraints`")
+    print(model.report(constraints, data))
+
+
+def demo(options: Namespace) -> None:
+    for line in report():
+        print(line, flush=True)
 
 
 def _refuse_own_input(path: str) -> None:
