@@ -55,7 +55,7 @@ class Matcher(Module):
     Args:
         name: the source's name.
         spans: whether a match is a span, which covers whole tokens. If not, each token that a match touches gets the
-            plain label, as suits an item that is a whole text. By default `fit` decides from the data.
+            label without a prefix, as suits an item that is a whole text. By default `fit` decides from the data.
     """
 
     name: str = static()
@@ -108,9 +108,9 @@ class Regex(Matcher):
     @cached_property
     def _compiled(self) -> tuple[re.Pattern, re.Pattern]:
         """The pattern as it is, and bound to the edges of tokens so that it backtracks to them."""
-        plain = re.compile(self.pattern, re.IGNORECASE if self.ignore_case else 0)
-        body = LEADING_FLAGS.sub("", self.pattern) + ("\n" if plain.flags & re.VERBOSE else "")
-        return plain, re.compile(rf"(?<!\S)(?:{body})(?!\S)", plain.flags)
+        anywhere = re.compile(self.pattern, re.IGNORECASE if self.ignore_case else 0)
+        body = LEADING_FLAGS.sub("", self.pattern) + ("\n" if anywhere.flags & re.VERBOSE else "")
+        return anywhere, re.compile(rf"(?<!\S)(?:{body})(?!\S)", anywhere.flags)
 
 
 class Gazetteer(Matcher):

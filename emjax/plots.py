@@ -113,12 +113,12 @@ def posterior(fitted: Fitted, example: Any, ax: "Axes | None" = None, *, keep_la
 
 
 def transitions(fitted: Fitted, ax: "Axes | None" = None) -> "Axes":
-    """A heat map of the moves between states: probabilities, or a CRF's scores. Moves that break a span are grey."""
+    """A heat map of the transitions: probabilities, or a CRF's scores. Those that break a span are grey."""
     values, names = weights.transitions(fitted.model, fitted.params), weights.state_names(fitted.model)
     side = np.clip(0.3 * len(names) + 1.2, 2, 8)
     ax = ax or _new_axes(side + 2, side + 1)
     if fitted.model.generative:
-        from matplotlib.colors import PowerNorm  # square roots, since most moves are rare
+        from matplotlib.colors import PowerNorm  # square roots, since most transitions are rare
 
         image = _heat_map(ax, values, "probability", len(names), cmap="Blues", norm=PowerNorm(0.5, 0, 1))
     else:

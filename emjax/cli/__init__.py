@@ -10,7 +10,6 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +52,10 @@ def run() -> None:
 
 
 def _carry_out(options: Namespace) -> None:
-    module = import_module("emjax.cli.training" if options.command == "fit" else "emjax.cli.commands")
+    from emjax.cli import commands
+
     try:
-        getattr(module, options.command)(options)
+        getattr(commands, options.command)(options)
     except InputError as error:
         sys.exit(f"emjax: error: {error}")
 

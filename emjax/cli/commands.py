@@ -1,24 +1,93 @@
-"""The commands other than `fit`."""
+"""What each command does, in a function of its name. Only those that train pay for importing the code that does."""
 
 import codecs
 import json
+import logging
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from operator import or_
+from pathlib import Path
+from typing import Any
 
-from emjax import recipes
+import jax
+
+from emjax import recipes, storage
 from emjax.cli import inputs
+from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HOLD_TOP_K, jsonl
+from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
 from emjax.data.formats.writing import Prediction
-from emjax.demo import report
+from emjax.data.shards import Shards
 from emjax.errors import InputError
+from emjax.heuristics import Gazetteer
+from emjax.learners import Learner
+from emjax.models.base import Model
+from emjax.models.emissions import Emission
 from emjax.models.own_rules import with_indirect
 from emjax.reports.doubts import describe_doubts
+from emjax.runtime import processes
+
+PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
+
+
+def fit(options: Namespace) -> None:
+    from emjax.training import fitting
+    from emjax.training.progress import INTERRUPTED
+
+    _join_cluster(options)
+    processes.from_process(0, lambda: storage.check_destination(options.out))
+    if options.checkpoint and Path(options.checkpoint).resolve().is_relative_to(Path(options.out).resolve()):
+        raise InputError(f"{options.checkpoint}: the checkpoint must be outside the model's folder")
+    rules = processes.in_each(lambda: read_rules(options.rules))
+    names_own = any(name in rules.definitions for name in (options.model, options.learner, options.emission))
+    if options.rules and not rules.has_supervision and not names_own:
+        raise InputError(f"{options.rules}: {NO_SUPERVISION}")
+    model, settings = _model(options, rules)
+    processes.from_process(0, lambda: inputs.check_column(options))
+    options.tokenize = processes.from_process(0, lambda: inputs.tokenize(options))
+    heuristics = processes.in_each(lambda: _heuristics(options, rules))
+    dictionary, dev = processes.in_each(lambda: _dictionary_and_dev(options))
+
+    def read(path: str) -> Dataset:
+        if not (part := inputs.dataset(options, path, labelled=not options.ignore_labels)).token_count:
+            raise InputError(f"{path}: the file has no examples")
+        return (part.with_labels(None) if options.ignore_labels else part).with_dictionary(dictionary)
+
+    leads, handler = jax.process_index() == 0, logging.StreamHandler()
+    fitting.log.setLevel(logging.INFO if leads else logging.WARNING)
+    fitting.log.addHandler(handler)
+    try:
+        streams = options.stream or options.coordinator
+        fitted = fitting.fit(
+            model,
+            Shards(options.files, read) if streams else Dataset.concatenate([*map(read, options.files)]),
+            settings=settings,
+            learner=_own(options.learner, rules, Learner) or options.learner,
+            constraints=rules.constraints,
+            indirect=rules.indirect,
+            heuristics=heuristics,
+            dev=dev,
+            progress=None if leads else False,
+            **{name: value for name in PASSED_ON if (value := getattr(options, name)) is not None},
+        )
+    finally:
+        fitting.log.removeHandler(handler)
+    is_unfinished = fitted.stop_reason == INTERRUPTED
+    if leads:
+        folder = _unused(options.out) if is_unfinished else options.out
+        replace(fitted, column=options.column).save(folder)
+        ending = f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}"
+        print(f"{ending}; saved in {folder}", file=sys.stderr)
+    if is_unfinished:
+        raise KeyboardInterrupt
+    if options.coordinator:
+        jax.distributed.shutdown()  # it waits for all, so that none sees the coordinator vanish
 
 
 def predict(options: Namespace) -> None:
@@ -68,14 +137,88 @@ def suggest(options: Namespace) -> None:
 def check(options: Namespace) -> None:
     data = inputs.dataset(options, options.file)
     model = recipes.model_named("crf", data)(labels=inputs.labels(options))
-    if not (constraints := inputs.read_rules(options.rules).constraints):
+    if not (constraints := read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
     print(model.report(constraints, data))
 
 
 def demo(options: Namespace) -> None:
+    from emjax.demo import report
+
     for line in report():
         print(line, flush=True)
+
+
+def _join_cluster(options: Namespace) -> None:
+    if options.coordinator is None:
+        if options.processes is not None or options.rank is not None:
+            raise InputError("--processes and --rank need --coordinator")
+        return
+    if not options.coordinator.rpartition(":")[0] or not options.coordinator.rpartition(":")[2].isdecimal():
+        raise InputError(f"--coordinator is HOST:PORT, not {options.coordinator!r}")
+    sys.excepthook = _leave_at_once
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        # Unless it is told, the coordinator listens on every interface.
+        jax.distributed.initialize(
+            options.coordinator, options.processes, options.rank, coordinator_bind_address=options.coordinator
+        )
+    except ValueError as error:
+        raise InputError(f"cannot join the cluster; check --processes and --rank: {error}") from None
+
+
+def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
+    named = dict(rules.heuristics or {})
+    for path in options.gazetteer:
+        gazetteer = Gazetteer.read(path, encoding=inputs.list_encoding(options, path))
+        if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
+            raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
+    return named
+
+
+def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
+    path = options.dictionary
+    dictionary = read_dictionary(path, encoding=inputs.list_encoding(options, path)) if path else None
+    return dictionary, inputs.dataset(options, options.dev) if options.dev else None
+
+
+def _leave_at_once(*error: Any) -> None:
+    """An ordinary exit waits for the other processes, which may be gone."""
+    sys.__excepthook__(*error)
+    os._exit(1)
+
+
+def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, dict[str, Any]]:
+    """The model or its name, and the settings for one that is still to be made."""
+    if (options.model or "").endswith(".py"):
+        raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
+    settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
+    if options.emission is not None:
+        if options.model not in (None, "hmm"):
+            raise InputError(f"an emission belongs to the model hmm, not {options.model}")
+        emission = _own(options.emission, rules, Emission) or recipes.emission_named(options.emission)
+        return "hmm", settings | {"emission": emission}
+    given = {name: value for name, value in settings.items() if value != (1 if name == "substates" else None)}
+    own = _own(options.model, rules, Model, **given)
+    return (options.model, settings) if own is None else (own, {})
+
+
+def _own(name: str | None, rules: RulesFile, kind: type, **settings: Any) -> Any:
+    """The class or the instance of this name and kind in the rules file, as an instance; or None."""
+    found = rules.definitions.get(name or "")
+    if isinstance(found, type) and issubclass(found, kind):
+        try:
+            return found(**settings)
+        except TypeError as error:
+            raise InputError(f"cannot make a {name}: {error}; name an instance instead") from None
+    return found.replace(**settings) if isinstance(found, kind) else None  # type: ignore[attr-defined]
+
+
+def _unused(folder: str) -> Path:
+    """An unfinished model never replaces another: Ctrl-C may mean that the folder was the wrong one."""
+    path = Path(folder).absolute()
+    choices = (path.with_name(f"{path.name}-interrupted-{number}") if number else path for number in count())
+    return next(choice for choice in choices if not choice.exists() or (choice.is_dir() and not any(choice.iterdir())))
 
 
 def _refuse_own_input(path: str) -> None:

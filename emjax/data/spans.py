@@ -43,10 +43,10 @@ def are_prefixed(names: Collection[str]) -> bool:
 
 
 def with_prefixes(names: Collection[str]) -> dict[str, str]:
-    """For each plain label such as `author`, the span label that makes each run of it a span."""
+    """For each label without a prefix, such as `author`, the span label that makes each run of it a span."""
     are_bare_prefixes = "B" in names and set(names) <= set("BIMESLUO")
-    plain = () if are_bare_prefixes else (name for name in names if name != OUTSIDE and not PREFIXED.fullmatch(name))
-    return {name: f"I-{name}" for name in plain}
+    fields = () if are_bare_prefixes else (name for name in names if name != OUTSIDE and not PREFIXED.fullmatch(name))
+    return {name: f"I-{name}" for name in fields}
 
 
 def find(labels: Sequence[Label]) -> set[tuple[int, int, str]]:
@@ -206,7 +206,7 @@ def well_formed(data: Dataset) -> Dataset:
 
 
 def in_terms_of(data: Dataset, labels: Sequence[Label], scheme: str | None) -> Dataset:
-    """The data with its labels as a model has them: as spans in its scheme or, if it has none, as plain fields."""
+    """The data with its labels as a model has them: as spans in its scheme or, if it has none, as fields."""
     names, own = _names(data), set(map(str, labels))
     if scheme is None:
         are_fields = are_prefixed(names) and not parse(labels) and any(name[2:] in own for name in names)

@@ -123,7 +123,7 @@ def noisy(name, values):
             "item,worker,label,time\n\n-,,,(s)\n1,ann,X,2.5\n1,bo,Y,3\n",
             "line 3: this row looks like the columns' units",
         ),
-        ("heat,light\n°C,lux\n1,2\n3,4\n", "line 2: this row looks like the columns' units"),
+        ("heat,light\n°C,lux\n1,2\n3,4\n", "line 2: '°C' in the column 'heat' is not a number; remove units"),
         ("sequence,heat\n", "no examples"),
         (",heat\n0.5,1.5\n0.2,2.5\n0.4,1.5\n", "a column of numbers has no heading"),
         ("position,heat\nsitting,1.5\nlying,2.5\n", "'sitting' in the column 'position'.*--column"),

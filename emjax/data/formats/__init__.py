@@ -26,7 +26,6 @@ from emjax.data.formats.source import (
 )
 from emjax.data.formats.text import CutText, joined
 from emjax.data.formats.writing import Prediction
-from emjax.data.labels import UNKNOWN
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 
@@ -177,8 +176,13 @@ def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = 
     source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
     for number, line in enumerate(source.lines(), 1):
         cells = [unquoted(cell) for cell in split(line)]
-        if len(cells) == 2 and cells[0] and cells[1] != UNKNOWN and ("\t" in line.strip() or not phrases):
-            entries[cells[0]].update(alternatives(cells[1]))
+        if (
+            len(cells) == 2
+            and cells[0]
+            and (labels := alternatives(cells[1]))
+            and ("\t" in line.strip() or not phrases)
+        ):
+            entries[cells[0]].update(labels)
         elif cells:
             raise source.error(
                 number, f"expected a {'phrase' if phrases else 'word'}, a tab and a label, not {line[:60]!r}"

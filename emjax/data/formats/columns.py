@@ -59,7 +59,7 @@ def parse(source: Source) -> Dataset:
     lengths, starts = _sentences(is_token)
     if source.options.tokenize == "none":
         lengths, starts = np.ones(len(rows), int), np.flatnonzero(is_token) + 1
-    labels = rows.map(lambda row: None if row.label in (None, UNKNOWN) else tuple(alternatives(row.label)))
+    labels = rows.map(lambda row: alternatives(row.label))
     data = Dataset(rows.map(lambda row: row.token), labels, lengths=lengths, example_columns=source.at_lines(starts))
     token, label = _given_places(source.options)
     data = data.replace(column=None if label is None else source.options.column)
@@ -235,7 +235,8 @@ def _refuse_labels_as_tokens(source: Source, layout: Layout, token: int | None) 
 def _refuse_numbers_as_tokens(source: Source, layout: Layout) -> None:
     rows, width, (lengths, _) = layout.rows, layout.width, _sentences(layout.is_token)
     is_numeric = all(row.is_numeric if row.width > 1 else NUMBERS.fullmatch(row.token) for row in rows.values)
-    if is_numeric and (width > 2 or any(_is_decimal(row.label or "") for row in rows.values)):
+    ends_in_decimal = (row.label and "." in row.label and NUMBERS.fullmatch(row.label) for row in rows.values)
+    if is_numeric and (width > 2 or any(ends_in_decimal)):
         advice = f"separate a token's numbers by spaces, then add a tab and its label or {UNKNOWN}"
         cause = "has several columns of numbers, of which only the first would be read"
         raise InputError(f"{source}: {cause}; {advice}, or add a header and use --format csv, or give --features 1")
@@ -263,8 +264,4 @@ def _refuse_numbers_as_labels(source: Source, layout: Layout) -> None:
 
 
 def _names(cells: Iterable[str | None]) -> set[str]:
-    return {name for cell in set(cells) if cell not in (None, UNKNOWN) for name in alternatives(str(cell))}
-
-
-def _is_decimal(cell: str) -> bool:
-    return "." in cell and NUMBERS.fullmatch(cell) is not None
+    return {name for cell in set(cells) for name in alternatives(cell) or ()}

@@ -40,11 +40,6 @@ class Annotation(NamedTuple):
     spans: Any  # as the file has them
 
 
-class Marked(NamedTuple):
-    cut: CutText
-    spans: dict[str, list[Span]]  # of each person who went through the text
-
-
 class Text(NamedTuple):
     """An example. Some exports have a record for each of its annotations."""
 
@@ -61,8 +56,8 @@ class Text(NamedTuple):
         found = _task_annotations(record, control, options) if is_task(record) else _flat_annotations(record, control)
         return cls(text, _tokens(record, text), list(found) if options.labelled else [])
 
-    def marked(self, tokenize: str) -> Marked:
-        """A person's newest annotation stands, and those marked as the ground truth overrule the others."""
+    def marked(self, tokenize: str) -> tuple[CutText, dict[str, list[Span]]]:
+        """The tokens, and the spans of each person's newest annotation. One marked as the ground truth overrules."""
         standing = [each for each in self.annotations if each.is_ground_truth] or self.annotations
         named = [(each.who or f"annotation {number}", each) for number, each in enumerate(standing, 1)]
         people: dict[str, list[Span]] = {who: [] for who, _ in named}
@@ -74,7 +69,7 @@ class Text(NamedTuple):
             people[who] = _in_characters(self.text, spans, usually_utf16)
         tokens = CutText.of(self.text, tokenize).tokens if self.tokens is None else self.tokens
         tokens = _cut_at(tokens, [span for own in people.values() for span in own])
-        return Marked(CutText(self.text, tokens), people)
+        return CutText(self.text, tokens), people
 
 
 def is_task(record: Record) -> bool:

@@ -15,7 +15,6 @@ from emjax.data.formats.export_records import (
     SPAN_FIELDS,
     TEXT_FIELDS,
     Form,
-    Marked,
     Text,
     controls,
     cuts_a_word,
@@ -64,15 +63,16 @@ def is_list(source: Source) -> bool:
 def parse(source: Source) -> Dataset:
     options, tokens, opinions = source.options, [], []
     export = _export(source)
-    span_count = cut_count = 0
-    for place, (cut, people) in zip(export.places, _marked(source, export), strict=True):
+    span_count, cut_count, elsewhere = 0, 0, OUTSIDE if options.unmarked == OUTSIDE else None
+    for place, text in zip(export.places, export.texts, strict=True):
+        with _naming(source, place):
+            cut, people = text.marked(options.tokenize)
         marked = [span for spans in people.values() for span in spans]
         if marked and options.unmarked is None:
             choices = "--unmarked O if every span is marked, or --unmarked unknown if only some are"
             raise InputError(f"{source}: say what the text outside the spans is: {choices}")
         span_count += len(marked)
         cut_count += sum(span.quote is None and cuts_a_word(cut.text, span) for span in marked)
-        elsewhere = OUTSIDE if options.unmarked == OUTSIDE else None
         with _naming(source, place):
             said = {who: labels_of(cut.tokens, own, elsewhere, options.overlaps) for who, own in people.items()}
         tokens.append(cut.words())
@@ -89,12 +89,13 @@ def parse(source: Source) -> Dataset:
 
 
 def texts(source: Source) -> Iterator[CutText]:
-    return (own.cut for own in _marked(source, _export(source)))
+    return (text.marked(source.options.tokenize)[0] for text in _export(source).texts)
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     options, export, records = source.options, _export(source), [record for _, record in _records(source)]
-    cuts, pairs = [own.cut for own in _marked(source, export)], zip(records, export.examples, strict=True)
+    cuts = [text.marked(options.tokenize)[0] for text in export.texts]
+    pairs = zip(records, export.examples, strict=True)
     if any(map(is_task, records)):
         assumed = {"from_name": export.control or options.from_name, "to_name": options.to_name}
         names = _control_names(records, export.control) or assumed
@@ -122,9 +123,7 @@ def _labels_and_votes(source: Source, opinions: list[dict[str, list[Any]]]) -> t
     is_crowd = len(set().union(*opinions)) >= CROWD and 2 * sum(size > 1 for size in sizes) > len(sizes)
     if any(is_disputed):
         outcome = "each person is a source of votes" if is_crowd else "a token may have any label that they gave it"
-        log.info(
-            "%s: people disagree on %d of %d annotated texts, where %s", source, sum(is_disputed), len(sizes), outcome
-        )
+        log.info(f"{source}: people disagree on {sum(is_disputed)} of {len(sizes)} annotated texts, where {outcome}")
     labels: list[Any] = [next(iter(said.values()), None) for said in opinions]
     votes: list[Any] = [None] * len(opinions)
     for number in compress(range(len(opinions)), is_disputed):
@@ -153,13 +152,6 @@ def _export(source: Source) -> Export:
         if control and not export.names and is_task(record):
             export.names.update(_control_names([record], control))
     return export._replace(names=export.names or ({"from_name": control} if control and records else {}))
-
-
-def _marked(source: Source, export: Export) -> Iterator[Marked]:
-    for place, text in zip(export.places, export.texts, strict=True):
-        with _naming(source, place):
-            marked = text.marked(source.options.tokenize)
-        yield marked
 
 
 def _records(source: Source) -> Iterator[tuple[Any, Record]]:

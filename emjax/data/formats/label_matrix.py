@@ -65,9 +65,7 @@ def parse(source: Source) -> Dataset:
         raise InputError(f"{name}: expected WRENCH's object of examples, or a list of texts with spans")
     sources, unused = _source_names(Path(name).with_name("meta.json"))
     if unused:
-        log.info(
-            "%s: left out %d of %d sources, which lf_rec in meta.json does not list", name, len(unused), len(sources)
-        )
+        log.info(f"{name}: left out {len(unused)} of {len(sources)} sources, which lf_rec in meta.json does not list")
     examples: list[tuple] = []
     for key, record in records.items():
         try:

@@ -7,11 +7,13 @@ out if its values agree.
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
+from emjax.data.dataset import Dataset
 from emjax.data.formats.rows import WHAT_IS_IT
 from emjax.data.formats.sheet import CONFIDENCE, DELIMITERS, Sheet, is_fraction
 from emjax.data.formats.source import NUMBER, USUAL_COLUMN, Source, steps_within
@@ -39,8 +41,15 @@ class Roles(NamedTuple):
 
     sequence: int | None
     label: int | None
-    token: int | None
-    numbers: list[int]
+    token: int | None = None
+    numbers: Sequence[int] = ()
+    left_out: Mapping[int, str] = MappingProxyType({})  # columns that measure nothing, and what they are
+
+    def without(self, kinds: Iterable[str | None]) -> "Roles":
+        """From what each column of numbers is, or None if it is a measurement."""
+        found = {place: kind for place, kind in zip(self.numbers, kinds, strict=True) if kind}
+        kept = [place for place in self.numbers if place not in found]
+        return self._replace(numbers=kept, left_out={**self.left_out, **found})
 
 
 def find_header(source: Source) -> Sheet:
@@ -95,9 +104,8 @@ def assign_roles(sheet: Sheet) -> Roles:
     sequence = sheet.require(options.sequence, "; --sequence '' says there is none") if options.sequence else None
     taken = [place for place in (*features, label, sequence) if place is not None]
     if len(set(taken)) < len(taken):
-        raise InputError(
-            f"{sheet.source}: the column {names[max(taken, key=taken.count)]!r} is named twice in the options"
-        )
+        twice = names[max(taken, key=taken.count)]
+        raise InputError(f"{sheet.source}: the column {twice!r} is named twice in the options")
 
     def usual(role: str, option: str) -> int | None:
         places = [place for place, name in enumerate(names) if role_of(name) == role and place not in taken]
@@ -111,29 +119,68 @@ def assign_roles(sheet: Sheet) -> Roles:
     if options.sequence is None:
         sequence = usual("sequence", "--sequence")
     if len(features) == 1 and (role_of(names[features[0]]) == "token" or sheet.holds_words(features[0])):
-        return Roles(sequence, label, features[0], [])
+        return Roles(sequence, label, features[0])
     if features:
-        return Roles(sequence, label, None, features)
+        return Roles(sequence, label, numbers=features)
     if (token := usual("token", "--features")) is not None:
-        return Roles(sequence, label, token, [])
+        return Roles(sequence, label, token)
     if options.tokenize == "none":
-        return Roles(sequence, label, sheet.require(TEXT, "; name the texts' column with --features"), [])
+        return Roles(sequence, label, sheet.require(TEXT, "; name the texts' column with --features"))
     if label is None and options.named_column is not None:  # or else a slip in its name would make the labels a feature
         sheet.require(options.column, "; for a table without labels, list the --features")
-    return Roles(sequence, label, None, [])
+    return Roles(sequence, label)
 
 
-def possible_measurements(sheet: Sheet, taken: Collection[int | None]) -> tuple[list[int], dict[int, str]]:
-    """The columns to read as numbers, and what those are whose first cells already rule them out."""
+def with_possible_measurements(sheet: Sheet, roles: Roles) -> Roles:
+    """The columns that have no other role are read as numbers, unless their first cells rule that out."""
     numbered = [name for name in sheet.names if NUMBER.fullmatch(name) or DATE_OR_TIME.match(name)]
     if numbered != [str(place) for place in range(len(numbered))]:  # which is how pandas heads an array
         raise sheet.source.error(sheet.line, "expected a header that names the columns")
+    taken = (roles.sequence, roles.label)
     free = [place for place, name in enumerate(sheet.names) if place not in taken and name != CONFIDENCE]
-    left_out = {place: kind for place in free if (kind := _kind_by_first_cells(sheet, place))}
-    return [place for place in free if place not in left_out], left_out
+    return roles._replace(numbers=free).without(_kind_by_first_cells(sheet, place) for place in free)
 
 
-def kind_by_values(source: Source, name: str, values: np.ndarray, lengths: np.ndarray) -> str | None:
+def with_real_measurements(sheet: Sheet, roles: Roles, data: Dataset) -> Roles:
+    """Without the columns whose values show that they measure nothing."""
+    columns = zip(roles.numbers, data.numbers().T, strict=True)
+    return roles.without(_kind_by_values(sheet, sheet.names[place], values, data.lengths) for place, values in columns)
+
+
+def refuse_doubtful(sheet: Sheet, roles: Roles, data: Dataset) -> None:
+    """Ask about a column of numbers that would give the answer away, or drown the measurements."""
+    source, names, numbers = sheet.source, [sheet.names[place] for place in roles.numbers], data.numbers()
+    if not names:
+        raise InputError(f"{source}: has no column called token, and none of measurements; list the --features")
+    if "" in names:
+        raise InputError(f"{source}: a column of numbers has no heading; give it one, or list the --features")
+    if len(names) < 2:
+        return
+    are_binary = [((values == 0) | (values == 1) | np.isnan(values)).all() for values in numbers.T]
+    for name, values, is_binary in zip(names, numbers.T, are_binary, strict=True):
+        if not np.fmax.reduce(values) > np.fmin.reduce(values):
+            continue
+        if is_binary and roles.label is None and not all(are_binary) and len(values) >= ENOUGH_ROWS:
+            raise InputError(f"{source}: the column {name!r} holds only 0 and 1, as labels would; {WHAT_IS_IT}")
+        if not is_binary and _counts_or_names(values, steps_within(values, data.lengths)):
+            raise InputError(f"{source}: the column {name!r} looks like an id or a time; {WHAT_IS_IT}")
+
+
+def _kind_by_first_cells(sheet: Sheet, place: int) -> str | None:
+    name, cells = sheet.names[place], sheet.first_cells(place)
+    key, are_numbers = _words_of(name), all(map(NUMBER.fullmatch, cells))
+    if cells and all(map(DATE_OR_TIME.match, cells)):
+        return A_TIME
+    if IDENTIFIER.fullmatch(key) and not any(map(is_fraction, cells)):
+        if len(set(cells)) < len(cells):
+            raise InputError(f"{sheet.source}: the column {name!r} holds ids that repeat; {WHAT_IS_IT}")
+        return AN_INDEX
+    if are_numbers or name == TEMPERATURE:
+        return None
+    return A_TIME if TIME.fullmatch(key) else AN_INDEX if ROW_NAME.fullmatch(key) else None
+
+
+def _kind_by_values(sheet: Sheet, name: str, values: np.ndarray, lengths: np.ndarray) -> str | None:
     """What a column is, if it measures nothing. It holds sequences of these lengths, end to end."""
     if np.isnan(np.fmax.reduce(values)):
         return EMPTY
@@ -151,43 +198,10 @@ def kind_by_values(source: Source, name: str, values: np.ndarray, lengths: np.nd
     if max((steps > 0).sum(), (steps < 0).sum()) < MOSTLY * np.count_nonzero(steps):
         gaps = np.diff(np.sort(given))
         if len(gaps) >= ENOUGH_ROWS and gaps[0] and np.allclose(gaps, gaps[0], rtol=1e-3):
-            raise InputError(f"{source}: the rows are not in the order of {name!r}; sort them, or list the --features")
+            cause = f"the rows are not in the order of {name!r}"
+            raise InputError(f"{sheet.source}: {cause}; sort them, or list the --features")
         return None
     return A_TIME if TIME.fullmatch(key) else AN_INDEX
-
-
-def refuse_doubtful(
-    source: Source, names: list[str], numbers: np.ndarray, lengths: np.ndarray, has_labels: bool
-) -> None:
-    """Ask about a column of numbers that would give the answer away, or drown the measurements."""
-    if not names:
-        raise InputError(f"{source}: has no column called token, and none of measurements; list the --features")
-    if "" in names:
-        raise InputError(f"{source}: a column of numbers has no heading; give it one, or list the --features")
-    if len(names) < 2:
-        return
-    are_binary = [((values == 0) | (values == 1) | np.isnan(values)).all() for values in numbers.T]
-    for name, values, is_binary in zip(names, numbers.T, are_binary, strict=True):
-        if not np.fmax.reduce(values) > np.fmin.reduce(values):
-            continue
-        if is_binary and not has_labels and not all(are_binary) and len(values) >= ENOUGH_ROWS:
-            raise InputError(f"{source}: the column {name!r} holds only 0 and 1, as labels would; {WHAT_IS_IT}")
-        if not is_binary and _counts_or_names(values, steps_within(values, lengths)):
-            raise InputError(f"{source}: the column {name!r} looks like an id or a time; {WHAT_IS_IT}")
-
-
-def _kind_by_first_cells(sheet: Sheet, place: int) -> str | None:
-    name, cells = sheet.names[place], sheet.first_cells(place)
-    key, are_numbers = _words_of(name), all(map(NUMBER.fullmatch, cells))
-    if cells and all(map(DATE_OR_TIME.match, cells)):
-        return A_TIME
-    if IDENTIFIER.fullmatch(key) and not any(map(is_fraction, cells)):
-        if len(set(cells)) < len(cells):
-            raise InputError(f"{sheet.source}: the column {name!r} holds ids that repeat; {WHAT_IS_IT}")
-        return AN_INDEX
-    if are_numbers or name == TEMPERATURE:
-        return None
-    return A_TIME if TIME.fullmatch(key) else AN_INDEX if ROW_NAME.fullmatch(key) else None
 
 
 def _counts_or_names(values: np.ndarray, steps: np.ndarray) -> bool:

@@ -27,8 +27,9 @@ class Rows(NamedTuple):
     numbers: np.ndarray  # [rows, columns of numbers], with NaN where missing
 
     def where(self, chosen: np.ndarray) -> "Rows":
-        if chosen.all():
-            return self
+        return self if chosen.all() else self.at(chosen)
+
+    def at(self, chosen: np.ndarray) -> "Rows":
         texts = {column: cells[chosen] for column, cells in self.texts.items()}
         return Rows(self.place[chosen], self.line[chosen], self.is_empty[chosen], texts, self.numbers[chosen])
 
@@ -49,7 +50,8 @@ def read_rows(
         numbers: the columns of numbers.
         needed: how many cells a row must have, if it need not have all.
     """
-    _refuse_units(sheet)
+    if not numbers:
+        _refuse_units(sheet)
     short = [column for column in names if column is not None]
     texts: dict[int, list[Column]] = {column: [Column.of([])] for column in (*short, text) if column is not None}
     places, lines, are_empty = [np.zeros(0, int)], [np.zeros(0, int)], [np.zeros(0, bool)]
@@ -121,8 +123,8 @@ def _evened(sheet: Sheet, rows: list[str], needed: int) -> list[str]:
 
 
 def _refuse_units(sheet: Sheet) -> None:
-    """Under the header they would pass for an example. They stand over numbers, and over nothing else."""
-    if len(sheet.sample) < 3 or len(sheet.names) < 2:
+    """In a table of words or votes they would pass for an example. They stand over numbers, and nothing else."""
+    if len(sheet.sample) < 3 or not 1 < len(sheet.names) == len(sheet.sample[0]):
         return
     filled = [column for column, cell in enumerate(sheet.sample[0]) if cell.strip() not in MISSING]
     are_numbers = [[bool(NUMBER.fullmatch(cell)) for cell in sheet.first_cells(column)] for column in filled]

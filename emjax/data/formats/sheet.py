@@ -115,7 +115,9 @@ class Sheet(NamedTuple):
         cells = split_cells(row, self.delimiter)
         return list(filter(None, cells)) if self.delimiter == " " and len(cells) > len(self.names) else cells
 
-    def filled(self, heading: str, prediction: Prediction, places: np.ndarray, tokens: np.ndarray) -> Iterator[str]:
+    def filled(
+        self, heading: str, prediction: Prediction, places: np.ndarray, tokens: np.ndarray | slice
+    ) -> Iterator[str]:
         """The row at each of the `places` gets the label of one of the `tokens`, in a column that is added if need be.
 
         Every cell that is not the prediction's comes back as it was written.

@@ -19,6 +19,7 @@ import numpy as np
 
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
+from emjax.data.labels import UNKNOWN
 from emjax.data.spans import PREFIXES
 from emjax.data.words import TOKENIZERS
 from emjax.errors import InputError, unknown_name
@@ -187,9 +188,11 @@ def remembering(data: Dataset, **options: Any) -> Dataset:
     return data.replace(reading=reading or None)
 
 
-def alternatives(cell: str) -> list[str]:
-    """The labels of `NOUN|VERB`."""
-    return cell.split("|") if cell != "|" else [cell]
+def alternatives(cell: str | None) -> tuple[str, ...] | None:
+    """The labels of `NOUN|VERB`, or None if the cell has none."""
+    if cell is None or cell == UNKNOWN:
+        return None
+    return (cell,) if cell == "|" else tuple(cell.split("|"))
 
 
 def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

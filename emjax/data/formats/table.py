@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from emjax.data import intake
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats.roles import (
@@ -14,9 +15,9 @@ from emjax.data.formats.roles import (
     Roles,
     assign_roles,
     find_header,
-    kind_by_values,
-    possible_measurements,
     refuse_doubtful,
+    with_possible_measurements,
+    with_real_measurements,
 )
 from emjax.data.formats.rows import Rows, read_rows
 from emjax.data.formats.sheet import CONFIDENCE, Sheet, label_in, labels_in, name_of, unguarded, written
@@ -31,44 +32,37 @@ log = logging.getLogger("emjax")
 
 
 class Table(NamedTuple):
-    """The rows that are tokens, and how they make sequences."""
+    """What both reading and filling need to know of a file."""
 
     sheet: Sheet
     roles: Roles
-    rows: Rows
-    order: np.ndarray | slice  # of the rows, so that each sequence's stand together
-    tokens: Column | np.ndarray
-    lengths: np.ndarray
-    origins: dict[str, Column]
-    left_out: dict[int, str]  # columns that measure nothing, and what they are
+    rows: Rows  # those that are tokens, with each sequence's together
+    data: Dataset  # without labels
 
 
 def parse(source: Source) -> Dataset:
-    table, options = _table(source), source.options
-    names, roles, labels = table.sheet.names, table.roles, None
+    (sheet, roles, rows, data), options = _table(source), source.options
     if roles.label is not None:
-        labels = labels_in(source, names[roles.label], table.rows.texts[roles.label][table.order])
-        labels = labels.map(lambda label: label and tuple(alternatives(label)))
-    words = table.tokens if isinstance(table.tokens, Column) else Column.full(len(table.tokens))
-    data = Dataset(words, labels, lengths=table.lengths, example_columns=table.origins)
-    heading = None if roles.sequence is None or options.sequence else names[roles.sequence]
+        labels = labels_in(source, sheet.names[roles.label], rows.texts[roles.label])
+        data = data.replace(annotations=intake.checked_annotations(data, labels.map(alternatives)))
+    heading = None if roles.sequence is None or options.sequence else sheet.names[roles.sequence]
     if heading not in (None, "sequence") and len(data) == data.token_count >= ENOUGH_ROWS:
         advice = f"give --sequence {heading!r} if each row is a sequence, or --sequence '' and the --features if not"
         raise InputError(f"{source}: the column {heading!r} differs in every row; {advice}")
-    features = [names[place] for place in roles.numbers]
-    if isinstance(table.tokens, np.ndarray) and not options.features:
-        refuse_doubtful(source, features, table.tokens, table.lengths, has_labels=labels is not None)
-    if table.left_out:
-        listed = ", ".join(f"{names[place] or place + 1!r} ({kind})" for place, kind in sorted(table.left_out.items()))
-        log.info("%s: left out the column(s) %s; --features lists those to use", source, listed)
-    data = data.replace(observations=table.tokens, column=options.named_column)
-    return remembering(data, features=features or options.features, sequence=options.sequence, missing=options.missing)
+    if roles.token is None and not options.features:
+        refuse_doubtful(sheet, roles, data)
+    if roles.left_out:
+        listed = (f"{sheet.names[place] or place + 1!r} ({kind})" for place, kind in sorted(roles.left_out.items()))
+        log.info("%s: left out the column(s) %s; --features lists those to use", source, ", ".join(listed))
+    features = [sheet.names[place] for place in roles.numbers] or options.features
+    data = data.replace(column=options.named_column)
+    return remembering(data, features=features, sequence=options.sequence, missing=options.missing)
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    sheet, roles, rows, order, *_ = _table(source)
+    sheet, roles, rows, _ = _table(source)
     heading = (source.options.named_column or "label") if roles.label is None else sheet.names[roles.label]
-    return sheet.filled(heading, prediction, rows.place[order], np.arange(len(rows.place)))
+    return sheet.filled(heading, prediction, rows.place, slice(None))
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -111,44 +105,43 @@ def _of_words(sheet: Sheet, roles: Roles, token: int) -> Table:
     elif len(starts := np.flatnonzero(np.diff(rows.place, prepend=-2) > 1)) == 1 < len(words) and are_texts(words):
         advice = "give --tokenize none for a label on each, or save them as .txt for a label on each word"
         raise InputError(f"{sheet.source}: the column {sheet.names[token]!r} holds whole texts; {advice}")
-    lengths = np.diff(starts, append=len(words))
-    return Table(sheet, roles, rows, slice(None), words, lengths, sheet.source.at_lines(rows.line[starts]), {})
+    origins = sheet.source.at_lines(rows.line[starts])
+    return Table(
+        sheet, roles, rows, Dataset(words, lengths=np.diff(starts, append=len(words)), example_columns=origins)
+    )
 
 
 def _of_numbers(sheet: Sheet, roles: Roles) -> Table:
-    taken = (roles.sequence, roles.label)
-    read, left_out = (roles.numbers, {}) if roles.numbers else possible_measurements(sheet, taken)
-    rows = read_rows(sheet, names=taken, numbers=read)
-    filled_rows = _filled_rows(sheet, rows)
-    if not roles.numbers:
-        order, lengths, _ = _series(sheet, roles, filled_rows)
-        for place, values in zip(read, filled_rows.numbers[order].T, strict=True):
-            if kind := kind_by_values(sheet.source, sheet.names[place], values, lengths):
-                left_out[place] = kind
-    roles = roles._replace(numbers=[place for place in read if place not in left_out])
+    are_listed = bool(roles.numbers)
+    roles = roles if are_listed else with_possible_measurements(sheet, roles)
+    rows = read_rows(sheet, names=[roles.sequence, roles.label], numbers=roles.numbers)
+    table = _series(sheet, roles, _filled_rows(sheet, rows))
+    kept = roles if are_listed else with_real_measurements(sheet, roles, table.data)
     # With only measurements and labels, a row of empty cells is a missing observation. Elsewhere it is a blank line.
-    idle = list(left_out.values()).count(EMPTY) + sheet.names.count(CONFIDENCE)
-    if len(sheet.names) > idle + len(roles.numbers) + (roles.label is not None):
-        rows = filled_rows
-    numbers = rows.numbers[:, list(map(read.index, roles.numbers))] if roles.numbers != read else rows.numbers
-    for place, values in zip(roles.numbers, numbers.T, strict=True):
-        name = sheet.names[place]
-        if name:
+    idle = list(kept.left_out.values()).count(EMPTY) + sheet.names.count(CONFIDENCE)
+    if rows.is_empty.any() and len(sheet.names) <= idle + len(kept.numbers) + (kept.label is not None):
+        table = _series(sheet, roles, rows)
+    numbers = table.rows.numbers
+    numbers = numbers if kept.numbers == roles.numbers else numbers[:, np.isin(roles.numbers, kept.numbers)]
+    for place, values in zip(kept.numbers, numbers.T, strict=True):
+        if name := sheet.names[place]:
             sheet.find(name)  # a model knows its columns by name, so there must be just one
         if (is_huge := abs(values) >= LARGEST).any():
-            row = int(is_huge.argmax())
-            raise sheet.source.error(rows.line[row], f"{values[row]:g} in the column {name!r} is not under {LARGEST:g}")
-    order, lengths, places = _series(sheet, roles, rows)
-    return Table(sheet, roles, rows, order, numbers[order], lengths, places, left_out)
+            cause = f"{values[is_huge.argmax()]:g} in the column {name!r} is not under {LARGEST:g}"
+            raise sheet.source.error(table.rows.line[is_huge.argmax()], cause)
+    return table._replace(roles=kept, data=table.data.replace(observations=numbers))
 
 
-def _series(sheet: Sheet, roles: Roles, rows: Rows) -> tuple[Any, np.ndarray, dict[str, Column]]:
-    """The order that puts each series' rows together, their lengths, and their origins."""
+def _series(sheet: Sheet, roles: Roles, rows: Rows) -> Table:
+    """The rows of different series may alternate."""
     if roles.sequence is None:
-        return slice(None), np.array([len(rows.place)]), sheet.source.at_lines(np.array([sheet.last_line + 1]))
-    sequence = _sequences(rows.texts[roles.sequence])
-    order = slice(None) if (np.diff(sequence.ids) >= 0).all() else np.argsort(sequence.ids, kind="stable")
-    return order, sequence.counts(), sheet.source.at_items(sequence.values)
+        lengths, origins = np.array([len(rows.place)]), sheet.source.at_lines(np.array([sheet.last_line + 1]))
+    else:
+        sequence = _sequences(rows.texts[roles.sequence])
+        lengths, origins = sequence.counts(), sheet.source.at_items(sequence.values)
+        rows = rows if (np.diff(sequence.ids) >= 0).all() else rows.at(np.argsort(sequence.ids, kind="stable"))
+    data = Dataset(Column.full(len(rows.place)), lengths=lengths, example_columns=origins)
+    return Table(sheet, roles, rows, data.replace(observations=rows.numbers))  # whose gaps are NaN already
 
 
 def _filled_rows(sheet: Sheet, rows: Rows) -> Rows:

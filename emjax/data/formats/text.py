@@ -1,4 +1,4 @@
-"""Raw text, and the plain files that hold one example of it a line.
+"""Raw text with the places of its tokens, and files that hold one example of it a line.
 
 Those have no place for labels, so a prediction comes out as a column file.
 """
