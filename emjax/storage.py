@@ -21,8 +21,7 @@ from emjax.data.features import TemplateIndex
 from emjax.data.formats import PathLike
 from emjax.errors import InputError
 from emjax.fitted import Fitted, Iteration
-from emjax.heuristics import Gazetteer, Regex
-from emjax.heuristics.polling import by_name
+from emjax.heuristics import Gazetteer, Regex, by_name
 from emjax.models import emissions, encoders, parsers
 from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.spelling import Spelling

@@ -11,7 +11,7 @@ from jax import Array
 from emjax import metrics, optimisation
 from emjax.constraints import Constraint, Report
 from emjax.constraints.alphabet import Alphabet
-from emjax.data import schemes
+from emjax.data import spans
 from emjax.data.batch import Batch, Shape
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
@@ -194,7 +194,7 @@ class Model(StateSpace):
         if self.prepared:
             return self.rulebook.report(constraints, data)
         names = tuple(map(str, self.labels or data.label_names))
-        return ChainRules(Alphabet(names, schemes.apparent(data) == "IOB1")).report(constraints, data)
+        return ChainRules(Alphabet(names, spans.apparent_scheme(data) == "IOB1")).report(constraints, data)
 
     def _no_formula(self) -> InputError:
         advice = "use a gradient learner's `init` and `step`, or the gradient of `lower_bound`"

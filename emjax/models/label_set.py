@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label, distinct_labels, in_order
 from emjax.errors import InputError, unknown_name
@@ -32,7 +32,7 @@ def _found(data: Dataset, states: int | None) -> Sequence[Label]:
                 f"{cause}; give a list of names as --gazetteer, or as emjax.heuristics.Gazetteer.read(path)"
             )
         raise InputError(f"both {both[0]} and B-{both[0]} occur; all sources of labels must mark spans, or none")
-    prefixes = schemes.PREFIXES[schemes.of_labels(labels)]
+    prefixes = spans.PREFIXES[spans.scheme_of(labels)]
     first, last = prefixes[0], prefixes[2]
     if last != "I" or first in dict(tags):  # a span of several tokens must be able to begin and to end
         ends = (f"{end}-{kind}" for prefix, kind in tags if prefix in "BIMEL" for end in {first, last} - {"I"})

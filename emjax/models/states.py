@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence, Label
 from emjax.errors import InputError
@@ -48,7 +48,7 @@ class StateSpace(Module):
                 f"{states:,} states or labels are past the limit of {MAX_STATES:,}; is the label column right?"
             )
         state_labels = sorted(state % len(labels) for state in range(states))
-        moves = spans.allowed_moves(labels, data) if self.ordered else None
+        moves = spans.allowed_transitions(labels, data) if self.ordered else None
         moves = None if moves is None else moves[np.ix_(*2 * [[*state_labels, len(labels)]])]
         return self.replace(states=states, labels=labels, state_labels=tuple(state_labels), allowed_moves=moves)
 
@@ -63,7 +63,7 @@ class StateSpace(Module):
 
     def in_own_scheme(self, data: Dataset) -> Dataset:
         """The data with any span labels rewritten in the model's scheme, unless they could be in that already."""
-        scheme = None if self.allowed_moves is None else schemes.of_labels(self.label_names, self._is_iob1)
+        scheme = None if self.allowed_moves is None else spans.scheme_of(self.label_names, self._is_iob1)
         return spans.in_terms_of(data, self.labels or (), scheme)
 
     @property

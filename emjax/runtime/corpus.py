@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from emjax.data import survey
+from emjax.data import shards
 from emjax.data.batch import Batch, Blocks, Summary
 from emjax.data.block import Block
 from emjax.data.dataset import Dataset
@@ -98,7 +98,7 @@ class ShardedCorpus(Corpus):
 
         def keep(number: int) -> np.ndarray:
             spool[number] = shard = part(number)
-            return np.append(survey.sizes(shard), len(shard))
+            return np.append(shards.sizes(shard), len(shard))
 
         totals = np.cumsum(self._for_each_number(keep), axis=0)
         self._sizes = totals[-1, :-1]
@@ -106,12 +106,12 @@ class ShardedCorpus(Corpus):
 
     @cached_property
     def sample(self) -> Dataset:
-        parts = self._for_each_number(lambda number: survey.sample(self._shard(number), number, self._sizes))
+        parts = self._for_each_number(lambda number: shards.sample(self._shard(number), number, self._sizes))
         return Dataset.concatenate(parts)
 
     @property
     def sample_has_every_label(self) -> bool:
-        return survey.has_every_label(self._sizes)
+        return shards.has_every_label(self._sizes)
 
     @property
     def leads(self) -> bool:
@@ -141,14 +141,14 @@ class ShardedCorpus(Corpus):
 
     def prepare(self, model: Model) -> Model:
         model = model.prepare(self.sample)
-        if survey.is_whole(self._sizes) or self.sample.are_texts:  # a list of whole texts would be all the data
+        if shards.is_whole(self._sizes) or self.sample.are_texts:  # a list of whole texts would be all the data
             return model
         own: set[Any] = set()
-        self.each(lambda shard: own.update(survey.vocabulary(shard)))
-        if not (unseen := set().union(*processes.gather(lambda: own)) - survey.vocabulary(self.sample)):
+        self.each(lambda shard: own.update(shards.vocabulary(shard)))
+        if not (unseen := set().union(*processes.gather(lambda: own)) - shards.vocabulary(self.sample)):
             return model
         # A prepared model keeps its choices and adds words. Where it starts from must then come from real examples.
-        return model.prepare(survey.word_list(unseen)).prepare(self.sample)
+        return model.prepare(shards.word_list(unseen)).prepare(self.sample)
 
     def blocks(self, model: Model, learner: Learner, seed: int, **rules: Any) -> Blocks:
         if learner.completion.needs_words:

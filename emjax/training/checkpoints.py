@@ -13,7 +13,7 @@ from emjax import serialisation, storage
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
-from emjax.data.labels import plain
+from emjax.data.labels import as_json
 from emjax.data.parsing import tags_of
 from emjax.errors import InputError
 from emjax.learners import State
@@ -158,10 +158,10 @@ def _data_digest(data: Dataset) -> str:
     votes, rules = data.cast_votes, own_rules(data) or Column.of([])
     columns = (data.observations, data.annotations, tags_of(data), votes.source, votes.label, rules)
     arrays = [
-        column.array(lambda value: zlib.crc32(ascii(plain(value)).encode()), np.uint32)
+        column.array(lambda value: zlib.crc32(ascii(as_json(value)).encode()), np.uint32)
         if isinstance(column, Column)
         else column
         for column in (*columns, data.offsets, data.weights, votes.token, votes.polled)
     ]
-    dictionary = sorted((word, str(plain(entry))) for word, entry in (data.dictionary or {}).items())
+    dictionary = sorted((word, str(as_json(entry))) for word, entry in (data.dictionary or {}).items())
     return storage.checksum([*map(storage.checksum, arrays), dictionary])

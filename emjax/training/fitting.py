@@ -17,7 +17,7 @@ from emjax.data.formats import PathLike
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.heuristics import polling
+from emjax.heuristics import Heuristics, apply, by_name, settled
 from emjax.learners import Learner
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect
@@ -37,7 +37,7 @@ def fit(
     learner: Learner | str | None = None,
     constraints: Any = (),
     indirect: Callable[[Any], Any] | None = None,
-    heuristics: polling.Heuristics | None = None,
+    heuristics: Heuristics | None = None,
     precision: Precision | None = None,
     params: Params = None,
     iterations: int | None = None,
@@ -93,7 +93,7 @@ def fit(
     if isinstance(model, Fitted):
         params = model.params if params is None else params
         constraints = model.with_constraints(constraints).constraints
-        heuristics = (model.heuristics or {}) | polling.by_name(heuristics)
+        heuristics = (model.heuristics or {}) | by_name(heuristics)
         indirect = indirect or (dict(model.implied).__getitem__ if model.implied else None)
         precision, model = precision or model.precision, model.model
     options = Options(
@@ -117,8 +117,8 @@ def fit(
         if checkpoint is not None:
             corpus.agreed(partial(storage.check_destination, checkpoint))
         labels = getattr(model, "labels", None) or (settings or {}).get("labels")
-        if polled := polling.settled(heuristics, corpus.sample, labels) or None:
-            corpus = corpus.map(partial(polling.apply, polled))
+        if polled := settled(heuristics, corpus.sample, labels) or None:
+            corpus = corpus.map(partial(apply, polled))
             if previous is None and (silent := polled.keys() - set(corpus.sample.cast_votes.sources)):
                 warnings.warn(f"{', '.join(map(repr, sorted(silent)))} cast no vote in this data", stacklevel=2)
         if "example_label" in corpus.sample.example_columns:

@@ -4,10 +4,10 @@ import pytest
 
 import emjax
 from emjax import HMM, Dataset
-from emjax.data import schemes
+from emjax.data import spans
 
 BIO = Dataset(["abc", "dca"], [["B-P", "I-P", "O"], ["B-P", "O", "B-P"]])
-BIOES = schemes.converted(BIO, "BIOES")
+BIOES = spans.converted(BIO, "BIOES")
 
 
 def test_partial_labels_that_fit_the_models_scheme_are_kept():
@@ -20,8 +20,8 @@ def test_partial_labels_that_fit_the_models_scheme_are_kept():
 
 @pytest.mark.parametrize(("own", "other"), [("BIOES", "BIO"), ("BIO", "IOB1"), ("BIO", "BILOU")])
 def test_going_on_with_data_in_another_scheme(own, other):
-    fitted = emjax.fit(HMM(), schemes.converted(BIO, own))
-    found, expected = (emjax.fit(fitted, schemes.converted(BIO, scheme), iterations=1) for scheme in (other, own))
+    fitted = emjax.fit(HMM(), spans.converted(BIO, own))
+    found, expected = (emjax.fit(fitted, spans.converted(BIO, scheme), iterations=1) for scheme in (other, own))
     assert len(found.history) == 1
     assert found.history == expected.history
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import emjax
 from emjax import Dataset, InputError, Shards, learners
 from emjax import constraints as C
-from emjax.data import survey
+from emjax.data import shards
 from emjax.demo import corpus
 
 TEXT = Dataset(*corpus(300))
@@ -23,8 +23,8 @@ fit = partial(emjax.fit, iterations=2, tolerance=0)
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_TOKENS", 60)
-    monkeypatch.setattr(survey, "PIECE", 8)
+    monkeypatch.setattr(shards, "SAMPLE_TOKENS", 60)
+    monkeypatch.setattr(shards, "PIECE", 8)
 
 
 @pytest.mark.parametrize(
@@ -80,14 +80,14 @@ def test_words_and_labels_outside_the_sample_are_learned(small_sample):
 
 def test_the_sample_is_weighted_to_stand_for_all(small_sample):
     data = TEXT.replace(weights=np.linspace(0.5, 2, len(TEXT)))
-    samples = [survey.sample(data, number, survey.sizes(data)) for number in range(100)]
+    samples = [shards.sample(data, number, shards.sizes(data)) for number in range(100)]
     assert max(each.token_count for each in samples) < data.token_count / 4
     assert_allclose(np.mean([each.weights @ each.lengths for each in samples]), data.weights @ data.lengths, rtol=0.1)
 
 
 def test_rare_rules_of_single_examples_are_in_the_sample(small_sample):
     data = Dataset([["a", "b"]] * 1000, rules=[C.contains("X")] * 2 + [None] * 998)
-    assert survey.sample(data, 0, survey.sizes(data)).example_columns["rule"].array(lambda r: r is not None).sum() == 2
+    assert shards.sample(data, 0, shards.sizes(data)).example_columns["rule"].array(lambda r: r is not None).sum() == 2
 
 
 def test_listed_words_are_not_taken_for_sentences(small_sample):
@@ -99,7 +99,7 @@ def test_listed_words_are_not_taken_for_sentences(small_sample):
 
 def test_a_long_example_is_sampled_in_well_formed_pieces(small_sample):
     data = Dataset([["a", "b", "c", "d"] * 200], [["B-X", "I-X", "I-X", "O"] * 200])
-    chosen = survey.sample(data, 0, survey.sizes(data))
+    chosen = shards.sample(data, 0, shards.sizes(data))
     assert 0 < chosen.token_count < 400
     assert not any(labels[0] == "I-X" for labels in chosen.labels())
 
@@ -107,7 +107,7 @@ def test_a_long_example_is_sampled_in_well_formed_pieces(small_sample):
 def test_the_largest_symbol_is_in_the_sample(small_sample):
     symbols = np.arange(6000).reshape(-1, 2) % 3
     symbols[1234, 1] = 7
-    chosen = survey.sample(data := Dataset(symbols, lengths=[10] * 300), 0, survey.sizes(data))
+    chosen = shards.sample(data := Dataset(symbols, lengths=[10] * 300), 0, shards.sizes(data))
     assert chosen.numbers().max() == 7
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from emjax import optimisation
-from emjax.data.tokenisation import WORD
+from emjax.data.words import WORD
 from emjax.models.base import Descent
 from emjax.models.encoders import Features
 from emjax.module import static

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
+from emjax.data.formats.vote_table import refuse_split_items
 from emjax.data.labels import Label, in_order
 from emjax.data.ragged import Ragged
-from emjax.data.vote_arrays import refuse_split_items
 from emjax.errors import InputError
 from emjax.models.base import Model
 from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
@@ -118,7 +118,7 @@ class Voting(Model, kw_only=True):
         labels = super()._choose_labels(data)
         if self.labels is not None or not (tags := spans.parse(labels)) or "B" in labels:
             return labels
-        prefixes = {*schemes.PREFIXES[schemes.apparent(data) or "BIO"]}
+        prefixes = {*spans.PREFIXES[spans.apparent_scheme(data) or "BIO"]}
         prefixes |= {str(label)[0] for label in data.with_votes(None).label_names} - {spans.OUTSIDE}
         return in_order([spans.OUTSIDE, *(f"{prefix}-{kind}" for _, kind in tags if kind for prefix in prefixes)])
 
