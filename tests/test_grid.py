@@ -14,6 +14,7 @@ import pytest
 
 import emjax
 from emjax import InputError, metrics, recipes
+from emjax.models.votes.with_text import VotesAndTextParams
 from tests.parsers.sentences import WORDS
 from tests.supervision import KINDS, PARSING, TAGGING
 
@@ -76,7 +77,8 @@ def ignorant(name):
     """The model before it knows anything. A generative model's own start would already solve these tasks."""
     if name == "votes-and-text":
         votes, text = ignorant("votes"), ignorant("crf")
-        return replace(text, model=emjax.VotesAndText.of(votes.model, text.model), params=(votes.params, text.params))
+        model = emjax.VotesAndText.of(votes.model, text.model)
+        return replace(text, model=model, params=VotesAndTextParams(votes.params, text.params))
     data, _ = supervised("votes" if name in OF_VOTES else "few", name in PARSERS)
     start = emjax.fit(MODELS[name], data, learner="marginal-likelihood" if name in CONDITIONAL else "em", iterations=0)
     if name in CONDITIONAL:
@@ -115,14 +117,14 @@ def pytest_generate_tests(metafunc):
 
 def test_it_learns(cell):
     """The commonest tag gets 41% right, one source about 70%, and the next word half of the heads."""
-    if cell.model == "majority-vote":  # it has no parameters
-        assert cell.score(cell.fit()) >= 0.8
-    elif cell.supervision == "none":  # nothing but the model's own start says where to go, and trees have poor optima
-        fitted = cell.fit(restarts=5 if cell.model in PARSERS else 1)
-        assert fitted.history[-1].objective > fitted.history[0].objective + 1 and cell.score(fitted) >= 0.8
-    else:
+    is_unsupervised = cell.supervision == "none"
+    fitted = cell.fit(restarts=5 if is_unsupervised and cell.model in PARSERS else 1)  # trees have poor local optima
+    assert cell.score(fitted) >= 0.8
+    if is_unsupervised:  # nothing but the model's own start says where to go
+        assert fitted.history[-1].objective > fitted.history[0].objective + 1
+    elif cell.model != "majority-vote":  # which has no parameters
         start = ignorant(cell.model)
-        assert cell.score(start) < 0.7 and cell.score(cell.fit(start)) >= 0.8
+        assert cell.score(cell.fit(start)) >= cell.score(start) + 0.25
 
 
 @pytest.mark.parametrize("model", MODELS)
