@@ -36,6 +36,8 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def experiment(record: Record) -> Figure:
+    if all(": " in method for method in record.results):
+        return _by_corpus(record)
     figure, axes = _canvas(height=4)
     columns = record.columns
     is_curve = all(map(str.isdigit, columns))
@@ -88,6 +90,24 @@ def speed() -> Figure:
     axes.minorticks_off()
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
+    return figure
+
+
+def _by_corpus(record: Record) -> Figure:
+    """A panel for each corpus, where methods are named "corpus: method"."""
+    corpora = list(dict.fromkeys(method.split(": ")[0] for method in record.results))
+    figure = Figure(figsize=(4 * len(corpora), 4), layout="constrained")
+    panels = dict(zip(corpora, figure.subplots(1, len(corpora)), strict=True))
+    for method, row in record.results.items():
+        corpus, name = method.split(": ")
+        style = {"color": PEER, "fmt": "^-"} if "CRFsuite" in name else {"fmt": "o-"}
+        _points(panels[corpus], list(map(record.columns.index, row)), row, label=name, **style)
+    for corpus, axes in panels.items():
+        axes.set(title=corpus, xlabel=record.setting, xticks=range(len(record.columns)), xticklabels=record.columns)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
+        axes.legend(loc="lower right", frameon=False, fontsize=9)
+    figure.supylabel(record.value, fontsize=10)
     return figure
 
 

@@ -25,7 +25,7 @@ def measure(seed: int, split: str) -> Iterator[Measurement]:
         for label in train.label_names:
             known[random.choice(np.flatnonzero(labels == label), count // 2, replace=False)] = label
         for name, model in MODELS.items():
-            fitted = emjax.fit(model, train.with_labels([known]), seed=seed)
+            fitted = emjax.fit(model, train.with_labels([known]), learner=model and "em", seed=seed)
             yield name, count, 100 * fitted.evaluate(test)["accuracy"]
 
 

@@ -160,6 +160,7 @@ def test_writing_never_loses_anything(saved, data):
 
 
 def test_a_dictionary(saved):
+    assert set(emjax.read_dictionary(saved("d.tsv", '"\tP\n""\tP\n"a, b"\tN\n'))) == {'"', '""', "a, b"}
     assert emjax.read_dictionary(saved("d.tsv", "run\tN\r\nrun\tV\n\nà la\tA|P\n")) == {
         "run": {"N", "V"},
         "à la": {"A", "P"},

@@ -175,7 +175,7 @@ def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = 
     """Read a tag dictionary: word, tab, label on each line. Spaces will do for the tab, unless it lists `phrases`."""
     source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
     for number, line in enumerate(source.lines(), 1):
-        cells = [unquoted(cell) for cell in split(line)]
+        cells = [unquoted(cell) or cell for cell in split(line)]  # two quotation marks are a word
         if (
             len(cells) == 2
             and cells[0]
