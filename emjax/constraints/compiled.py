@@ -1,9 +1,9 @@
-"""Compiling rules once, on the host, into arrays that any chain can be constrained with."""
+"""Compiling rules once, on the host, into arrays that any structure can be constrained with."""
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,25 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from emjax.constraints.alphabet import Alphabet, Labels
-from emjax.constraints.arguments import checked_whole
+from emjax.constraints.automata import Automaton, Local, match
 from emjax.constraints.constrained import MAX_EXACT_STATES, WIDTH, ConstrainedChain, Precision
-from emjax.constraints.expectations import Expectation, Quantity
-from emjax.constraints.rules import Constraint, SoftRule, as_constraints, terms_of
-from emjax.constraints.tables import AutomatonTables, HostArray, LocalTables, sizes
-from emjax.constraints.tabulation import automaton_tables, local_tables
-from emjax.constraints.terms import Automaton, Local, match
+from emjax.constraints.rules import Constraint, Expectation, ShareQuantity, as_constraints, checked_whole, terms_of
+from emjax.constraints.tables import (
+    AutomatonTables,
+    HostArray,
+    LocalTables,
+    automaton_tables,
+    local_tables,
+    sizes,
+    stacked,
+)
 from emjax.errors import InputError
 from emjax.module import Module, host, static
 from emjax.structures import Chain, Structure
-from emjax.structures.packed import PackedChains
+from emjax.structures.chain import PackedChains
+from emjax.structures.penalised import Penalised, denominators
+
+GROWTH = 16  # between the sizes of buckets: a larger one compiles less and pads more
 
 Rules = Constraint | Iterable[Constraint] | None
 
@@ -39,7 +47,8 @@ class CompiledRules(Module):
     at_most: Array  # [R], or inf
     local: tuple[LocalTables, ...]
     automata: tuple[AutomatonTables, ...]
-    bases: tuple[LocalTables, ...]  # what `denominators` counts
+    is_share: HostArray  # [R]
+    among: HostArray  # [R]: the column of the token classes that a share is among, or -1 for all tokens
     live: tuple[HostArray, HostArray] | None
     chain_states: int = static()
     columns: int = static()
@@ -48,7 +57,7 @@ class CompiledRules(Module):
 
     @property
     def is_local(self) -> bool:
-        """Whether every rule folds into the scores. Only then can the rules apply to `PackedChains`."""
+        """Whether every rule folds into the scores. Only then can they apply to anything but a single chain."""
         return not self.automata
 
     @property
@@ -66,37 +75,38 @@ class CompiledRules(Module):
         assert self.patterns is not None, "the patterns stay outside jit"
         return match(self.patterns, tokens)
 
-    def apply(self, structure: Structure, classes: ArrayLike | None = None) -> ConstrainedChain:
-        """Constrain a chain, or add to the rules that one is under. `classes` is `classify` of its T tokens."""
-        base = ConstrainedChain.of(structure)
-        classes, first = self._checked_classes(base.chain, classes), len(base.weights)
-        if self.automata and isinstance(base.chain, PackedChains):
-            raise InputError("only local rules apply to packed chains")
-        lives = [live for live in (base.live, self.live) if live is not None]
-        result = ConstrainedChain(
-            base.chain,
-            jnp.concatenate([base.weights, -jnp.asarray(self.penalties)]),
-            base.local + tuple(table.for_example(classes, first) for table in self.local),
-            base.automata + tuple(automaton.for_example(classes, first) for automaton in self.automata),
-            min(lives, key=lambda live: len(live[0]), default=None),
-            self.precision if self.automata else base.precision,
+    def apply(self, structure: Structure, classes: ArrayLike | None = None) -> Penalised:
+        """Constrain a structure, or add to the rules that one is under. `classes` is `classify` of its T tokens."""
+        base = _under_rules(structure)
+        classes, first = self._checked_classes(base, classes), len(base.weights)
+        if self.automata and (not isinstance(base, ConstrainedChain) or isinstance(base.chain, PackedChains)):
+            raise InputError(f"only local rules apply to a {type(base.structure).__name__}; the others need a Chain")
+        result = base.replace(
+            weights=jnp.concatenate([base.weights, -jnp.asarray(self.penalties)]),
+            local=base.local + tuple(table.for_example(classes, first) for table in self.local),
+        )
+        if not isinstance(result, ConstrainedChain):
+            return result
+        lives = [live for live in (result.live, self.live) if live is not None]
+        result = result.replace(
+            automata=result.automata + tuple(automaton.for_example(classes, first) for automaton in self.automata),
+            live=min(lives, key=lambda live: len(live[0]), default=None),
+            precision=self.precision if self.automata else result.precision,
         )
         _require_exact(result)
         return result
 
     def denominators(self, structure: Structure, classes: ArrayLike | None = None) -> Array:
         """What each rule's violations are averaged over [R]: the tokens that a share is among, else the examples."""
-        chain = ConstrainedChain.of(structure).chain
-        bases = [table.for_example(self._checked_classes(chain, classes), 0) for table in self.bases]
-        labels = jnp.zeros(len(chain.scores.unary), int)  # any labelling counts the same
-        return ConstrainedChain(chain, jnp.zeros_like(self.penalties), tuple(bases)).indicators(labels).violations
+        classes = jnp.pad(self._checked_classes(structure, classes), ((0, 0), (0, 1)), constant_values=True)
+        return denominators(structure, self.is_share, classes[:, self.among])
 
-    def _checked_classes(self, chain: Chain, classes: ArrayLike | None) -> Array:
-        shape = chain.scores.unary.shape
+    def _checked_classes(self, structure: Structure, classes: ArrayLike | None) -> Array:
+        shape = structure.scores.unary.shape
         if len(shape) != 2:
             raise InputError(f"rules apply to one example, not to scores of shape {shape}; use jax.vmap for several")
         if shape[1] != self.chain_states:
-            raise InputError(f"the chain has {shape[1]} states, but the rules were given {self.chain_states}")
+            raise InputError(f"the structure has {shape[1]} states, but the rules were given {self.chain_states}")
         if classes is None and self.columns:
             raise InputError("some of these rules have token patterns, so they need the tokens")
         classes = jnp.zeros((shape[0], 0), bool) if classes is None else jnp.asarray(classes, bool)
@@ -136,8 +146,10 @@ def compile_rules(
 
 def constrain(
     chain: Structure, rules: Rules, labels: Labels, tokens: Sequence[str] | None = None, **options: Any
-) -> ConstrainedChain:
-    """A chain under rules, with all the chain's methods. `options` are those of `compile_rules`.
+) -> Penalised:
+    """A chain under rules, as a `ConstrainedChain` with all the chain's methods. Any other structure takes local rules.
+
+    `options` are those of `compile_rules`.
 
     >>> from emjax import constraints as C
     >>> chain = Chain(jnp.array([[2.0, 0.0], [1.0, 0.0], [3.0, 0.0]]), jnp.zeros((2, 2)))
@@ -147,11 +159,10 @@ def constrain(
     compiled = compile_rules(rules, labels, **options)
     if tokens is None:
         return compiled.apply(chain)
-    base = ConstrainedChain.of(chain).chain
-    steps = len(base.scores.unary)
-    length = steps if base.length is None else 0 if isinstance(base.length, jax.core.Tracer) else int(base.length)
+    steps, length = len(chain.scores.unary), getattr(_under_rules(chain).structure, "length", None)
+    length = steps if length is None else 0 if isinstance(length, jax.core.Tracer) else int(length)
     if isinstance(tokens, str) or not min(length, steps) <= len(tokens) <= steps:
-        raise InputError(f"expected a list of {length or steps} tokens, one for each position of the chain")
+        raise InputError(f"expected a list of {length or steps} tokens, one for each position")
     return compiled.apply(chain, np.pad(compiled.classify(tokens), ((0, steps - len(tokens)), (0, 0))))
 
 
@@ -164,12 +175,13 @@ def _compile(
     patterns: tuple[str, ...],
 ) -> CompiledRules:
     lift = np.array(state_labels)
-    penalties, at_least, at_most = np.reshape([(rule.cost, *_limits(rule)) for rule in rules], (-1, 3)).T
+    penalties, at_least, at_most = np.reshape([(rule.cost, *rule.limits) for rule in rules], (-1, 3)).T
     terms = [(index, term) for index, rule in enumerate(rules) for term in terms_of(rule, alphabet)]
     patterns = tuple(dict.fromkeys([*patterns, *(pattern for _, term in terms for pattern in term.patterns)]))
     local = [(index, term) for index, term in terms if isinstance(term, Local)]
     automata = [(index, term) for index, term in terms if isinstance(term, Automaton)]
-    bases = [(rule.quantity if isinstance(rule, Expectation) else Quantity()).denominator(alphabet) for rule in rules]
+    quantities = [rule.quantity if isinstance(rule, Expectation) else None for rule in rules]
+    among = [each.among if isinstance(each, ShareQuantity) else None for each in quantities]
 
     allowed = np.ones(len(lift), bool)
     for index, term in local:
@@ -182,7 +194,8 @@ def _compile(
         at_most,
         local=local_tables(local, lift, patterns),
         automata=automaton_tables(automata, penalties == np.inf, lift, patterns, precision.max_states),
-        bases=local_tables(list(enumerate(bases)), lift, patterns),
+        is_share=np.array([isinstance(each, ShareQuantity) for each in quantities], bool),
+        among=np.array([-1 if pattern is None else patterns.index(pattern) for pattern in among], np.int32),
         live=(live, np.ones(len(live), bool)) if 0 < len(live) < len(lift) else None,
         chain_states=len(lift),
         columns=len(patterns),
@@ -191,8 +204,10 @@ def _compile(
     )
 
 
-def _limits(rule: Constraint) -> tuple[float, float]:
-    return rule.limits if isinstance(rule, Expectation) else (-np.inf, 0 if isinstance(rule, SoftRule) else np.inf)
+def _under_rules(structure: Structure) -> Penalised:
+    if isinstance(structure, Chain):
+        return ConstrainedChain.of(structure)
+    return structure if isinstance(structure, Penalised) else Penalised(structure, jnp.zeros(0))
 
 
 def _require_exact(subject: CompiledRules | ConstrainedChain) -> None:
@@ -201,3 +216,62 @@ def _require_exact(subject: CompiledRules | ConstrainedChain) -> None:
             f"exact marginals under these rules need more than {subject.precision.max_states:,} automaton states; "
             "name fewer labels in them, raise max_states, or pass exact=False to prune (decoding stays exact)"
         )
+
+
+class ExampleRules(NamedTuple):
+    """Rules that differ from example to example. Those of example i are row `row[i]` of `buckets[bucket[i]]`.
+
+    Examples with equal rules share a row, and all share one list of token patterns.
+    """
+
+    buckets: tuple[CompiledRules, ...]
+    bucket: np.ndarray
+    row: np.ndarray
+    patterns: tuple[str, ...]
+
+    def classify(self, tokens: Sequence[str]) -> np.ndarray:
+        """Which patterns each token or word type matches: bool [tokens, patterns]."""
+        return match(self.patterns, tokens)
+
+    def take(self, examples: Sequence[int] | np.ndarray) -> CompiledRules:
+        """The rules of some examples of one bucket, stacked for `jax.vmap(CompiledRules.apply)`."""
+        indices = np.asarray(examples)
+        bucket, *others = np.unique(self.bucket[indices])
+        if others:
+            raise InputError("only the rules of examples in the same bucket can be stacked")
+        return jax.tree.map(lambda array: array[self.row[indices]], self.buckets[bucket])
+
+
+def compile_per_example(
+    rules: Iterable[Rules], labels: Labels, state_labels: Sequence[int] | None = None, **options: Any
+) -> ExampleRules:
+    """Compile one rule, list of rules or None for each example. `options` are those of `compile_rules`."""
+    distinct: dict[tuple, int] = {}
+    numbers = np.array([distinct.setdefault(as_constraints(each), len(distinct)) for each in rules], int)
+
+    def compile_all(patterns: tuple[str, ...]) -> list[CompiledRules]:
+        compiled = []
+        for number, each in enumerate(distinct):
+            try:
+                compiled.append(compile_rules(each, labels, state_labels, patterns=patterns, **options))
+            except InputError as error:
+                raise InputError(f"example {np.argmax(numbers == number)}: {error}") from None
+        return compiled
+
+    compiled = compile_all(())
+    if patterns := tuple(dict.fromkeys(pattern for each in compiled for pattern in each.patterns or ())):
+        compiled = compile_all(patterns)
+
+    groups: dict[tuple, list[int]] = {}
+    for number, each in enumerate(compiled):
+        groups.setdefault(_bucket_key(each), []).append(number)
+    bucket, row = np.zeros((2, len(compiled)), int)
+    for index, members in enumerate(groups.values()):
+        bucket[members], row[members] = index, range(len(members))
+    buckets = (jax.tree.map(stacked, *(compiled[number] for number in members)) for members in groups.values())
+    return ExampleRules(tuple(buckets), bucket[numbers], row[numbers], patterns)
+
+
+def _bucket_key(compiled: CompiledRules) -> tuple:
+    magnitudes = (math.ceil(math.log(size - 0.5, GROWTH)) for size in sizes(compiled.automata))
+    return jax.tree.structure(compiled), compiled.exact, *magnitudes

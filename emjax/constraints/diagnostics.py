@@ -9,12 +9,14 @@ import numpy as np
 from emjax import display
 from emjax.constraints.alphabet import Alphabet, Labels
 from emjax.constraints.compiled import Rules, constrain
-from emjax.constraints.constrained import ConstrainedChain
-from emjax.constraints.expectations import Expectation
-from emjax.constraints.rules import Constraint, Rule, SoftRule, as_constraints, terms_of
+from emjax.constraints.constrained import ConstrainedChain, Precision
+from emjax.constraints.rules import Constraint, Expectation, Rule, SoftRule, as_constraints, terms_of
 from emjax.errors import InputError
 from emjax.structures import Structure
-from emjax.structures.trees import ConstrainedTree
+from emjax.structures.penalised import Penalised
+
+# With no product taken in advance, a hard rule can be switched off by its weight.
+SWITCHABLE = Precision(exact=False, max_states=0)
 
 Labelled = tuple[Sequence[str], Sequence[str | None]]
 
@@ -96,14 +98,15 @@ def conflicting_rules(
     The list is empty if the hard rules can all be kept, and also if the chain allows no labelling even without them.
     """
     hard = [rule for rule in as_constraints(rules) if isinstance(rule, Rule)]
-    # With no product taken in advance, a rule is switched off by its weight, and nothing is compiled again.
-    structure = constrain(chain, hard, labels, tokens, state_labels=state_labels, exact=False, max_states=0)
-    return least_conflict(hard, structure.replace(live=None))
+    structure = constrain(chain, hard, labels, tokens, state_labels=state_labels, **SWITCHABLE._asdict())
+    return least_conflict(hard, structure)
 
 
-def least_conflict(hard: Sequence[Rule], structure: ConstrainedChain | ConstrainedTree) -> list[Rule]:
+def least_conflict(hard: Sequence[Rule], structure: Penalised) -> list[Rule]:
     """Of the last rules that a structure is under, drop in turn each without which it still has no labelling."""
     flat = structure.scale(0.0)
+    if isinstance(flat, ConstrainedChain):
+        flat = flat.replace(live=None)  # a rule that is switched off no longer rules labels out
     earlier = flat.weights[: len(flat.weights) - len(hard)]
 
     def possible(enforced: np.ndarray) -> bool:

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from emjax.constraints.algebra import indicator
 from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.arguments import checked_label, checked_number
-from emjax.constraints.rules import Rule, call
-from emjax.constraints.terms import Term, explore
+from emjax.constraints.automata import Term, explore, indicator
+from emjax.constraints.rules import Rule, call, checked_label, checked_number
 from emjax.errors import InputError
 
 MAX_PATTERN_NAMES = 500  # with its repetitions written out
@@ -55,14 +53,14 @@ class AutomatonRule(Rule):
     final: tuple[tuple[State, float], ...]
 
     def terms(self, alphabet: Alphabet) -> list[Term]:
-        moves: dict[tuple[State | None, int | None], tuple[State | None, float]] = {}
+        transitions: dict[tuple[State | None, int | None], tuple[State | None, float]] = {}
         for source, name, target, violations in self.arcs:
             for label in [None] if name is None else np.flatnonzero(alphabet.mask(name)).tolist():
-                if moves.setdefault((source, label), (target, violations)) != (target, violations):
+                if transitions.setdefault((source, label), (target, violations)) != (target, violations):
                     raise InputError(f"state {source!r} has two arcs for the label {name!r}")
 
         def step(state: State | None, label: int) -> tuple[State | None, float]:
-            return moves.get((state, label)) or moves.get((state, None)) or (None, state is not None)
+            return transitions.get((state, label)) or transitions.get((state, None)) or (None, state is not None)
 
         final: dict[State | None, float] = dict([(None, 0.0), *self.final])
         return [explore([range(len(alphabet))], self.start, step, lambda state: final.get(state, 1))]

@@ -1,16 +1,18 @@
-"""Rules as data: the base class, logic and softening."""
+"""The rule language: hard rules, logic, soft rules and expectations. They print as the code that makes them."""
 
 import math
+import numbers
+import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from emjax import display
-from emjax.constraints.algebra import indicator
 from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.arguments import checked_number
-from emjax.constraints.terms import Term, TooManyStates
-from emjax.errors import InputError
+from emjax.constraints.automata import Local, Term, TooManyStates, indicator
+from emjax.errors import InputError, unknown_name
 from emjax.module import Module
+
+SCOPES = ("corpus", "example")
 
 
 class Constraint(Module):
@@ -24,6 +26,11 @@ class Constraint(Module):
     def cost(self) -> float:
         """The nats that one violation takes from a score: infinite for a hard rule, and 0 for an expectation."""
         return math.inf
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The bounds that posterior regularization puts on its expected violations, or infinities."""
+        return -math.inf, math.inf
 
     @property
     def bare(self) -> "Constraint":
@@ -123,6 +130,10 @@ class SoftRule(Constraint):
         return self.penalty
 
     @property
+    def limits(self) -> tuple[float, float]:
+        return -math.inf, 0
+
+    @property
     def bare(self) -> Rule:
         return self.rule
 
@@ -186,3 +197,151 @@ def _operands(kind: type[AndRule | OrRule], *operands: Constraint) -> tuple[Rule
 
 def _bracketed(rule: Rule) -> str:
     return f"({rule!r})" if isinstance(rule, AndRule | OrRule) else repr(rule)
+
+
+class Quantity(Module):
+    """A ratio: something that a labelling makes more or less of, over the number of tokens or of examples."""
+
+    def numerator(self, alphabet: Alphabet) -> list[Term]:
+        raise NotImplementedError
+
+
+class ShareQuantity(Quantity):
+    labels: tuple[str, ...]
+    among: str | None = None
+
+    def numerator(self, alphabet: Alphabet) -> list[Term]:
+        return [Local("unary", alphabet.mask(*self.labels), self.among)]
+
+    def __repr__(self) -> str:
+        return call("share", *self.labels, among=self.among)
+
+
+class ViolationsQuantity(Quantity):
+    rule: Rule
+
+    def numerator(self, alphabet: Alphabet) -> list[Term]:
+        return self.rule.violation_terms(alphabet)
+
+    def __repr__(self) -> str:
+        return call("violations", self.rule)
+
+
+class HoldsQuantity(Quantity):
+    rule: Rule
+
+    def numerator(self, alphabet: Alphabet) -> list[Term]:
+        return (~self.rule).violation_terms(alphabet)
+
+    def __repr__(self) -> str:
+        return call("holds", self.rule)
+
+
+class Expectation(Constraint):
+    """Bounds on the expected value of a quantity. `expect` makes one."""
+
+    quantity: Quantity
+    at_least: float | None = None
+    at_most: float | None = None
+    over: str = "corpus"
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        return self.quantity.numerator(alphabet)
+
+    @property
+    def cost(self) -> float:
+        return 0.0
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return limits(self.at_least, self.at_most)
+
+    def __repr__(self) -> str:
+        over = None if self.over == "corpus" else self.over
+        return call("expect", self.quantity, at_least=self.at_least, at_most=self.at_most, over=over)
+
+
+def share(*labels: str, among: str | None = None) -> Quantity:
+    """The share of tokens that take one of these labels, among all tokens or those that a token pattern matches."""
+    return ShareQuantity(checked_labels(labels), None if among is None else checked_pattern(among))
+
+
+def violations(rule: Rule) -> Quantity:
+    """A rule's violations per example."""
+    return ViolationsQuantity(as_rule(rule))
+
+
+def holds(rule: Rule) -> Quantity:
+    """The share of examples that keep a rule."""
+    return HoldsQuantity(as_rule(rule))
+
+
+def expect(
+    quantity: Quantity | Rule, at_least: float | None = None, at_most: float | None = None, over: str = "corpus"
+) -> Expectation:
+    """Bound the expected value of a quantity, over the whole corpus or in each example.
+
+    A bare rule stands for its violations.
+
+    >>> expect(share("NOUN", among="bank"), at_least=0.9)
+    C.expect(C.share('NOUN', among='bank'), at_least=0.9)
+    """
+    if isinstance(quantity, Constraint):
+        quantity = violations(quantity)
+    if not isinstance(quantity, Quantity):
+        raise InputError(f"expected C.share(...), C.violations(...) or C.holds(...), not {quantity!r}")
+    if over not in SCOPES:
+        raise InputError(unknown_name("scope", over, SCOPES))
+    lower, upper = checked_bounds(at_least, at_most)
+    if upper is not None and upper < 0:
+        raise InputError(f"{quantity!r} is never negative, so it cannot be at most {upper}")
+    if lower is not None and lower > 1 and not isinstance(quantity, ViolationsQuantity):
+        raise InputError(f"{quantity!r} is a share from 0 to 1, so it cannot be at least {lower}")
+    return Expectation(quantity, lower, upper, over)
+
+
+def checked_label(name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"a label is named by a string, not by {name!r}")
+    return str(name)
+
+
+def checked_labels(names: tuple[str, ...], required: bool = True) -> tuple[str, ...]:
+    if required and not names:
+        raise InputError("this rule needs at least one label")
+    return tuple(dict.fromkeys(map(checked_label, names)))
+
+
+def checked_pattern(pattern: str) -> str:
+    if not isinstance(pattern, str):
+        raise InputError(f"a token pattern is a string, not {pattern!r}")
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"the token pattern {pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
+def checked_number(what: str, value: Any, least: float = -math.inf) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value) or value < least:
+        bound = f" of at least {least}" if least > -math.inf else ""
+        raise InputError(f"{what} must be a finite number{bound}, not {value!r}")
+    return float(value)
+
+
+def checked_whole(what: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def checked_bounds(at_least: float | None, at_most: float | None) -> tuple[float | None, float | None]:
+    if at_least is None and at_most is None:
+        raise InputError("give at_least, at_most or both")
+    lower = None if at_least is None else checked_number("at_least", at_least)
+    return lower, None if at_most is None else checked_number("at_most", at_most, -math.inf if lower is None else lower)
+
+
+def limits(at_least: float | None, at_most: float | None) -> tuple[float, float]:
+    """Bounds with infinities for those that are not given."""
+    return -math.inf if at_least is None else at_least, math.inf if at_most is None else at_most

@@ -1,20 +1,29 @@
-"""Terms as arrays over a chain's K states, fit for `jit`. Padding any axis with zeros changes nothing."""
+"""Terms over labels, as arrays over a structure's K states that are fit for `jit`.
 
+They are made on the host, from terms that each come with their rule's number.
+Padding any axis with zeros changes nothing.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from emjax.constraints.terms import Part
+from emjax.constraints.automata import DEAD, Automaton, Local, Part, aligned, side_by_side, strict
+from emjax.errors import InputError
 from emjax.module import Module, static
-from emjax.structures import Chain, ChainScores, logspace
+from emjax.structures import logspace
+from emjax.structures.penalised import Inner, Violations
 
 HostArray = Any  # a NumPy array until it enters `jit`
+MAX_CONDITIONAL_TRANSITIONS = 8  # each doubles the transition bank
 
 
-class LocalTables(Module):
+class LocalTables(Violations):
     """N local terms on the same part of the scores, which either all depend on the token or all do not."""
 
     part: Part = static()
@@ -28,6 +37,21 @@ class LocalTables(Module):
         """These terms for one example, whose structure has `first_rule` rules already."""
         applies = None if self.pattern is None else classes[:, self.pattern] == jnp.asarray(self.matching)[None]
         return self.replace(rule=self.rule + first_rule, applies=applies)
+
+    def fold(self, structure: Inner, weights: Array) -> Inner:
+        scores = _weighted(self.violations, jnp.expand_dims(weights[self.rule], range(1, self.violations.ndim)))
+        if self.part == "transition" and self.applies is not None:
+            for matrix, after in zip(scores, self.applies.T, strict=True):
+                structure = structure.add_transitions(matrix, after)
+            return structure
+        if self.part == "transition":
+            return structure.add_transitions(scores.sum(0))
+        if self.part == "unary":
+            return structure.add(scores.sum(0)[None] if self.applies is None else _sum_where(self.applies, scores))
+        if self.part in structure.scores._fields:
+            return structure.add(type(structure.scores)(**{self.part: scores.sum(0)}))
+        edge = structure.masks().first if self.part == "start" else structure.masks().last
+        return structure.add(jnp.where(edge[:, None], scores.sum(0)[None], 0))
 
 
 class AutomatonTables(Module):
@@ -73,22 +97,6 @@ def follow(table: Array, classes: Array | None, labels: Array, real: Array) -> t
     return jax.lax.scan(step, jnp.zeros(len(table), table.dtype), (classes, labels, real))
 
 
-def fold(chain: Chain, tables: Sequence[LocalTables], weights: Array) -> Chain:
-    """The chain with local terms added to its scores, given each rule's score for one violation."""
-    for table in tables:
-        scores = _weighted(table.violations, jnp.expand_dims(weights[table.rule], range(1, table.violations.ndim)))
-        if table.applies is None:
-            current = getattr(chain.scores, table.part)
-            leading = 0 if current is None else current.ndim - scores.ndim + 1
-            chain = chain.add(ChainScores(**{table.part: jnp.expand_dims(scores.sum(0), range(leading))}))
-        elif table.part == "unary":
-            chain = chain.add(_sum_where(table.applies, scores))
-        else:
-            for term, matrix in enumerate(scores):
-                chain = _with_conditional_moves(chain, matrix, table.applies[:, term])
-    return chain
-
-
 def _weighted(violations: Array, weights: Array) -> Array:
     return logspace.times(jnp.asarray(violations, weights.dtype), weights)
 
@@ -105,13 +113,62 @@ def _sum_where(applies: Array, scores: Array) -> Array:
     return total
 
 
-def _with_conditional_moves(chain: Chain, matrix: Array, applies: Array) -> Chain:
-    """Add `matrix` to the transitions out of the positions [T] where it applies, by doubling the bank."""
-    transition, index = chain.scores.transition, chain.transition_index
-    follows = jnp.roll(applies, getattr(chain, "lanes", 1))[1:]  # packed neighbours lie a row of lanes apart
-    if transition.ndim == 2:
-        transition, index = transition[None], jnp.zeros(len(follows), int)
-    elif index is None:
-        return chain.replace(transition=transition + jnp.where(follows[:, None, None], matrix[None], 0))
-    bank = jnp.concatenate([transition, transition + matrix[None]])
-    return chain.replace(transition=bank, transition_index=index + len(transition) * follows)
+def local_tables(
+    terms: Sequence[tuple[int, Local]], state_labels: np.ndarray, patterns: tuple[str, ...]
+) -> tuple[LocalTables, ...]:
+    """Stack the local terms that are of one kind."""
+    groups = defaultdict(list)
+    for rule, term in terms:
+        groups[term.part, term.pattern is not None].append((rule, term))
+    if len(groups.get(("transition", True), ())) > MAX_CONDITIONAL_TRANSITIONS:
+        raise InputError(f"at most {MAX_CONDITIONAL_TRANSITIONS} rules can be C.changes_after(...)")
+
+    tables = []
+    for (part, conditional), group in sorted(groups.items()):
+        rules, members = zip(*group, strict=True)
+        violations = [term.violations[np.ix_(*[state_labels] * term.violations.ndim)] for term in members]
+        columns = np.array([patterns.index(term.pattern) for term in members]) if conditional else None
+        matching = np.array([term.matching for term in members]) if conditional else None
+        tables.append(LocalTables(part, np.array(violations), np.array(rules), columns, matching))
+    return tuple(tables)
+
+
+def automaton_tables(
+    terms: Sequence[tuple[int, Automaton]],
+    hard: np.ndarray,
+    state_labels: np.ndarray,
+    patterns: tuple[str, ...],
+    max_states: int,
+) -> tuple[AutomatonTables, ...]:
+    """The product of the automata if at most `max_states` of it can be reached, or else all of them side by side."""
+    if not terms:
+        return ()
+
+    def tabulated(terms: Sequence[tuple[int, Automaton]]) -> tuple[np.ndarray, ...]:
+        rules, automata = [rule for rule, _ in terms], aligned([automaton for _, automaton in terms])
+        tables = [strict(each) if hard[rule] else each.next for rule, each in zip(rules, automata, strict=True)]
+        table, members = side_by_side(tables if len(terms) > 1 else [automata[0].next], max_states)
+        counted, columns = np.unique(rules, return_inverse=True)
+        violations, final = np.zeros((*table.shape, len(counted))), np.zeros((table.shape[1], len(counted)))
+        for column, automaton, states in zip(columns, automata, members, strict=True):
+            violations[..., column] += automaton.violations[:, states]
+            final[:, column] += automaton.final[states]
+        place_values = np.zeros(len(patterns), np.int32)
+        place_values[list(map(patterns.index, automata[0].patterns))] = 2 ** np.arange(len(automata[0].patterns))
+        # A dead arc is forbidden by its violation, so where it leads does not matter.
+        table = np.where(table == DEAD, 0, table).astype(np.int32)
+        return table[:, :, state_labels], violations[:, :, state_labels], final, counted, place_values
+
+    try:
+        parts = [tabulated(terms)]
+    except InputError:
+        parts = [tabulated([term]) for term in terms]
+    return (AutomatonTables(*jax.tree.map(stacked, *parts), hard=any(hard[rule] for rule, _ in terms)),)  # type: ignore[misc]
+
+
+def stacked(*arrays: np.ndarray) -> np.ndarray:
+    """Arrays along a new first axis, padded with zeros to one shape."""
+    stack = np.zeros((len(arrays), *np.max([array.shape for array in arrays], 0)), arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        stack[index][tuple(map(slice, array.shape))] = array
+    return stack

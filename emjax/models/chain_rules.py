@@ -1,4 +1,4 @@
-"""Rules on label sequences, as factors in a batch."""
+"""Rules on labels, as factors in a batch. Chains take them all, and other structures the local ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,9 +80,6 @@ class ChainRules(Rulebook):
 
     def _estimated(self, constraints: Sequence[C.Constraint], data: Dataset) -> Sequence[C.Constraint]:
         return C.estimate_penalties(constraints, self.alphabet, labelled_examples(data))
-
-    def _conflicting(self, hard: list[C.Rule], example: Dataset, structure: Structure) -> list[C.Rule]:
-        return C.conflicting_rules(structure, hard, self.alphabet, _texts(example).tolist(), self.state_labels)
 
     def _compiled(self, rules: Sequence[C.Constraint], precision: Precision) -> C.CompiledRules:
         return C.compile_rules(rules, self.alphabet, self.state_labels, **_options(precision))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from emjax.constraints import Constraint, Expectation, Precision, Report, Rule, SoftRule
+from emjax.constraints.diagnostics import SWITCHABLE, least_conflict
 from emjax.data.batching import Attached
 from emjax.data.block import Bound
 from emjax.data.column import Column
@@ -13,10 +14,12 @@ from emjax.structures import Structure
 
 
 class Rulebook:
-    """There is one for chains and one for trees. `constraints` are the rules that all examples share."""
+    """There is one for labels and one for the arcs of trees. `constraints` are the rules that all examples share."""
 
     def factors(self, constraints: Sequence[Constraint], data: Dataset, precision: Precision) -> list[Attached]:
         """The factors for the shared rules and for the examples' own, as far as there are any."""
+        if constraints:
+            self._check(constraints, data, precision)
         attached = [self._shared_factor(constraints, data, precision)] if constraints else []
         if (own := own_rules(data)) is None:
             return attached
@@ -38,7 +41,10 @@ class Rulebook:
         """Hard rules that no labelling keeps together, and of which none can be dropped; for a data set of one."""
         own = own_rules(example)
         hard = [rule for rule in (*constraints, *(own.values[0] if own else ())) if isinstance(rule, Rule)]
-        return self._conflicting(hard, example, structure) if hard else []
+        if not hard:
+            return []
+        attached = self._shared_factor(hard, example, SWITCHABLE)
+        return least_conflict(hard, attached.factor.apply(structure, (attached.per_token, None)))  # type: ignore[arg-type]
 
     def report(self, constraints: Sequence[Constraint], data: Dataset) -> Report:
         """How often the data's labels break each hard or soft rule."""
@@ -57,9 +63,6 @@ class Rulebook:
         raise NotImplementedError
 
     def _estimated(self, constraints: Sequence[Constraint], data: Dataset) -> Sequence[Constraint]:
-        raise NotImplementedError
-
-    def _conflicting(self, hard: list[Rule], example: Dataset, structure: Structure) -> list[Rule]:
         raise NotImplementedError
 
 

@@ -1,6 +1,7 @@
 """What every structure offers. Learners use nothing else."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ from jax.typing import ArrayLike
 from emjax.errors import InputError
 from emjax.module import Module
 from emjax.structures import logspace
-from emjax.structures.derivatives import sealed
 
 Scores = Any
 """A named tuple of arrays whose first field, `unary` [T, K], scores each choice at each position.
@@ -18,12 +18,33 @@ Scores = Any
 Its other fields default to None, which stands for zeros.
 """
 
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+
+class Positions(NamedTuple):
+    """What each position [T] of a structure is."""
+
+    weight: Any  # of the example that it belongs to, and 0 in padding
+    real: Any  # whether it is not padding
+    first: Any  # whether an example starts there
+    last: Any
+
+    @classmethod
+    def up_to(cls, length: ArrayLike, unary: Array) -> "Positions":
+        """Those of one example with these unary scores, which is padded after `length`."""
+        steps = jnp.arange(len(unary))
+        real = steps < length
+        return cls(real.astype(unary.dtype), real, real & (steps == 0), steps == jnp.minimum(length, len(unary)) - 1)
+
 
 class Structure(Module):
     """A distribution over the labellings of one example, P(y) = exp(score(y)) / Z.
 
     A labelling is an integer array [T], with 0 at padded positions. Scores are in log space, and -inf forbids.
     Use `jax.vmap` for several examples.
+
+    A new structure defines `scores`, `infer`, `indicators` and `argmax`, and may define `sample` and `top_k`.
     """
 
     @property
@@ -61,6 +82,15 @@ class Structure(Module):
         A row of zeros leaves its position free. `membership` [labels, K] is 1 where a state has a label.
         """
         raise InputError(f"{type(self).__name__} cannot be trained on labels with probabilities")
+
+    def masks(self) -> Positions:
+        """Which positions are real, first and last. By default, those that a labelling uses are real."""
+        unary = self.scores.unary
+        return Positions.up_to(self.indicators(jnp.zeros(len(unary), int)).unary.any(1).sum(), unary)
+
+    def add_transitions(self, matrix: Array, after: Array | None = None) -> Self:
+        """Add scores [previous, next] to the transitions: to all, or to those that leave the positions [T] `after`."""
+        raise InputError(f"a {type(self).__name__} has no transitions, so it takes no rules about neighbouring labels")
 
     @jax.jit
     def log_partition(self) -> Array:
@@ -109,23 +139,30 @@ class Structure(Module):
 
     def kl(self, other: Self) -> Array:
         """KL(self || other), in nats."""
-        widened = self._widened(other.scores)
+        others = self._as_record(other.scores)
+        widened = self._widened(others)
         log_partition, marginals = widened.infer()
         own = logspace.inner(marginals, widened.scores) - logspace.or_zero(log_partition)
-        return own - logspace.inner(marginals, other.scores) + logspace.or_zero(other.log_partition())
+        return own - logspace.inner(marginals, others) + logspace.or_zero(other.log_partition())
 
     def _log_partition_alone(self) -> Array:
         """Where no derivative is wanted. A structure may have a way that skips the marginals."""
         return self.infer()[0]
 
     def _as_record(self, scores: Scores | ArrayLike) -> Scores:
-        if hasattr(scores, "_fields"):
-            return scores
-        return type(self.scores)(jnp.asarray(scores))
+        record = type(self.scores)
+        return record(*scores) if hasattr(scores, "_fields") else record(jnp.asarray(scores))  # type: ignore[misc]
 
     def _widened(self, scores: Scores) -> Self:
         """The same distribution, with a marginal for every part of `scores`."""
         return self.add(jax.tree.map(jnp.zeros_like, scores))
+
+
+def as_floats(scores: Scores) -> Scores:
+    """A record of whatever arrays a user gave, as JAX arrays of one floating type."""
+    scores = type(scores)(*(None if part is None else jnp.asarray(part) for part in scores))
+    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(scores))
+    return jax.tree.map(lambda part: part.astype(dtype), scores)
 
 
 @jax.custom_jvp
@@ -135,5 +172,26 @@ def _log_partition(structure: Structure) -> Array:
 
 @_log_partition.defjvp
 def _log_partition_jvp(primals: tuple[Structure], tangents: tuple[Structure]) -> tuple[Array, Array]:
-    log_partition, marginals = sealed(type(primals[0]).infer)(*primals)
+    log_partition, marginals = _sealed(type(primals[0]).infer)(*primals)
     return log_partition, logspace.inner(marginals, jax.jvp(lambda s: s.scores, primals, tangents)[1])
+
+
+def differentiable(fast: Callable[[Given], Result], reference: Callable[[Given], Result]) -> Callable[[Given], Result]:
+    """The values of a `fast` kernel, which has no derivatives of its own, with those of `reference` to any order."""
+    solve = jax.custom_jvp(lambda given: fast(given))
+
+    @solve.defjvp
+    def solve_jvp(primals: tuple[Given], tangents: tuple[Given]) -> tuple[Result, Result]:
+        # The values come from `solve` itself: under `vmap` they must have their batch axis where it put it.
+        return _sealed(solve)(*primals), jax.jvp(reference, primals, tangents)[1]
+
+    return solve
+
+
+def _sealed(function: Callable[[Given], Result]) -> Callable[[Given], Result]:
+    """For a call inside a rule of differentiation, so that the rules within it are still there for the next order.
+
+    When JAX hoists work out of a scan, it opens every `custom_jvp` that is not inside a checkpoint. Taking the first
+    derivative has removed one checkpoint by then, so there are two.
+    """
+    return jax.checkpoint(jax.checkpoint(function, prevent_cse=False), prevent_cse=False)

@@ -1,9 +1,9 @@
-"""The linear chain."""
+"""The linear chain, and many chains packed end to end. They put their scores in a `Lattice` for the scans."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -12,14 +12,15 @@ from jax import Array
 
 from emjax.errors import InputError, unknown_name
 from emjax.module import static
-from emjax.structures import kernels, log_kernel, logspace, matching, paths
-from emjax.structures.base import Structure
-from emjax.structures.lattice import UNLINKED, Lattice, Solution
+from emjax.structures import decode, forward_backward, lanes, logspace, matching
+from emjax.structures.base import Positions, Structure, as_floats
+from emjax.structures.forward_backward import UNLINKED, Lattice, Solution
+from emjax.structures.transitions import Transitions
 
 KERNELS: dict[str, Callable[[Lattice], Solution]] = {
-    "fast": kernels.solve,
-    "log": log_kernel.solve,
-    "fast or NaN": partial(kernels.solve, fallback=False),
+    "log": forward_backward.solve,
+    "fast": lanes.solve,
+    "fast or NaN": partial(lanes.solve, fallback=False),  # for a caller that runs "fast" when it sees a NaN
 }
 
 
@@ -30,15 +31,6 @@ class ChainScores(NamedTuple):
     transition: Any = None
     start: Any = None
     end: Any = None
-
-
-class Positions(NamedTuple):
-    """What each position [T] of a chain is."""
-
-    weight: Any
-    real: Any
-    first: Any
-    last: Any
 
 
 class Chain(Structure):
@@ -75,93 +67,86 @@ class Chain(Structure):
 
     @property
     def scores(self) -> ChainScores:
-        parts = [None if p is None else jnp.asarray(p) for p in (self.unary, self.transition, self.start, self.end)]
-        dtype = jnp.result_type(jnp.float32, *(part for part in parts if part is not None))
-        return jax.tree.map(lambda part: part.astype(dtype), ChainScores(*parts))
+        return as_floats(ChainScores(self.unary, self.transition, self.start, self.end))
 
     @jax.jit
     def infer(self) -> tuple[Array, ChainScores]:
-        solution = KERNELS[self.kernel](self._lattice())
+        solution = KERNELS[self.kernel](self.lattice())
         log_partition = self._weighted_sum(self._from_lanes(solution.log_normalisers))
         return log_partition, self._as_marginals(self._from_lanes(solution.unary), solution.bank)
 
     @jax.jit
     def log_normalisers(self) -> Array:
         """Terms [T] that sum to the log partition."""
-        lattice = self._lattice()
-        return self._from_lanes(
-            log_kernel.forward(lattice)[1] if self.kernel == "log" else kernels.log_normalisers(lattice)
-        )
+        lattice = self.lattice()
+        if self.kernel == "log":
+            return self._from_lanes(forward_backward.forward(lattice).log_normalisers)
+        return self._from_lanes(lanes.log_normalisers(lattice))
 
     @jax.jit
     def filtered(self) -> Array:
         """The marginals [T, K] of each step given the steps up to it. End scores play no part."""
-        filtered = kernels.filtered(self.replace(end=None)._lattice())
-        return jnp.where(self._positions().real[:, None], self._from_lanes(filtered), 0)
+        filtered = lanes.filtered(self.replace(end=None).lattice())
+        return jnp.where(self.masks().real[:, None], self._from_lanes(filtered), 0)
 
     @jax.jit
     def argmax(self) -> Array:
-        return self._from_lanes(paths.best(jax.lax.stop_gradient(self._lattice())))
+        return self._from_lanes(decode.best(jax.lax.stop_gradient(self.lattice())))
 
     @jax.jit
     def sample(self, key: Array) -> Array:
-        lattice = jax.lax.stop_gradient(self._lattice())
+        lattice = jax.lax.stop_gradient(self.lattice())
         uniform = jax.random.uniform(key, lattice.link.shape, lattice.unary.dtype)
-        return self._from_lanes(kernels.sample(lattice, uniform))
+        return self._from_lanes(decode.sample(lattice, uniform))
 
     @partial(jax.jit, static_argnames="k")
     def top_k(self, k: int) -> tuple[Array, Array]:
-        labels, scores = paths.top_k(self._lattice(), k)
+        labels, scores = decode.top_k(self.lattice(), k)
         return labels[:, : len(self.scores.unary)], scores
 
     @jax.jit
     def match(self, targets: Array, membership: Array) -> Array:
-        lattice = jax.lax.stop_gradient(self._lattice())
-        targets = self._to_lanes(jnp.where(self._positions().real[:, None], targets, 0))
+        lattice = jax.lax.stop_gradient(self.lattice())
+        targets = self._to_lanes(jnp.where(self.masks().real[:, None], targets, 0))
         return self._from_lanes(matching.multipliers(lattice, targets, membership))
 
     @jax.jit
     def indicators(self, labels: Array) -> ChainScores:
-        lattice, labels = self._lattice(), jnp.asarray(labels)
+        lattice, labels = self.lattice(), jnp.asarray(labels)
         chex.assert_shape(labels, self.scores.unary.shape[:1])
-        states, weight = lattice.bank.shape[1], self._positions().weight
+        states, weight = lattice.bank.shape[1], self.masks().weight
         path = self._to_lanes(jnp.clip(labels, 0, states - 1))
-        moves = jnp.where(lattice.link == UNLINKED, 0, lattice.weight)
-        counts = jnp.zeros_like(lattice.bank).at[lattice.link[1:], path[:-1], path[1:]].add(moves[1:])
+        linked = jnp.where(lattice.link == UNLINKED, 0, lattice.weight)
+        counts = jnp.zeros_like(lattice.bank).at[lattice.link[1:], path[:-1], path[1:]].add(linked[1:])
         return self._as_marginals(jax.nn.one_hot(labels, states, dtype=weight.dtype) * weight[:, None], counts)
 
     @jax.jit
     def score(self, labels: Array) -> Array:
         chex.assert_shape(labels := jnp.asarray(labels), self.scores.unary.shape[:1])
         clipped = jnp.clip(labels, 0, self.scores.unary.shape[1] - 1)
-        score = self._weighted_sum(self._from_lanes(paths.terms(self._lattice(), self._to_lanes(clipped))))
-        return jnp.where((self._positions().real & (labels != clipped)).any(), -jnp.inf, score)
+        score = self._weighted_sum(self._from_lanes(decode.terms(self.lattice(), self._to_lanes(clipped))))
+        return jnp.where((self.masks().real & (labels != clipped)).any(), -jnp.inf, score)
 
-    def _log_partition_alone(self) -> Array:
-        return self._weighted_sum(self.log_normalisers())
-
-    def _weighted_sum(self, terms: Array) -> Array:
-        return logspace.times(self._positions().weight, terms).sum()
-
-    def _positions(self) -> Positions:
+    def masks(self) -> Positions:
         unary = self.scores.unary
-        steps, length = jnp.arange(len(unary)), len(unary) if self.length is None else self.length
-        real = steps < length
-        return Positions(
-            real.astype(unary.dtype), real, real & (steps == 0), steps == jnp.minimum(length, len(unary)) - 1
-        )
+        return Positions.up_to(len(unary) if self.length is None else self.length, unary)
 
-    def _to_lanes(self, values: Array, fill: int = 0) -> Array:
-        """[T, ...] as [T, ..., lanes]. A kernel needs a step to scan, so an empty chain gets one."""
-        return (values if len(values) else jnp.full((1, *values.shape[1:]), fill, values.dtype))[..., None]
+    def add_transitions(self, matrix: Array, after: Array | None = None) -> Self:
+        transition, index = self.scores.transition, self.transition_index
+        if after is None:
+            return self.replace(transition=transition + jnp.expand_dims(matrix, range(transition.ndim - 2)))
+        applies = self._from_lanes(jnp.roll(self._to_lanes(after), 1, 0))[1:]
+        if transition.ndim == 2:
+            transition, index = transition[None], jnp.zeros(len(applies), int)
+        elif index is None:
+            return self.replace(transition=transition + jnp.where(applies[:, None, None], matrix[None], 0))
+        bank = jnp.concatenate([transition, transition + matrix[None]])
+        return self.replace(transition=bank, transition_index=index + len(transition) * applies)
 
-    def _from_lanes(self, values: Array) -> Array:
-        return values[: len(self.scores.unary), ..., 0]
-
-    def _lattice(self) -> Lattice:
+    def lattice(self) -> Lattice:
         unary, transition, start, end = self._checked_scores()
         steps, states = unary.shape
-        weight, real, first, last = self._positions()
+        weight, real, first, last = self.masks()
         if transition.ndim == 2:
             bank, index = transition[None], jnp.zeros(steps, jnp.int32)
         elif self.transition_index is None:
@@ -176,10 +161,24 @@ class Chain(Structure):
             if scores is not None:
                 unary += jnp.where(self._to_lanes(where)[:, None], scores[None, :, None], 0)
         padding = logspace.forbid(jnp.arange(states) == 0)[None, :, None]
-        return Lattice(jnp.where(self._to_lanes(real)[:, None], unary, padding), bank, link, self._to_lanes(weight))
+        unary = jnp.where(self._to_lanes(real)[:, None], unary, padding)
+        return Lattice(unary, bank, Transitions(link), self._to_lanes(weight))
+
+    def _log_partition_alone(self) -> Array:
+        return self._weighted_sum(self.log_normalisers())
+
+    def _weighted_sum(self, terms: Array) -> Array:
+        return logspace.times(self.masks().weight, terms).sum()
+
+    def _to_lanes(self, values: Array, fill: int = 0) -> Array:
+        """[T, ...] as [T, ..., lanes]. A scan needs a step, so an empty chain gets one."""
+        return (values if len(values) else jnp.full((1, *values.shape[1:]), fill, values.dtype))[..., None]
+
+    def _from_lanes(self, values: Array) -> Array:
+        return values[: len(self.scores.unary), ..., 0]
 
     def _as_marginals(self, unary: Array, counts: Array) -> ChainScores:
-        _, _, first, last = self._positions()
+        _, _, first, last = self.masks()
 
         def total(where: Array, scores: Array | None) -> Array | None:
             return None if scores is None else jnp.matmul(where.astype(unary.dtype), unary, precision="highest")
@@ -194,15 +193,35 @@ class Chain(Structure):
         scores = self.scores
         chex.assert_rank(scores.unary, 2, custom_message="a Chain is one example; use jax.vmap for several")
         steps, states = scores.unary.shape
-        moves = max(steps - 1, 0)
-        if self.transition_index is not None:
-            chex.assert_shape(
-                [scores.transition, jnp.asarray(self.transition_index)], [(None, states, states), (moves,)]
-            )
+        links, matrix = max(steps - 1, 0), (states, states)
+        if self.transition_index is None:
+            chex.assert_shape(scores.transition, matrix if scores.transition.ndim < 3 else (links, *matrix))
         else:
-            chex.assert_shape(
-                scores.transition, (states, states) if scores.transition.ndim < 3 else (moves, states, states)
-            )
+            chex.assert_shape([scores.transition, jnp.asarray(self.transition_index)], [(None, *matrix), (links,)])
         for part in jax.tree.leaves((scores.start, scores.end)):
             chex.assert_shape(part, (states,))
         return scores
+
+
+class PackedChains(Chain, kw_only=True):
+    """Independent chains laid end to end in lanes, so that one compiled shape serves every length with little padding.
+
+    They share their transition, start and end scores. Position `t * lanes + lane` is step `t` of a lane. The log
+    partition, scores and marginals are sums over the chains, each times its weight, so a learner can treat the whole as
+    one example.
+    """
+
+    positions: Positions
+    lanes: int = static()
+
+    def masks(self) -> Positions:
+        return self.positions._replace(weight=self.positions.weight.astype(self.scores.unary.dtype))
+
+    def top_k(self, k: int) -> tuple[Array, Array]:  # type: ignore[override]
+        raise NotImplementedError("the k best labellings are defined for one example at a time")
+
+    def _to_lanes(self, values: Array, fill: int = 0) -> Array:
+        return jnp.moveaxis(values.reshape(-1, self.lanes, *values.shape[1:]), 1, -1)
+
+    def _from_lanes(self, values: Array) -> Array:
+        return jnp.moveaxis(values, -1, 1).reshape(-1, *values.shape[1:-1])

@@ -6,21 +6,21 @@ a second pass can treat the chunks as separate lanes. The first pass does K time
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from emjax.module import PyTree
-from emjax.structures import hardware, log_kernel, logspace
-from emjax.structures.lattice import UNLINKED, Lattice, Solution
+from emjax.structures import forward_backward, hardware, logspace
+from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, Filtering, Lattice, Solution
+from emjax.structures.transitions import Transitions, next_links
 
 WIDTH = 192  # lanes side by side
 GROUP_SCORES = 2**18  # a group of chunks is worked on at a time, so that its messages stay in the cache
 
-Advance = Callable[[Lattice, Array], tuple[Array, Array]]
-"""From log messages [K, L] before a lattice to those at its last step, and the terms [T, L] taken out on the way."""
+Forward = Callable[[Lattice, Array], Filtering]  # a forward pass from a given log message
 
 
 class Chunks(NamedTuple):
@@ -33,10 +33,8 @@ class Chunks(NamedTuple):
     @classmethod
     def of(cls, lattice: Lattice) -> "Chunks":
         steps, states, lanes = lattice.unary.shape
-        count, width = (
-            -(-lattice.unary.size // hardware.widened(GROUP_SCORES)),
-            max(hardware.widened(WIDTH) // lanes, 1),
-        )
+        count = -(-lattice.unary.size // hardware.widened(GROUP_SCORES))
+        width = max(hardware.widened(WIDTH) // lanes, 1)
         length = max(-(-steps // (count * width)), 2) | 1  # odd, or all chunks would compete for one set of the cache
 
         def cut(values: Array, fill: Array | int) -> Array:
@@ -44,7 +42,8 @@ class Chunks(NamedTuple):
             return _side_by_side(jnp.concatenate([values, padding]), count, length)
 
         unary = cut(lattice.unary, logspace.forbid(jnp.arange(states) == 0)[:, None])
-        return cls(Lattice(unary, lattice.bank, cut(lattice.link, UNLINKED), cut(lattice.weight, 0)), steps, lanes)
+        groups = Lattice(unary, lattice.bank, Transitions(cut(lattice.link, UNLINKED)), cut(lattice.weight, 0))
+        return cls(groups, steps, lanes)
 
     @property
     def first_links(self) -> Array:
@@ -53,10 +52,8 @@ class Chunks(NamedTuple):
 
     def map(self, function: Callable[..., PyTree], *per_group: PyTree) -> PyTree:
         """`function(group, *per_group)` for each group in turn, with the group as a lattice."""
-        unary, bank, link, weight = self.groups
-        return jax.lax.map(
-            lambda each: function(Lattice(each[0], bank, *each[1:3]), *each[3:]), (unary, link, weight, *per_group)
-        )
+        inputs = (self.groups._replace(bank=None), *per_group)  # type: ignore[arg-type]
+        return jax.lax.map(lambda each: function(each[0]._replace(bank=self.groups.bank), *each[1:]), inputs)
 
     def join(self, values: Array) -> Array:
         """[G, S, ..., W * L] as [T, ..., L]."""
@@ -66,23 +63,22 @@ class Chunks(NamedTuple):
         """Values [chunks, ..., L] as [G, 1, ..., W * L]."""
         return _side_by_side(values, len(self.groups.link), 1)
 
-    def coarse(self, advance: Advance) -> Lattice:
+    def coarse(self, forward: Forward) -> Lattice:
         """The lattice of each chunk's first and last steps, with those between them summed out."""
-        unary, moves, link = self.map(lambda group: _summary(group, advance))
-        own_matrix = jnp.arange(link.size, dtype=link.dtype).reshape(link.shape)
-        link = _end_to_end(jnp.where(link == UNLINKED, UNLINKED, own_matrix), self.lanes)
-        unary = _end_to_end(unary, self.lanes)
-        return Lattice(unary, jax.lax.collapse(moves, 0, 3), link, jnp.ones(link.shape, unary.dtype))
+        unary, matrices, link = self.map(lambda group: _summary(group, forward))
+        unary, link = _end_to_end(unary, self.lanes), _end_to_end(_own_matrices(link), self.lanes)
+        return Lattice(unary, jax.lax.collapse(matrices, 0, 3), Transitions(link), jnp.ones(link.shape, unary.dtype))
 
 
 def solve(
-    lattice: Lattice, advance: Advance, kernel: Callable[[Lattice], tuple[Solution, Array]]
+    lattice: Lattice, forward: Forward, kernel: Callable[[Lattice], tuple[Solution, Any]]
 ) -> tuple[Solution, Array]:
     """Forward-backward by a kernel that gives a solution and an error for each lane, and the sum of those errors."""
     chunks = Chunks.of(lattice)
-    coarse = chunks.coarse(advance)
-    past = log_kernel.forward(coarse)[0][1::2]
-    future = log_kernel.forward(coarse.reversed())[0][::-2]
+    coarse = chunks.coarse(forward)
+    mirrored = coarse._replace(bank=coarse.bank.mT, steps=Transitions(next_links(coarse.link))).map(lambda x: x[::-1])
+    past = forward_backward.forward(coarse).filtered[1::2]
+    future = forward_backward.forward(mirrored).filtered[::-2]
     # What rolls round from the other end of a lane is not linked to it.
     margins = jnp.roll(past, 1, 0), jnp.roll(future, -1, 0), jnp.roll(chunks.first_links, -1, 0)
 
@@ -90,28 +86,40 @@ def solve(
         """Each chunk gets a weightless step at either end, whose scores are the message from that side."""
         link = jnp.concatenate([jnp.full_like(link_after, UNLINKED), group.link, link_after])
         unary, weight = jnp.concatenate([before, group.unary, after]), jnp.pad(group.weight, ((1, 1), (0, 0)))
-        solution, error = kernel(Lattice(unary, group.bank, link, weight).with_own_bank())
+        solution, error = kernel(_with_own_bank(Lattice(unary, group.bank, Transitions(link), weight)))
         return Solution(solution.log_normalisers[1:-1], solution.unary[1:-1], solution.bank), error, link.ravel()
 
     (log_normalisers, unary, counts), errors, links = chunks.map(solve_group, *map(chunks.per_group, margins))
-    counts = counts.sum(0) if lattice.small_bank else jnp.zeros_like(lattice.bank).at[links].add(counts)
+    counts = counts.sum(0) if len(lattice.bank) <= SMALL_BANK else jnp.zeros_like(lattice.bank).at[links].add(counts)
     return Solution(chunks.join(log_normalisers), chunks.join(unary), counts), errors.sum()
 
 
-def _summary(group: Lattice, advance: Advance) -> tuple[Array, Array, Array]:
-    """Unary scores [2, K, lanes], the moves into them [2, lanes, K, K] and their links, for the two ends of a chunk."""
-    rest = group.part(slice(1, None)).with_own_bank()
+def _summary(group: Lattice, forward: Forward) -> tuple[Array, Array, Array]:
+    """For a chunk's two ends: unary scores [2, K, lanes], the transitions into them [2, lanes, K, K], and links."""
+    rest = _with_own_bank(group.map(lambda part: part[1:]))
     steps, states, _ = rest.unary.shape
     starts = jnp.broadcast_to(logspace.forbid(jnp.eye(states, dtype=bool))[..., None], (states, *group.unary.shape[1:]))
-    last, terms = jax.vmap(advance, (None, 1), 1)(rest, starts.astype(group.unary.dtype))
+    _, terms, last = jax.vmap(forward, (None, 1), 1)(rest, starts.astype(group.unary.dtype))
 
     # Once a chain has ended nothing depends on the first state, and an impossible chain must not spoil its neighbours.
     step = jnp.arange(steps)[:, None]
     linked = jnp.where(rest.link == UNLINKED, step, steps).min(0)
-    worth = jnp.where((step < linked)[:, None], terms - logspace.peak(terms, 1), 0).sum(0)
+    ahead = jnp.where((step < linked)[:, None], terms - logspace.peak(terms, 1), 0).sum(0)
     broken = linked < steps
-    unary = jnp.stack([group.unary[0] + (worth - logspace.peak(worth, 0)), jnp.where(broken, last[:, 0], 0)])
+    unary = jnp.stack([group.unary[0] + (ahead - logspace.peak(ahead, 0)), jnp.where(broken, last[:, 0], 0)])
     return unary, jnp.stack([group.bank[group.link[0]], last.T]), jnp.stack([group.link[0], broken * UNLINKED])
+
+
+def _with_own_bank(lattice: Lattice) -> Lattice:
+    """With a matrix for each step of each lane in place of a large bank, most of which it may not use."""
+    if len(lattice.bank) <= SMALL_BANK:
+        return lattice
+    return lattice._replace(bank=lattice.bank[lattice.link.ravel()], steps=Transitions(_own_matrices(lattice.link)))
+
+
+def _own_matrices(link: Array) -> Array:
+    """The links into a bank that has a matrix for each of them, in order."""
+    return jnp.where(link == UNLINKED, UNLINKED, jnp.arange(link.size, dtype=link.dtype).reshape(link.shape))
 
 
 def _side_by_side(values: Array, groups: int, steps: int) -> Array:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.structures import logspace
-from emjax.structures.lattice import Lattice, propagate
+from emjax.structures.forward_backward import Lattice
+from emjax.structures.transitions import Transitions, next_links
 
 MAX_ROUNDS = 20
 TOLERANCE = 1e-4
@@ -25,7 +26,7 @@ def multipliers(lattice: Lattice, targets: Array, membership: Array) -> Array:
     def sweep(bank: Array, link: Array, opposite: Array, added: Array, reverse: bool) -> tuple[Array, ...]:
         def step(carried: Array, inputs: tuple) -> tuple:
             unary, link, opposite, added, target, prescribed = inputs
-            incoming = jnp.log(propagate(bank, link, carried) + tiny)
+            incoming = jnp.log(Transitions(link).forward(carried, bank) + tiny)
             marginals = jnp.exp(logspace.log_softmax(incoming + unary + added + opposite, 0))
             current = jnp.matmul(membership, marginals, precision="highest")
             change = jnp.log(target + tiny) - jnp.log(current + tiny)
@@ -38,7 +39,7 @@ def multipliers(lattice: Lattice, targets: Array, membership: Array) -> Array:
 
     def round_trip(carry: tuple) -> tuple:
         past, added, _, rounds = carry
-        future, added, _ = sweep(bank, lattice.next_link, past, added, reverse=True)
+        future, added, _ = sweep(bank, next_links(lattice.link), past, added, reverse=True)
         past, added, errors = sweep(bank.mT, lattice.link, future, added, reverse=False)
         return past, added, errors.max(), rounds + 1
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from emjax import constraints as C
 from emjax.errors import InputError
 from emjax.structures import Chain, ChainScores
-from emjax.structures.chain import Positions
-from emjax.structures.packed import PackedChains
+from emjax.structures.base import Positions
+from emjax.structures.chain import PackedChains
 from tests import laws
 from tests.constraints import oracle
 from tests.constraints.oracle import (

@@ -119,7 +119,7 @@ ON_ONE_CORE = """
 import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 import jax
-from emjax.constraints.kernels.callbacks import call_on_host
+from emjax.constraints.search import call_on_host
 count = jax.jit(jax.vmap(lambda row: call_on_host(lambda row: row.sum(), (), row + 1)))
 assert count(jax.numpy.zeros((2, 10**6))).tolist() == [10**6] * 2
 """

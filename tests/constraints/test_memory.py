@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import emjax
 from emjax import constraints as C
-from emjax.constraints.kernels import search
+from emjax.constraints import search
 from emjax.errors import InputError
 from emjax.structures import Chain, hardware
 from tests import laws

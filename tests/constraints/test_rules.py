@@ -157,7 +157,7 @@ MISTAKES = {
     "from 0 to 1": lambda: C.expect(C.share("a"), at_least=15),
     "need the tokens": lambda: C.constrain(CHAIN, C.token("x", "a"), LABELS),
     "a list of 2 tokens": lambda: C.constrain(CHAIN, C.token("x", "a"), LABELS, ["x"]),
-    "the chain has 3 states": lambda: C.constrain(CHAIN, [], ["a", "b"]),
+    "the structure has 3 states": lambda: C.constrain(CHAIN, [], ["a", "b"]),
     "example 0: unknown label 'd'": lambda: C.report([], LABELS, [(["x"], ["d"])]),
 }
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 import emjax
 from emjax import InputError
 from emjax import constraints as C
-from emjax.constraints.parsing_rules import arc, arc_share
+from emjax.constraints.arc_rules import arc, arc_share
 from emjax.data.parsing import treebank
 from emjax.models.parsers import CRFParser
 from emjax.models.parsers.rules import ArcRules

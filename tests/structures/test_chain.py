@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emjax.structures import Chain, ChainScores, log_kernel
+from emjax.structures import Chain, ChainScores, forward_backward
 from tests import laws
 from tests.structures.chains import STATES, STEPS, chains, enumerate_chain, transition_counts
 
@@ -76,9 +76,9 @@ def test_fast_kernel_equals_log_kernel_on_long_hostile_chains():
     assert_allclose(fast.unary, log.unary, atol=2e-4)
     assert_allclose(fast.transition, log.transition, atol=2e-3)
 
-    # These take a forward pass alone, with a guard of its own.
+    # These take a forward pass alone, which measures the gap by itself.
     assert_allclose(jax.vmap(Chain.log_partition)(batch), log_z, rtol=2e-6, atol=1e-3)
-    filtered = jax.vmap(lambda chain: np.e ** log_kernel.forward(chain._lattice())[0][..., 0])(batch)
+    filtered = jax.vmap(lambda chain: np.e ** forward_backward.forward(chain.lattice()).filtered[..., 0])(batch)
     assert_allclose(
         jax.vmap(Chain.filtered)(batch), filtered * (np.arange(40) < batch.length[:, None])[..., None], atol=2e-4
     )
@@ -107,8 +107,8 @@ def test_filtered_marginals_are_the_last_marginals_of_each_prefix():
 
 def test_kl_and_expectation_take_parts_that_the_chain_lacks():
     chain = random_chain(2)
-    moves = np.random.default_rng(3).normal(size=(STEPS - 1, STATES, STATES))
-    other = Chain(chain.unary * 2, moves, start=np.arange(3.0))
+    per_step = np.random.default_rng(3).normal(size=(STEPS - 1, STATES, STATES))
+    other = Chain(chain.unary * 2, per_step, start=np.arange(3.0))
     p, q = enumerate_chain(chain), enumerate_chain(other)
     assert_allclose(chain.kl(other), p.probabilities @ np.log(p.probabilities / q.probabilities), rtol=1e-5)
     assert_allclose(chain.expectation(other.scores), p.probabilities @ q.scores, rtol=1e-5)

@@ -72,7 +72,7 @@ def test_three_small_factors(kernel):
     assert_allclose(Chain(unary, transition, kernel=kernel).log_partition(), -90, rtol=1e-6)
 
 
-def test_a_forced_rare_move(kernel):
+def test_a_forced_rare_transition(kernel):
     chain = Chain(IDENTITY, np.array([[0, np.log(1e-9)], [-INF, 0]]), FIRST, kernel=kernel)
     assert_allclose(chain.log_partition(), np.log(1e-9), rtol=1e-6)
     assert_allclose(chain.marginals().unary, np.eye(2), atol=1e-6)
@@ -92,7 +92,7 @@ def test_the_gradient_at_minus_infinity(kernel):
     assert np.isfinite(jax.grad(lambda unary: chain.replace(unary=unary).entropy())(chain.scores.unary)).all()
 
 
-def test_forbidden_moves_stay_forbidden_at_any_scale():
+def test_forbidden_transitions_stay_forbidden_at_any_scale():
     transition = np.array([[0, 0, -INF], [0, 0, 0], [0, 0, 0]])
     chain = Chain(np.array([[2.0, 0, 0], [0, 1, 3]]), transition, np.array([0, 0, -INF]))
     assert_allclose(chain.log_partition(), 3.937270, atol=1e-5)

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import emjax
 from emjax.data import layout
-from emjax.structures import Chain, chunks, kernels, log_kernel
-from emjax.structures.lattice import UNLINKED, Lattice
+from emjax.structures import Chain, chunks, forward_backward, lanes
+from emjax.structures.forward_backward import UNLINKED, Lattice
+from emjax.structures.transitions import Transitions
 
 STEPS, STATES, LANES = 2100, 3, 2
 IDENTITY = np.where(np.eye(STATES), 0, -np.inf).astype("f4")
@@ -35,7 +36,7 @@ def drawn_lattice(seed, matrices):
     link = np.where(starts, UNLINKED, random.integers(matrices, size=starts.shape)).astype("i4")
     bank = np.maximum(scores(forbidden, matrices, STATES, STATES), IDENTITY)
     weight = random.uniform(0.5, 2, STEPS + 1).astype("f4")[starts.cumsum(0)]
-    return Lattice(scores(forbidden / 10, STEPS, STATES, LANES), bank, link, weight)
+    return Lattice(scores(forbidden / 10, STEPS, STATES, LANES), bank, Transitions(link), weight)
 
 
 def per_chain(lattice, terms):
@@ -44,11 +45,11 @@ def per_chain(lattice, terms):
 
 def exactly(function, lattice):
     with jax.enable_x64():
-        return jax.device_get(function(Lattice(*(p.astype(float) if p.dtype == "f4" else p for p in lattice))))
+        return jax.device_get(function(jax.tree.map(lambda p: p.astype(float) if p.dtype == "f4" else p, lattice)))
 
 
-solve, log_solve = jax.jit(kernels.solve), jax.jit(log_kernel.solve)
-hopeful = jax.jit(lambda lattice: kernels.solve(lattice, False))
+solve, log_solve = jax.jit(lanes.solve), jax.jit(forward_backward.solve)
+hopeful = jax.jit(lambda lattice: lanes.solve(lattice, False))
 
 
 @pytest.mark.parametrize("matrices", [2, STEPS], ids=["bank", "per-step"])

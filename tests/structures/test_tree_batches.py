@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
-from emjax.structures.derivatives import differentiable
+from emjax.structures.base import differentiable
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
-from emjax.structures.trees.graph import Graph, GraphMarginals, in_blocks
+from emjax.structures.trees.base import Graph, GraphMarginals, in_blocks
 from tests.structures.trees import all_trees, is_tree, random_tree
 
 WORDS = 160

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.constraints import Constraint, Expectation, Precision, Report, Rule, SoftRule, parsing_rules
-from emjax.constraints.diagnostics import least_conflict
-from emjax.constraints.parsing_rules import ROOT, Arcs, ArcShareQuantity
-from emjax.constraints.universal_parsing_rules import UNIVERSAL_TAGS
+from emjax.constraints import Constraint, Expectation, Precision, Report, SoftRule, arc_rules
+from emjax.constraints.arc_rules import ROOT, UNIVERSAL_TAGS, Arcs, ArcShareQuantity
 from emjax.data.batching import Attached
 from emjax.data.block import Factor
 from emjax.data.column import Column
@@ -22,7 +20,7 @@ from emjax.models.parsers import heads
 from emjax.models.rulebook import Rulebook, bounds_of
 from emjax.module import PyTree
 from emjax.structures import Structure
-from emjax.structures.trees import ConstrainedTree
+from emjax.structures.penalised import Penalised, UnaryViolations, denominators
 
 OTHER = ""  # stands for every tag that no rule names
 
@@ -39,22 +37,20 @@ class SharedArcRules(Factor, kw_only=True):
     def of(cls, constraints: Sequence[Constraint], kinds: Arcs) -> Self:
         quantities = [getattr(rule, "quantity", None) for rule in constraints]
         tags = kinds.dependent.ravel()
-        counted = [parsing_rules.counted(rule, kinds) for rule in constraints]
+        counted = [arc_rules.counted(rule, kinds) for rule in constraints]
         return cls(
             counted=np.array(counted, bool).reshape(-1, *np.broadcast(*kinds).shape),
             weights=-np.array([rule.cost for rule in constraints], float),
-            among=np.array([parsing_rules.is_among(tags, getattr(each, "among", None)) for each in quantities]),
+            among=np.array([arc_rules.is_among(tags, getattr(each, "among", None)) for each in quantities]),
             is_share=np.array([isinstance(each, ArcShareQuantity) for each in quantities]),
             bounds=bounds_of(constraints),
         )
 
-    def apply(self, structure: Structure, data: PyTree) -> ConstrainedTree:
-        return ConstrainedTree(structure, _at_arcs(self.counted, data[0]), self.weights)
+    def apply(self, structure: Structure, data: PyTree) -> Penalised:
+        return Penalised(structure, self.weights, (UnaryViolations(_at_arcs(self.counted, data[0])),))
 
-    def denominators(self, structure: Any, data: PyTree) -> Array:
-        real = jnp.arange(len(data[0])) < structure.length
-        words = (jnp.asarray(self.among)[:, data[0]] & real[None]).sum(1)
-        return jnp.where(self.is_share, words, structure.length > 0).astype(structure.scores.unary.dtype)
+    def denominators(self, structure: Structure, data: PyTree) -> Array:
+        return denominators(structure, self.is_share, jnp.asarray(self.among).T[data[0]])
 
 
 class OwnArcRules(Factor):
@@ -85,7 +81,7 @@ class ArcRules(Rulebook):
         offset = np.where(head > 0, np.arange(data.token_count) - head_token, 0)
         arcs = Arcs(np.where(head > 0, tags[head_token], ROOT), tags, offset)
         listed = tuple(rule for rule in constraints if not isinstance(rule, Expectation))
-        violations = [data.per_example(parsing_rules.counted(rule, arcs) & (head >= 0)) for rule in listed]
+        violations = [data.per_example(arc_rules.counted(rule, arcs) & (head >= 0)) for rule in listed]
         return Report(listed, np.reshape(violations, (len(listed), len(data))).T[data.per_example(head >= 0) > 0])
 
     def _check(self, rules: Sequence[Constraint], data: Dataset, precision: Precision) -> None:
@@ -93,7 +89,6 @@ class ArcRules(Rulebook):
         SharedArcRules.of(rules, _kinds_of_arc(rules))
 
     def _shared_factor(self, constraints: Sequence[Constraint], data: Dataset, precision: Precision) -> Attached:
-        self._check_tags(constraints, data)
         return Attached(SharedArcRules.of(constraints, _kinds_of_arc(constraints)), _classes(constraints, data))
 
     def _own_factor(
@@ -117,29 +112,25 @@ class ArcRules(Rulebook):
 
         return list(map(estimated, constraints))
 
-    def _conflicting(self, hard: list[Rule], example: Dataset, structure: Structure) -> list[Rule]:
-        rules = SharedArcRules.of(hard, _kinds_of_arc(hard))
-        return least_conflict(hard, rules.apply(structure, (_classes(hard, example), None)))
-
     def _check_tags(self, constraints: Sequence[Constraint], data: Dataset) -> None:
         """A misspelled tag would match nothing. A universal tag may be named even if a treebank happens to lack it."""
         known = {*self.trained_tags, *filter(None, tags_of(data).values)}
         known |= set(UNIVERSAL_TAGS) if 2 * len(known.intersection(UNIVERSAL_TAGS)) > len(known) else set()
         for rule in constraints:
-            if strange := [tag for tag in parsing_rules.named_tags([rule]) if tag not in known]:
+            if strange := [tag for tag in arc_rules.named_tags([rule]) if tag not in known]:
                 cause = unknown_name("tag", strange[0], sorted(known)) if known else "the words have no tags"
                 raise InputError(f"{repr(rule)[:200]}: {cause}")
 
 
 def _kinds_of_arc(constraints: Sequence[Constraint]) -> Arcs:
     """A grid [head, dependent, offset] of the arcs that the rules tell apart."""
-    named, reach = parsing_rules.named_tags(constraints), min(parsing_rules.reach(constraints), heads.MAX_WORDS)
+    named, reach = arc_rules.named_tags(constraints), min(arc_rules.reach(constraints), heads.MAX_WORDS)
     return Arcs(*np.ix_(np.array([*named, OTHER, ROOT]), np.array([*named, OTHER]), np.arange(-reach, reach + 1)))
 
 
 def _classes(constraints: Sequence[Constraint], data: Dataset) -> np.ndarray:
     """Each token's place on that grid."""
-    return tag_ids(data, parsing_rules.named_tags(constraints))
+    return tag_ids(data, arc_rules.named_tags(constraints))
 
 
 def _at_arcs(table: Array, classes: Array) -> Array:

@@ -1,4 +1,9 @@
-"""Dependency trees whose arcs do not cross."""
+"""Dependency trees whose arcs do not cross, and single trees read off Eisner's chart.
+
+A tree has exactly one derivation, which is a sequence of choices among T options each: the root, then for every other
+word a split of a half and a split of an arc. The best tree, the k best and random ones all make the highest choice
+after adding a `bias` to it.
+"""
 
 from dataclasses import KW_ONLY
 from functools import partial
@@ -9,9 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from emjax.structures.trees import derivations, eisner
-from emjax.structures.trees.base import DependencyTree
-from emjax.structures.trees.graph import Graph
+from emjax.structures import logspace
+from emjax.structures.base import as_floats
+from emjax.structures.trees import eisner
+from emjax.structures.trees.base import DependencyTree, Graph, in_blocks
+from emjax.structures.trees.eisner import Index, Mirrored, Spans, Sums, mirror
 
 
 class ProjectiveScores(NamedTuple):
@@ -45,7 +52,9 @@ class ProjectiveTree(DependencyTree):
     stop: Array | None = None
     go: Array | None = None
 
-    _record = ProjectiveScores
+    @property
+    def scores(self) -> ProjectiveScores:
+        return as_floats(ProjectiveScores(self.unary, self.stop, self.go))
 
     @jax.jit
     def infer(self) -> tuple[Array, ProjectiveScores]:
@@ -56,15 +65,15 @@ class ProjectiveTree(DependencyTree):
 
     @jax.jit
     def argmax(self) -> Array:
-        return derivations.best(jax.lax.stop_gradient(self._graph()[0]))[: len(self._real())]
+        return _best(jax.lax.stop_gradient(self._graph()[0]))[: len(self._real())]
 
     @jax.jit
     def sample(self, key: Array) -> Array:
-        return derivations.sample(jax.lax.stop_gradient(self._graph()[0]), key)[: len(self._real())]
+        return _sample(jax.lax.stop_gradient(self._graph()[0]), key)[: len(self._real())]
 
     @partial(jax.jit, static_argnames="k")
     def top_k(self, k: int) -> tuple[Array, Array]:
-        labels, exists = derivations.top_k(jax.lax.stop_gradient(self._graph()[0]), k)
+        labels, exists = _top_k(jax.lax.stop_gradient(self._graph()[0]), k)
         labels = labels[:, : len(self._real())]
         return labels, jnp.where(exists, jax.vmap(self.score)(labels), -jnp.inf)
 
@@ -96,3 +105,88 @@ class ProjectiveTree(DependencyTree):
 
         stop, go = jax.tree.map(masked, (self.scores.stop, self.scores.go))
         return graph._replace(stop=stop, go=go), shift
+
+
+@in_blocks
+@partial(jax.vmap, in_axes=(0, None))
+def _best(graph: Graph, longest: Array) -> Array:
+    """The heads [T] of the best tree."""
+    scores, chart = _fill(graph, longest, maximise=True)
+    return _derive(scores, chart, _no_bias(graph), longest)[0]
+
+
+def _sample(graph: Graph, key: Array) -> Array:
+    """The heads [T] of a random tree: Gumbel noise turns each highest choice into a draw."""
+    words = len(graph.root)
+    noise = jax.random.gumbel(key, _no_bias(graph).shape, graph.root.dtype)
+    return _derive(*_fill(graph, jnp.int32(words), maximise=False), noise, words)[0]
+
+
+def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
+    """The heads [k, T] of the k best trees, and whether each exists, by Lawler's (1972) partition.
+
+    Every tree but the first follows a better one up to some choice, takes another option there, and is greedy from
+    then on. The chart says what that option loses, so each further tree costs one derivation and no new chart.
+    """
+    words = len(graph.root)
+    scores, chart = _fill(graph, jnp.int32(words), maximise=True)
+    no_bias = _no_bias(graph)
+    steps, options = jnp.arange(len(no_bias))[:, None], jnp.arange(words)[None]
+
+    def next_tree(carry: tuple, rank: Array) -> tuple:
+        candidates, taken = carry  # the score of each tree's departures [k, steps, T], and its choices [k, steps]
+        parent, turn, option = jnp.unravel_index(candidates.argmax(), candidates.shape)
+        score = candidates[parent, turn, option]
+        candidates = candidates.at[parent, turn, option].set(-jnp.inf)
+        turn = jnp.where(rank == 0, -1, turn)
+        forced = jnp.where(steps == turn, option, taken[parent][:, None])
+        bias = no_bias + logspace.forbid((steps > turn) | (options == forced))
+        heads, offered = _derive(scores, chart, bias, words)
+        choices = (offered + bias).argmax(1)
+        departs = (steps > turn) & (options != choices[:, None])
+        departures = jnp.where(departs, score + (offered - logspace.peak(offered, 1)), -jnp.inf)
+        return (candidates.at[rank].set(departures), taken.at[rank].set(choices)), (heads, score > -jnp.inf)
+
+    candidates = jnp.stack([no_bias - jnp.inf] * k).at[0, 0, 0].set(0)  # stands for the best tree, with no departure
+    return jax.lax.scan(next_tree, (candidates, jnp.zeros_like(candidates[..., 0], int)), jnp.arange(k))[1]
+
+
+def _fill(graph: Graph, longest: Array, *, maximise: bool) -> tuple[Mirrored, eisner.Chart]:
+    scores = mirror(graph)
+    return scores, eisner.inside(scores, Sums(scores.stop[0], longest), maximise=maximise)
+
+
+def _no_bias(graph: Graph) -> Array:
+    """Zeros for each choice and option, [2T - 1, T]."""
+    return jnp.zeros_like(jnp.concatenate([graph.arcs, graph.arcs[1:]]))
+
+
+def _derive(scores: Mirrored, chart: eisner.Chart, bias: Array, longest: Index) -> tuple[Array, Array]:
+    """The heads [T] of one tree, and the scores [2T - 1, T] of the options that each choice had."""
+    words = bias.shape[1]
+    options, positions = jnp.arange(words, dtype=jnp.int32), jnp.arange(2 * words, dtype=jnp.int32)
+    word_at = jnp.concatenate([options, options[::-1]])
+
+    def choose(offered: Array, step: Index, option_scores: Array) -> tuple[Array, Array]:
+        offered = jax.lax.dynamic_update_index_in_dim(offered, option_scores, step, 0)
+        return offered, (option_scores + bias[step]).argmax().astype(jnp.int32)
+
+    def attach(index: Array, carry: tuple) -> tuple:
+        # A position heads at most one unexplained half at a time, so a width for each stands in for a stack.
+        pending, heads, offered = carry
+        head, width = pending.argmax().astype(jnp.int32), pending.max()
+
+        def read(table: Spans, span: Index, shift: Index) -> Array:
+            return jnp.where(width > 0, table.at(span, head + shift), -jnp.inf)
+
+        offered, skipped = choose(offered, 2 * index - 1, chart.half_splits(width, read)(options))
+        offered, covered = choose(offered, 2 * index, chart.arc_splits(skipped + 1, read)(options))
+        dependent = (positions == head + skipped + 1) & (width > 0)
+        pending = jnp.where(positions == head, covered, pending)
+        pending = jnp.where(dependent, width - 1 - skipped, jnp.where(dependent[::-1], skipped - covered, pending))
+        return pending, jnp.where((dependent | dependent[::-1])[:words], word_at[head] + 1, heads), offered
+
+    offered, root = choose(jnp.full_like(bias, -jnp.inf), 0, chart.rooted(scores))
+    pending = jnp.where(word_at == root, scores.reach, 0)
+    _, heads, offered = jax.lax.fori_loop(1, longest, attach, (pending, jnp.zeros_like(pending[:words]), offered))
+    return jnp.where(scores.reach[:words] >= 0, heads, 0), offered

@@ -11,41 +11,47 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from emjax.constraints.kernels import search
-from emjax.constraints.kernels.problem import Problem
-from emjax.constraints.kernels.trellis import Trellis, best_move, pull
+from emjax.constraints import search
+from emjax.constraints.product import Product, best_transition, pull
 from emjax.constraints.tables import follow
+from emjax.errors import InputError
 from emjax.structures import logspace
-from emjax.structures.lattice import UNLINKED
+from emjax.structures.forward_backward import UNLINKED, Lattice
 
+MAX_CELLS = 2**30  # 4 GB
 DROPPED = -1
 HOPELESS = -1e30  # stands for -inf while ranking, where a product with 0 must be 0
 EXACT_INTEGERS = 2**24  # in float32
 
 
-def pruned(problem: Problem, width: int, dead_ends: bool) -> Trellis:
+def pruned(product: Product, width: int, dead_ends: bool) -> Lattice:
     """The part of the product that a beam visits. Every path through it has its true score.
 
     Hard rules can lead the whole beam into `dead_ends`. The exact best path is then all that is kept.
     """
-    fixed = jax.lax.stop_gradient(problem)
+    (steps, labels), (automata, classes, states, _) = product.unary.shape, product.next.shape
+    if (cells := steps * automata * states * (labels + classes * width)) > MAX_CELLS:
+        raise InputError(
+            f"a beam over {steps:,} tokens under these rules needs {cells:,} numbers, past the limit of "
+            f"{MAX_CELLS:,}; cut the example up, or use smaller rules"
+        )
+    fixed = jax.lax.stop_gradient(product)
     members, slots, alive = _search(fixed, width)
     if dead_ends:
-        (best,), _ = fixed._replace(length=jnp.where(alive, 0, fixed.length)).on_host(partial(search.top_k, k=1), 1)
-        members = jnp.where(alive, members, follow(problem.next, problem.classes, best, problem.real)[1][..., None])
+        (best,), _ = search.top_k(fixed._replace(length=jnp.where(alive, 0, fixed.length)), 1)
+        members = jnp.where(alive, members, follow(product.next, product.classes, best, product.real)[1][..., None])
         slots = jnp.where(alive, slots, jnp.where(best[:, None, None] == jnp.indices(slots.shape)[2], 0, DROPPED))
 
-    _, classes, states, _ = problem.next.shape
-    rows = _one_hot(members + states * problem.classes[..., None], classes * states, problem.arcs)
-    last = jnp.arange(len(rows)) == problem.length - 1
-    ending = _summed(rows[problem.length - 1], jax.vmap(jnp.take)(problem.final, problem.next))
-    scores = _summed(rows, problem.arcs) + jnp.where(last[:, None, None], ending[None], 0)
-    return problem.trellis(jnp.maximum(slots, 0), jnp.where(slots == DROPPED, -jnp.inf, scores))
+    rows = _one_hot(members + states * product.classes[..., None], classes * states, product.arcs)
+    last = jnp.arange(len(rows)) == product.length - 1
+    ending = _summed(rows[product.length - 1], jax.vmap(jnp.take)(product.final, product.next))
+    scores = _summed(rows, product.arcs) + jnp.where(last[:, None, None], ending[None], 0)
+    return product.lattice(jnp.roll(jnp.maximum(slots, 0), 1, 0), jnp.where(slots == DROPPED, -jnp.inf, scores))
 
 
-def _search(problem: Problem, width: int) -> tuple[Array, Array, Array]:
+def _search(product: Product, width: int) -> tuple[Array, Array, Array]:
     """Each step's states in each slot [T, A, W], the slots that their arcs lead to [T, W, K], and if any path lasts."""
-    automata, _, states, labels = problem.next.shape
+    automata, _, states, labels = product.next.shape
     slots = jnp.arange(width, dtype=jnp.int32)
 
     # A joint state is a number in base S, cut into words that a float holds exactly.
@@ -53,18 +59,18 @@ def _search(problem: Problem, width: int) -> tuple[Array, Array, Array]:
     word, digit = jnp.divmod(jnp.arange(automata, dtype=jnp.int32), per_word)
     place = states**digit
     words = [jnp.where(word == each, place, 0) for each in range(math.ceil(automata / per_word))]
-    parts = [jnp.maximum(problem.arcs, HOPELESS), *(problem.next * each[:, None, None, None] for each in words)]
+    parts = [jnp.maximum(product.arcs, HOPELESS), *(product.next * each[:, None, None, None] for each in words)]
     tables = jnp.concatenate(parts, -1)
 
     def step(carry: tuple, inputs: tuple) -> tuple:
         total, members, last = carry
-        unary, link, classes, real, outlook = inputs
+        unary, link, classes, real, lookahead = inputs
         rows = _one_hot(members, states, total).T
         sums = jnp.matmul(rows, _for_classes(tables, classes).reshape(automata * states, -1), precision="highest")
         scores, *keys = jnp.split(sums, len(parts), 1)
-        outlook = jnp.matmul(rows, outlook.reshape(-1, labels), precision="highest")
-        totals = total[:, None] + jnp.where(link == UNLINKED, 0, problem.bank[link, last]) + unary[None]
-        promise = jnp.where(outlook > HOPELESS / 2, totals + outlook, -jnp.inf)
+        lookahead = jnp.matmul(rows, lookahead.reshape(-1, labels), precision="highest")
+        totals = total[:, None] + jnp.where(link == UNLINKED, 0, product.bank[link, last]) + unary[None]
+        promise = jnp.where(lookahead > HOPELESS / 2, totals + lookahead, -jnp.inf)
 
         # Of the arcs that reach the same joint state with the same label, the best stands for all.
         same = jnp.stack([key[:, None] == key[None] for key in keys]).all(0)
@@ -84,29 +90,29 @@ def _search(problem: Problem, width: int) -> tuple[Array, Array, Array]:
         return (total, reached, label), (members, leads_to)
 
     start = (logspace.forbid(slots == 0).astype(tables.dtype), jnp.zeros((automata, width), jnp.int32), 0 * slots)
-    inputs = (problem.unary, problem.link, problem.classes, problem.real, _outlook(problem))
+    inputs = (product.unary, product.link, product.classes, product.real, _lookahead(product))
     (total, _, _), (members, leads_to) = jax.lax.scan(step, start, inputs)
-    return members, jnp.where(problem.real[:, None, None], leads_to, 0), total[0] != -jnp.inf
+    return members, jnp.where(product.real[:, None, None], leads_to, 0), total[0] != -jnp.inf
 
 
-def _outlook(problem: Problem) -> Array:
-    """What each arc of each automaton [T, A, S, K] is worth beyond its label's own score, looking to the end.
+def _lookahead(product: Product) -> Array:
+    """Each automaton's backward messages [T, A, S, K], which leave out the label's own score.
 
     The sum over automata is the best continuation of the chain, less what each automaton alone would take from it.
     """
-    automata, _, _, labels = problem.next.shape
+    automata, _, _, labels = product.next.shape
 
     def step(carry: tuple, inputs: tuple) -> tuple:
         free, alone = carry
         unary, link, classes, real = inputs
-        worth = _for_classes(problem.arcs, classes) + jax.vmap(pull)(alone, _for_classes(problem.next, classes))
-        outlook = jnp.maximum(worth + (free / automata - logspace.or_zero(free))[None, None], HOPELESS)
-        moves = problem.bank[link].T + (unary - logspace.peak(unary + free, 0))[:, None]
-        earlier = best_move(free, moves), best_move(worth, moves)
-        return jax.tree.map(partial(jnp.where, real), earlier, carry), outlook
+        message = _for_classes(product.arcs, classes) + jax.vmap(pull)(alone, _for_classes(product.next, classes))
+        lookahead = jnp.maximum(message + (free / automata - logspace.or_zero(free))[None, None], HOPELESS)
+        matrix = product.bank[link].T + (unary - logspace.peak(unary + free, 0))[:, None]
+        earlier = best_transition(free, matrix), best_transition(message, matrix)
+        return jax.tree.map(partial(jnp.where, real), earlier, carry), lookahead
 
-    end = jnp.zeros_like(problem.unary[0]), jnp.repeat(problem.final[..., None], labels, -1)
-    return jax.lax.scan(step, end, (problem.unary, problem.link, problem.classes, problem.real), reverse=True)[1]
+    end = jnp.zeros_like(product.unary[0]), jnp.repeat(product.final[..., None], labels, -1)
+    return jax.lax.scan(step, end, (product.unary, product.link, product.classes, product.real), reverse=True)[1]
 
 
 def _for_classes(tables: Array, classes: Array) -> Array:

@@ -1,20 +1,48 @@
 """Rules on the arcs of a dependency tree. Logic joins them arc by arc, and each arc that fails is one violation."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.arguments import checked_whole
-from emjax.constraints.expectations import Expectation, Quantity, ViolationsQuantity
-from emjax.constraints.rules import AndRule, Constraint, ImpliesRule, NotRule, OrRule, Rule, SoftRule, as_rule, call
-from emjax.constraints.terms import Term
+from emjax.constraints.automata import Term
+from emjax.constraints.rules import (
+    AndRule,
+    Constraint,
+    Expectation,
+    ImpliesRule,
+    NotRule,
+    OrRule,
+    Quantity,
+    Rule,
+    SoftRule,
+    ViolationsQuantity,
+    as_rule,
+    call,
+    checked_whole,
+    expect,
+    implies,
+    soft,
+)
 from emjax.errors import InputError, unknown_name
 
 ROOT = "ROOT"  # the tag of the root
 DIRECTIONS = {"left": -1, "right": 1}
 NEEDS_A_PARSER = "it is about arcs, so it needs a parser"
+
+# What the guidelines of Universal Dependencies say about heads in any language.
+NOMINALS = ("NOUN", "PROPN")
+FUNCTION_WORDS = ("ADP", "AUX", "CCONJ", "DET", "PART", "PUNCT", "SCONJ")
+UNIVERSAL_TAGS = (*NOMINALS, *FUNCTION_WORDS, "ADJ", "ADV", "INTJ", "NUM", "PRON", "SYM", "VERB", "X")
+USUAL_DEPENDENTS = {
+    (ROOT,): ("VERB",),
+    ("VERB",): (*NOMINALS, "PRON", "VERB", "ADV", "AUX", "PART", "SCONJ", "CCONJ", "PUNCT"),
+    NOMINALS: (*NOMINALS, "ADJ", "DET", "NUM", "ADP", "CCONJ"),
+    ("ADJ",): ("ADV",),
+}
 
 Tags = str | Iterable[str] | None
 
@@ -147,3 +175,22 @@ def _checked_tags(tags: Tags) -> tuple[str, ...] | None:
 
 def _shortest(tags: tuple[str, ...] | None) -> Any:
     return tags[0] if tags and len(tags) == 1 else tags
+
+
+def universal_arcs() -> Rule:
+    """The usual pairs of head and dependent: the idea of Naseem et al. (2010), with content words as the heads."""
+    return reduce(or_, (arc(heads, dependents) for heads, dependents in USUAL_DEPENDENTS.items()))
+
+
+def universal_rules() -> list[Constraint]:
+    """Rules from which to learn a parser with no trees. Only the one on conjunctions says anything about word order."""
+    return [
+        expect(arc_share(universal_arcs()), at_least=0.8),
+        soft(universal_arcs(), 1),  # an expectation shapes only training
+        soft(~arc(head=FUNCTION_WORDS), 5),
+        soft(~arc(head=("ADV", "NUM", "PRON")), 2),
+        soft(implies(arc(dependent=("ADP", "DET")), arc(head=(*NOMINALS, "NUM", "PRON"))), 2),
+        soft(implies(arc(dependent="CCONJ"), arc(direction="left")), 2),
+        soft(arc(max_length=3), 0.5),  # the valence model knows nothing of distance
+        soft(implies(arc(dependent=("ADJ", "ADP", "ADV", "AUX", "DET", "NUM", "PART")), arc(max_length=3)), 1),
+    ]

@@ -1,0 +1,60 @@
+"""The step operator of a chain: one of a bank of K x K matrices, applied to messages [K, lanes]."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from emjax.structures import hardware, logspace
+from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, StepOperator
+
+MANY_LANES = 32
+
+
+class Transitions(StepOperator):
+    """The lanes come last, so that any number of states vectorises."""
+
+    def log_forward(self, message: Array, matrix: Array) -> Array:
+        return logspace.logsumexp(message[:, None] + matrix, 0)
+
+    def forward(self, message: Array, bank: Array) -> Array:
+        if len(bank) > SMALL_BANK:
+            product = jnp.einsum("lji,il->jl", bank[self.link], message, precision="highest")
+            return jnp.where(self.link == UNLINKED, 1, product)
+        products = jnp.matmul(jax.lax.collapse(bank, 0, 2), message, precision="highest").reshape(-1, *message.shape)
+        result = jnp.ones_like(message)
+        for index, product in enumerate(products):
+            result = jnp.where(self.link == index, product, result)
+        return result
+
+    backward = forward  # the bank comes transposed
+
+    def count(self, leaving: Array, arriving: Array, matrices: int) -> Array:
+        link, states = self.link[:, None], leaving.shape[1]
+        if matrices > SMALL_BANK:
+            pairs = jnp.einsum("til,tjl->tlij", leaving, jnp.where(link == UNLINKED, 0, arriving), precision="highest")
+            return jnp.zeros((matrices, states, states), pairs.dtype).at[self.link].add(pairs)
+        by_matrix = jnp.concatenate([jnp.where(link == index, arriving, 0) for index in range(matrices)], axis=1)
+        return _outer_products(leaving, by_matrix).reshape(states, matrices, states).swapaxes(0, 1)
+
+
+def next_links(link: Array) -> Array:
+    """The matrix that leads out of each step, or UNLINKED where a chain ends."""
+    return jnp.concatenate([link[1:], jnp.full_like(link[:1], UNLINKED)])
+
+
+def _outer_products(left: Array, right: Array) -> Array:
+    """einsum("til,tjl->ij"), in the order that is fastest for the shape and that keeps each sum short."""
+    steps, states, lanes = left.shape
+    # A product for each step needs no transpose, but pays only if there are lanes enough to sum over.
+    if states <= lanes or (lanes >= MANY_LANES and not hardware.is_cpu()):
+        return jnp.einsum("til,tjl->tij", left, right, precision="highest").sum(0)
+    if lanes >= MANY_LANES:
+
+        def add_step(total: Array, step: tuple) -> tuple:
+            return total + jnp.matmul(step[0], step[1].T, precision="highest"), None
+
+        return jax.lax.scan(add_step, jnp.zeros((states, right.shape[1]), right.dtype), (left, right))[0]
+    run = min(max(steps, 1), logspace.LONGEST_SUM)
+    padding = ((0, -steps % run), (0, 0), (0, 0))
+    runs = (jnp.pad(part, padding).reshape(-1, run, *part.shape[1:]) for part in (left, right))
+    return jnp.einsum("rtil,rtjl->rij", *runs, precision="highest").sum(0)
