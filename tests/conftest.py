@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 FLAGS = ["--xla_cpu_parallel_codegen_split_count=1"]
 FLAGS += ["--xla_cpu_use_fusion_emitters=false"] if version("jaxlib").startswith("0.10.") else []
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # but for tests/structures
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on small matrices, idle threads would spin
 gc.set_threshold(200_000)
