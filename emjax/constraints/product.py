@@ -43,22 +43,22 @@ class AutomatonSteps(StepOperator):
         return self._in_each_state(push(message, self.targets), bank)
 
     def backward(self, message: Array, bank: Array) -> Array:
-        return pull(self._in_each_state(message, bank), self.targets)
+        return pull(self._in_each_state(message, bank.mT), self.targets)
 
     def count(self, leaving: Array, arriving: Array, matrices: int) -> Array:
-        leaving = _push_all(leaving, self.targets)
         if matrices > SMALL_BANK:
-            pairs = jnp.einsum("tsi,tsj->tij", leaving, arriving, precision="highest")
+            pairs = jnp.matmul(_push_all(leaving, self.targets, 1).mT, arriving, precision="highest")
             return jax.ops.segment_sum(pairs, self.link, matrices)
+        leaving = _push_all(leaving, self.targets, 0)
         by_matrix = (jnp.where(self.link[:, None, None] == index, arriving, 0) for index in range(matrices))
         return jnp.stack([jnp.einsum("tsi,tsj->ij", leaving, each, precision="highest") for each in by_matrix])
 
     def _in_each_state(self, message: Array, bank: Array) -> Array:
         if len(bank) > SMALL_BANK:
-            return jnp.where(self.link == UNLINKED, 1, jnp.matmul(message, bank[self.link].T, precision="highest"))
+            return jnp.where(self.link == UNLINKED, 1, jnp.matmul(message, bank[self.link], precision="highest"))
         result = jnp.ones_like(message)
         for index in range(len(bank)):
-            result = jnp.where(self.link == index, jnp.matmul(message, bank[index].T, precision="highest"), result)
+            result = jnp.where(self.link == index, jnp.matmul(message, bank[index], precision="highest"), result)
         return result
 
 
@@ -80,14 +80,14 @@ def pull(values: Array, targets: Array) -> Array:
     return sum((jnp.where(targets == s, values[s, None], 0) for s in range(states)), jnp.zeros_like(values))
 
 
-def _push_all(mass: Array, targets: Array) -> Array:
-    """`push` at every step [T, S, K], stored with the labels first, as a sum over steps and states wants it."""
-    steps, states, labels = mass.shape
-    if states <= FEW_STATES:
+def _push_all(mass: Array, targets: Array, label_axis: int) -> Array:
+    """`push` at every step [T, S, K]. In memory the labels are at `label_axis`, so a matrix product needs no copy."""
+    if (states := mass.shape[1]) <= FEW_STATES:
         return jax.vmap(push)(mass, targets)
-    flat = (jnp.arange(labels)[None, None] * steps + jnp.arange(steps)[:, None, None]) * states + targets
-    pushed = jnp.zeros_like(mass.ravel()).at[flat].add(mass, **IN_BOUNDS)
-    return jnp.moveaxis(pushed.reshape(labels, steps, states), 0, -1)
+    stored = jnp.zeros_like(jnp.moveaxis(mass, -1, label_axis))
+    first_state = jnp.moveaxis(states * jnp.arange(mass.size // states).reshape(*stored.shape[:2], 1), label_axis, -1)
+    pushed = stored.ravel().at[first_state + targets].add(mass, **IN_BOUNDS)
+    return jnp.moveaxis(pushed.reshape(stored.shape), label_axis, -1)
 
 
 def best_transition(message: Array, matrix: Array) -> Array:

@@ -42,16 +42,20 @@ class StepOperator(Module):
         raise NotImplementedError
 
     def forward(self, message: Array, bank: Array) -> Array:
-        """The map on probabilities, with a bank indexed [matrix, next, previous]. It gives ones where unlinked."""
+        """The map on probabilities, given the `arranged` bank. It gives ones in an unlinked lane."""
         raise NotImplementedError
 
     def backward(self, message: Array, bank: Array) -> Array:
-        """The transpose of `forward`, with a bank indexed [matrix, previous, next]. It too gives ones there."""
+        """The transpose of `forward`, given the bank itself. It too gives ones in an unlinked lane."""
         raise NotImplementedError
 
     def count(self, leaving: Array, arriving: Array, matrices: int) -> Array:
         """For all steps at once, the derivative [M, previous, next] of `arriving . forward(leaving)` by the bank."""
         raise NotImplementedError
+
+    def arranged(self, bank: Array) -> Array:
+        """The bank in the layout that suits `forward`. It is called once, before the scan."""
+        return bank
 
 
 class Lattice(NamedTuple):

@@ -105,7 +105,7 @@ def _forward(factors: Lattice, before: Array, leak: float) -> tuple[Array, Array
 
     That sum stands in for the backward pass's measure of the gap. It is compiled only for a caller that reads it.
     """
-    bank = jax.lax.optimization_barrier(factors.bank.mT)  # or XLA transposes it again at every step
+    bank = factors.steps.arranged(factors.bank)
 
     def advance(carry: tuple, inputs: tuple[Array, StepOperator]) -> tuple:
         (previous, leaked, sensitivity), (factor, step) = carry, inputs

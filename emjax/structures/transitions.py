@@ -26,7 +26,10 @@ class Transitions(StepOperator):
             result = jnp.where(self.link == index, product, result)
         return result
 
-    backward = forward  # the bank comes transposed
+    backward = forward  # whose bank is the transpose
+
+    def arranged(self, bank: Array) -> Array:
+        return jax.lax.optimization_barrier(bank.mT)  # without the barrier, XLA transposes it again at every step
 
     def count(self, leaving: Array, arriving: Array, matrices: int) -> Array:
         link, states = self.link[:, None], leaving.shape[1]

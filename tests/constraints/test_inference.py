@@ -69,9 +69,10 @@ def test_laws(cases, chain, tokens):
     [
         ([CHANGES, HAS_B.soft(2.0)], "per-step", "float64", "fast", {}),
         ([KINDS, CHANGES.soft(1.0)], "bank", "float32", "log", {}),
+        ([ONE_RUN.soft(1.2)], "large bank", "float32", "fast", {}),
         (MIXED, "shared", "float64", "fast", {"exact": False, "max_states": 0, "width": 81}),
     ],
-    ids=["per-step transitions", "few live labels", "a beam that loses nothing"],
+    ids=["per-step transitions", "few live labels", "large bank", "a beam that loses nothing"],
 )
 @settings(max_examples=25)
 @given(data=st.data(), tokens=token_lists)
@@ -209,6 +210,8 @@ def test_a_rule_that_costs_hundreds_of_nats_is_still_kept():
 
 
 def test_a_chain_with_no_positions():
-    structure = C.constrain(Chain(np.zeros((0, 3)), np.zeros((3, 3))), [HAS_B.rule, CHANGES.rule], LABELS, [])
+    structure = C.constrain(
+        Chain(np.zeros((0, 3)), np.zeros((3, 3))), [HAS_B.rule, ONE_RUN.rule, CHANGES.rule], LABELS, []
+    )
     assert structure.log_partition() == 0
     assert structure.argmax().shape == (0,)

@@ -7,30 +7,30 @@ import pytest
 from numpy.testing import assert_allclose
 
 from emjax.structures import Chain, forward_backward, logspace, scaled
-from emjax.structures.forward_backward import UNLINKED, Lattice, StepOperator
+from emjax.structures.forward_backward import UNLINKED, Lattice
 from emjax.structures.transitions import Transitions
 
 STEPS, LONGEST, LABELS, LANES = 7, 3, 2, 4
 
 
-class Countdown(StepOperator):
+class Countdown(Transitions):
     """A state [steps left in the segment, label] counts down. At 0 a transition starts a segment of any length."""
 
     def log_forward(self, message, matrix):
-        starting = jnp.broadcast_to(Transitions(self.link).log_forward(message[0], matrix), message.shape)
+        starting = jnp.broadcast_to(super().log_forward(message[0], matrix), message.shape)
         going_on = jnp.concatenate([message[1:], jnp.full_like(message[:1], -jnp.inf)])
         return logspace.logsumexp(jnp.stack([starting, going_on]), 0)
 
     def forward(self, message, bank):
         going_on = jnp.concatenate([message[1:], jnp.zeros_like(message[:1])])
-        return jnp.where(self.link == UNLINKED, 1, Transitions(self.link).forward(message[0], bank) + going_on)
+        return jnp.where(self.link == UNLINKED, 1, super().forward(message[0], bank) + going_on)
 
     def backward(self, message, bank):
-        ending = Transitions(self.link).backward(message.sum(0), bank)
+        ending = super().backward(message.sum(0), bank)
         return jnp.where(self.link == UNLINKED, 1, jnp.concatenate([ending[None], message[:-1]]))
 
     def count(self, leaving, arriving, matrices):
-        return Transitions(self.link).count(leaving[:, 0], arriving.sum(1), matrices)
+        return super().count(leaving[:, 0], arriving.sum(1), matrices)
 
 
 @pytest.mark.parametrize("solve", [forward_backward.solve, scaled.solve], ids=["log", "scaled"])
