@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.timing import print_ratio, print_setup, seconds, warm_seconds
 from emjax import constraints as C
 from emjax.structures import Chain
-from emjax.structures.chain import Positions
-from emjax.structures.packed import PackedChains
+from emjax.structures.base import Positions
+from emjax.structures.chain import PackedChains
 
 WORDS, STEPS, ROWS, BLOCKS = 5000, 24, 128, 32
 VOCABULARY = [",", ".", "1999", "pp", *(f"w{index}" for index in range(WORDS - 4))]

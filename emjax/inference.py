@@ -13,7 +13,7 @@ import numpy as np
 from emjax import decoding
 from emjax.constraints import PrunedWarning
 from emjax.constraints.constrained import Precision
-from emjax.constraints.kernels.callbacks import plain_refusals
+from emjax.constraints.search import plain_refusals
 from emjax.data.batch import Batch
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset

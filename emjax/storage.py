@@ -16,7 +16,7 @@ import safetensors.numpy
 from emjax import serialisation
 from emjax.constraints import Constraint
 from emjax.constraints.constrained import Precision
-from emjax.constraints.expectations import Quantity
+from emjax.constraints.rules import Quantity
 from emjax.data.features import TemplateIndex
 from emjax.data.formats import PathLike
 from emjax.errors import InputError

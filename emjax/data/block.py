@@ -11,8 +11,8 @@ from jax import Array
 
 from emjax.module import Module, PyTree, static
 from emjax.structures import Chain, Structure, logspace
-from emjax.structures.chain import Positions
-from emjax.structures.packed import PackedChains
+from emjax.structures.base import Positions
+from emjax.structures.chain import PackedChains
 
 
 class Inputs(NamedTuple):

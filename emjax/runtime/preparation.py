@@ -22,7 +22,7 @@ from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.module import PyTree
 from emjax.structures import hardware
-from emjax.structures.chain import Positions
+from emjax.structures.base import Positions
 
 EPOCH_ORDERS = 16
 SAMPLED_PER_LABEL = 32

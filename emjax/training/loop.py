@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from emjax.constraints.kernels.callbacks import plain_refusals
+from emjax.constraints.search import plain_refusals
 from emjax.data.batch import Blocks
 from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner
