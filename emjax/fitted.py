@@ -1,13 +1,14 @@
 """A trained model, and what can be asked of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from emjax import display, heuristics, metrics
+from emjax import display, heuristics, metrics, storage
 from emjax.constraints import Expectation
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
@@ -18,18 +19,21 @@ from emjax.data.formats.character_spans import CutText, TextSpan, joined
 from emjax.data.labels import Label, is_known
 from emjax.data.layout import round_up
 from emjax.errors import InputError
+from emjax.heuristics.polling import by_name
 from emjax.inference import Inference, Posteriors
-from emjax.models.base import Model, Params
-from emjax.models.own_rules import with_indirect, without_rules
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.reports import weights
 from emjax.reports.assessment import Assessment
 from emjax.reports.doubts import Doubt, most_doubtful
 from emjax.reports.sources import SourceRow, source_table
 from emjax.structures import Structure
+from emjax.tasks.own_rules import with_indirect, without_rules
 
 Decode = Literal["marginal", "viterbi"]
 
 
+@storage.saved_type
 class Iteration(NamedTuple):
     """One line of a fit's history. `objective` and `data_term` are those of the parameters before the update."""
 
@@ -38,6 +42,7 @@ class Iteration(NamedTuple):
     dev_score: float | None = None  # after the update
 
 
+@storage.saved_type
 @dataclass(frozen=True, repr=False)
 class Fitted:
     """What `fit` returns and `load` gives back.
@@ -100,7 +105,7 @@ class Fitted:
     @property
     def labels(self) -> Sequence[Label]:
         """The labels, in the order of the columns of `marginals`."""
-        return self.model.label_names
+        return self.model.task.label_names
 
     @property
     def tokenize(self) -> str:
@@ -161,7 +166,7 @@ class Fitted:
     def marginals(self, data: Any, *, keep_labels: bool = False) -> list[np.ndarray]:
         """For each example the probability of every label at every token, [T, labels]."""
         on = self._on(data, keep_labels)
-        return [each[:, : self.model.label_count(len(each))] for each in on.data.split(on.marginals())]
+        return [each[:, : self.model.task.label_count(len(each))] for each in on.data.split(on.marginals())]
 
     def posterior(self, data: Any, *, keep_labels: bool = True) -> Sequence[Structure]:
         """Each example's distribution over states, given its labels: what the E-step sees."""
@@ -191,7 +196,7 @@ class Fitted:
         if not data.annotated.any():
             place = f"{data.where(0)}: " if len(data) else ""
             raise InputError(f"{place}there are no labels here or later to score against")
-        return self.model.evaluate(self.predict(data, decode=decode), data, self.named)
+        return self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
 
     def score(self, data: Dataset, *, decode: Decode | None = None) -> float:
         """One number for held-out data: the first of `evaluate`, or with no labels the log-likelihood of a token."""
@@ -208,7 +213,7 @@ class Fitted:
         drawn = jax.device_get(_sample(model, model.working(self.params), keys, length))
         tokens, states, lengths = jax.tree.map(lambda part: part[:count], drawn)
         real = np.arange(length) < lengths[:, None]
-        labels = Column(list(self.labels), np.asarray(model.label_of(states[real]))).tolist()
+        labels = Column(list(self.labels), np.asarray(model.task.label_of(states[real]))).tolist()
         return Dataset(model.decode(jax.tree.map(lambda part: part[real], tokens)), labels, lengths=lengths)
 
     def with_constraints(self, constraints: Any) -> "Fitted":
@@ -224,7 +229,7 @@ class Fitted:
         return weights.top_features(self.model, self.params, count)
 
     def top_transitions(self, count: int = 10) -> list[tuple[str, str, float]]:
-        """The moves (previous, next, score or probability) that the model likes best."""
+        """The transitions (previous, next, score or probability) that the model likes best."""
         return weights.top_transitions(self.model, self.params, count)
 
     def sources(self, data: Any) -> display.Records[SourceRow]:
@@ -239,8 +244,6 @@ class Fitted:
 
     def save(self, folder: PathLike) -> None:
         """Write the model to a folder, atomically. Only an empty folder or another emjax model is replaced."""
-        from emjax import storage
-
         storage.save(self, folder)
 
     def check_possible(self, data: Dataset) -> None:
@@ -249,8 +252,8 @@ class Fitted:
 
     def check_marks_spans(self) -> None:
         """Raise InputError if runs of the model's labels mean nothing."""
-        if self.model.column == "head":
-            raise InputError("a parser predicts heads, not spans")
+        if not (task := self.model.task).marks_spans:
+            raise InputError(f"a {type(self.model).__name__} predicts {task.column}s, not spans")
 
     @property
     def rules(self) -> list[Any]:
@@ -268,7 +271,7 @@ class Fitted:
         data.warn_unless_cut(self.tokenize, "the model's training data")
         data = heuristics.apply(self.heuristics, data.with_features((self.reading or {}).get("features")))
         data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
-        data = self.model.in_own_scheme(data) if keep_labels else _unlabelled(data)
+        data = self.model.task.in_own_scheme(data) if keep_labels else _unlabelled(data)
         data = data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
         return Inference(self.model, self.model.working(self.params), self.rules, self.precision, self.decode, data)
 
@@ -277,6 +280,19 @@ class Fitted:
             raise InputError(f"AIC and BIC need a count of parameters, which {type(self.model).__name__} does not give")
         log_likelihood = on.data.weights @ np.where(on.data.weights > 0, on.log_likelihood(), 0)
         return float(price * self.free_parameters - 2 * log_likelihood)
+
+
+def load(folder: PathLike, *definitions: Any, named: Mapping[str, Any] | None = None) -> Fitted:
+    """Open a saved model. No code in the folder is run.
+
+    Args:
+        definitions: your own functions, classes and flax modules that the model was built with.
+        named: more of them, by the names that they had.
+    """
+    users = {**(named or {}), **{storage.name_of(definition): definition for definition in definitions}}
+    fitted = storage.read(Path(folder), "model", Fitted, users)
+    params = jax.device_put(fitted.model.working(fitted.params))  # float32 may not hold them in the data's units
+    return replace(fitted, params=params, heuristics=by_name(fitted.heuristics) or None)
 
 
 @jax.jit(static_argnames="length")

@@ -22,12 +22,13 @@ from emjax.data.layout import BLOCK_TOKENS
 from emjax.decoding import KBest
 from emjax.errors import InputError, unknown_name
 from emjax.learners import ClosedForm, Learner, Soft
-from emjax.models.base import Model, Params
-from emjax.models.own_rules import without_rules
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import PyTree
 from emjax.runtime.preparation import make_batch, single_example, to_batch
 from emjax.runtime.runner import Runner
 from emjax.structures import Structure
+from emjax.tasks.own_rules import without_rules
 
 DECODERS = {"marginal": decoding.by_marginals, "viterbi": decoding.by_viterbi}
 READER = Learner(Soft(), ClosedForm())  # stands for any pass that wants packed blocks of the fastest size
@@ -56,7 +57,7 @@ class Inference:
 
     def marginals(self) -> np.ndarray:
         """[tokens, labels]."""
-        marginals = self._per_token(decoding.label_marginals, np.zeros((0, len(self.model.label_names))))
+        marginals = self._per_token(decoding.label_marginals, np.zeros((0, len(self.model.task.label_names))))
         self._require(marginals.sum(1) > 0)
         return marginals
 
@@ -67,7 +68,7 @@ class Inference:
     def top_k(self, k: int) -> list[list[tuple[list[Label], float]]]:
         if not isinstance(k, Integral) or not 1 <= k <= MAX_K:
             raise InputError(f"the number of labellings is a whole number from 1 to {MAX_K:,}, not {k!r}")
-        shape = self.model.shape
+        shape = self.model.task.shape
         # A block's memory grows with k.
         shape = shape._replace(block_tokens=(shape.block_tokens or BLOCK_TOKENS) // max(k // 8, 1))
         rows = make_batch(self._unweighted, *self._encoded, shape) if self.data.token_count else None
@@ -99,10 +100,10 @@ class Inference:
         if likelihoods[wrong.argmax()] != -np.inf:
             raise InputError(f"{example.where(0)}: its scores are not finite")
         structure = replace(self, rules=(), data=without_rules(example)).posterior(0)
-        if rules := self.model.rulebook.in_conflict(self.rules, example, structure):
+        if rules := self.model.task.rulebook.in_conflict(self.rules, example, structure):
             given = " with its labels" if example.annotated.any() else ""
             raise InputError(f"{example.where(0)}: cannot keep {' and '.join(map(repr, rules))}{given}")
-        cause = "its labels or tokens need a move or an emission that is ruled out"
+        cause = "its labels or tokens need a transition or an emission that is ruled out"
         raise InputError(f"{example.where(0)}: impossible under the model: {cause}")
 
     @cached_property
@@ -115,8 +116,8 @@ class Inference:
 
     @cached_property
     def _encoded(self) -> tuple:
-        model, data = self.model, self.data
-        return model.encode(data), model.evidence(data), model.rulebook.factors(self.rules, data, self.precision)
+        task, data = self.model.task, self.data
+        return self.model.encode(data), task.evidence(data), task.rulebook.factors(self.rules, data, self.precision)
 
     def _per_token(self, function: Callable, if_empty: PyTree, batch: Batch | None = None) -> PyTree:
         if not self.data.token_count:
@@ -139,7 +140,7 @@ class Inference:
         return labels, confidences
 
     def _named(self, labels: np.ndarray) -> list[list[Label]]:
-        return self.data.split(Column(list(self.model.label_names), labels).tolist())
+        return self.data.split(Column(list(self.model.task.label_names), labels).tolist())
 
     def _require(self, possible: np.ndarray) -> None:
         if not possible.all():

@@ -28,5 +28,5 @@ def test_a_model_of_votes_that_took_middles_for_plain_tags_still_does():
     """Version 0.1.0 saved such models."""
     data = emjax.Dataset(["abc"], votes=[{"one": ["B-x", "M-x", "E-x"]}])
     model, _ = emjax.prepare(emjax.MajorityVote(labels=["B-x", "E-x", "M-x", "O"]), data)
-    marginals = emjax.Fitted(model.replace(allowed_moves=None), ()).marginals(data)[0]
+    marginals = emjax.Fitted(model.replace(allowed_transitions=None), ()).marginals(data)[0]
     assert_allclose(marginals, np.eye(4)[[0, 2, 1]], atol=1e-4)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import emjax
-from emjax import CRF, HMM, Dataset, InputError
+from emjax import CRF, HMM, Dataset, InputError, storage
 from emjax.demo import corpus
 
 TEXT = Dataset(*corpus(100))
@@ -98,7 +98,7 @@ def test_a_changed_manifest_is_refused(tmp_path, small, old, new, message):
 
 def test_a_sound_model_with_a_part_that_is_not_known_asks_for_an_upgrade(tmp_path, small, monkeypatch):
     small.save(tmp_path)
-    monkeypatch.delitem(emjax.storage.SAVED_TYPES, "Categorical")
+    monkeypatch.delitem(storage.SAVED_TYPES, "Categorical")
     with pytest.raises(InputError, match="upgrade emjax"):
         emjax.load(tmp_path)
 
@@ -115,3 +115,9 @@ def test_two_things_of_one_name_are_not_saved_as_one(small, tmp_path):
     first, second = enum.Enum("Mood", "GOOD BAD")
     with pytest.raises(InputError, match="two different things of yours are called 'Mood'"):
         dataclasses.replace(small, implied=((first, ()), (second, ()))).save(tmp_path)
+
+
+def test_a_field_that_was_renamed_is_read_under_its_old_name():
+    allowed = np.tri(3, dtype=bool)
+    form = {"type": "HMM", "fields": {"states": 2, "allowed_moves": {"array": "allowed"}}}
+    assert storage.decode(form, {"allowed": allowed}, {}).allowed_transitions is allowed

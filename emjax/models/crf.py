@@ -12,9 +12,10 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.base import Descent, Model
-from emjax.models.encoders import Encoder, Features, Linear
-from emjax.models.encoders.texts import BagOfWords
+from emjax.models.base import ChainModel
+from emjax.models.component import Descent
+from emjax.models.encoders import BagOfWords, Encoder, Features, Linear
+from emjax.models.starts import short_example
 from emjax.module import PyTree
 from emjax.structures import Chain
 
@@ -29,18 +30,26 @@ class CRFParams(NamedTuple):
     end: Any  # [K]
 
 
-class CRF(Model, kw_only=True):
+class CRF(ChainModel, kw_only=True):
     """P(y | x) is proportional to exp(sum_t encoder(x)[t, y_t] + transition[y_t-1, y_t]) (Lafferty et al. 2001).
 
     Args:
         encoder: by default `Features` for words and lists of features, `BagOfWords` for items that are whole texts,
             and `Linear` for numbers.
         labels: as for `Model`, like `states` and `substates`.
+        kernel: as for `ChainModel`.
     """
 
     generative: ClassVar[bool] = False
+    starts_from_sample: ClassVar[bool] = True
 
     encoder: Encoder = None  # type: ignore[assignment]
+
+    def structure(self, params: CRFParams, inputs: Inputs) -> Chain:
+        unary = self.encoder.apply(params.encoder, inputs) + params.bias
+        if not self.ordered:
+            return self.chain(unary, jnp.zeros_like(params.transition), length=inputs.length)
+        return self.chain(unary, params.transition, params.start, params.end, inputs.length)
 
     def prepare(self, data: Dataset) -> Self:
         if not isinstance(self.encoder, Encoder | None):
@@ -57,11 +66,10 @@ class CRF(Model, kw_only=True):
 
     def init(self, key: Array, batch: Batch) -> CRFParams:
         states, (encoder_key, *keys) = self.state_count, jax.random.split(key, 3)
-        example = Inputs(jax.tree.map(lambda tokens: tokens[:8], batch.sample.tokens), 8)
-        encoder = self.encoder.init(encoder_key, example, states)
+        encoder = self.encoder.init(encoder_key, short_example(batch), states)
         zeros = jnp.zeros(states)
         params = CRFParams(encoder, zeros, jnp.zeros((states, states)), zeros, zeros)
-        if self.states_are_labels:
+        if self.task.states_are_labels:
             return params
         # The states of one label would otherwise stay identical for ever.
         flat, unflatten = ravel_pytree(params.encoder)
@@ -69,17 +77,9 @@ class CRF(Model, kw_only=True):
         transition = params.transition + 0.3 * jax.random.normal(keys[1], (states, states))
         return params._replace(encoder=encoder, transition=transition)
 
-    def starts_from_sample(self, batch: Batch) -> bool:
-        return True
-
-    def adopt(self, previous: Self, params: CRFParams) -> CRFParams:
-        return params._replace(encoder=self.encoder.adopt(previous.encoder, params.encoder))
-
-    def structure(self, params: CRFParams, inputs: Inputs) -> Chain:
-        unary = self.encoder.apply(params.encoder, inputs) + params.bias
-        if not self.ordered:
-            return Chain(unary, jnp.zeros_like(params.transition), length=inputs.length)
-        return self.well_formed(Chain(unary, params.transition, params.start, params.end, inputs.length))
+    @property
+    def subcomponents(self) -> dict[str, Encoder]:
+        return {"encoder": self.encoder}
 
     @property
     def packable(self) -> bool:

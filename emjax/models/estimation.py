@@ -31,6 +31,16 @@ def log_dirichlet(pseudo_counts: ArrayLike, probabilities: Array) -> Array:
     return (pseudo_counts * logspace.or_zero(logspace.log(probabilities))).sum()
 
 
+def logits(probabilities: Array) -> Array:
+    """Numbers that gradient descent may move freely. A structural zero gets 0, which `from_logits` ignores."""
+    return logspace.or_zero(logspace.log(probabilities))
+
+
+def from_logits(logits: Array, current: Array) -> Array:
+    """Distributions over the last axis, which keep the structural zeros of `current`."""
+    return jax.nn.softmax(logits, where=current > 0)
+
+
 def weighted_sums(posteriors: Array, values: Array) -> Array:
     """[K, D]: for each state, the values [N, D] weighted by its posteriors [N, K]."""
 

@@ -57,6 +57,15 @@ def look_measured(column: np.ndarray) -> bool:
     return len(np.unique(column[:SURVEYED])) >= LEAST_READINGS and _persists(column[:SURVEYED])
 
 
+def in_width(data: Dataset, values: np.ndarray, per_dimension: Any) -> np.ndarray:
+    """The values, which must be as wide as the model unless all are missing. Broadcasting would hide a difference."""
+    if per_dimension is None or len(per_dimension) == values.shape[1]:
+        return values
+    if np.isnan(values).all():
+        return np.full((len(values), len(per_dimension)), np.nan)
+    raise InputError(f"{data.where(0)}: has {values.shape[1]} dimension(s), but the model has {len(per_dimension)}")
+
+
 def within(values: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
     """The values [tokens, D], with NaN for those outside the limits [2, D]."""
     return values if limits is None else np.where((values < limits[0]) | (values > limits[1]), np.nan, values)

@@ -1,15 +1,18 @@
-"""A large table of weights of which a minibatch reads only a few rows.
+"""Tables with a row for each word or feature. They are padded to a round size, so similar data compiles nothing new.
 
-A model marks the table in its parameters, and its lookups in its inputs. A learner can then train on just those rows.
+A minibatch reads only a few rows of a large table. A model marks the table in its parameters, and its lookups in
+its inputs. A learner can then train on just those rows.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from emjax.data.layout import round_up
+from emjax.errors import InputError
 from emjax.module import PyTree
 
 SMALL_TABLE = 2**13  # rows; up to here, spare ones cost next to nothing beside compiling for another size
@@ -29,6 +32,22 @@ class Rows(NamedTuple):
 def table_size(rows: int) -> int:
     """Room for this many words or features, such that a similar vocabulary mostly gets the same."""
     return 256 if rows <= 256 else round_up(rows, least=1024, steps_an_octave=1 if rows <= SMALL_TABLE else 4)
+
+
+def padded(table: Any, rows: int | None, size: int) -> Any:
+    """The table filled out with zeros to `size`. How many `rows` it should have is not known under `jit`."""
+    if np.ndim(table) == 2 and len(table) == size:
+        return table
+    rows = len(table) if rows is None else rows
+    if np.ndim(table) != 2 or len(table) != rows:
+        raise InputError(f"params.emission has shape {np.shape(table)}, but needs {rows} rows and a column a state")
+    if isinstance(table, jax.core.Tracer):
+        return jnp.pad(table, ((0, size - rows), (0, 0)))
+    return jax.device_put(np.pad(np.asarray(table, float), ((0, size - rows), (0, 0))))
+
+
+def unpadded(table: Any, rows: int) -> Any:
+    return table if len(table) == rows else jax.device_put(np.asarray(table)[:rows])
 
 
 def look_up(table: Table, rows: Rows) -> Array:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal, norm
 
 import emjax
-from emjax import CRF, HMM, Dataset, Gaussian, GaussianParams, HMMParams, InputError
+from emjax import CRF, HMM, Dataset, Gaussian, GaussianParams, HMMParams, InputError, storage
 
 TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 4)
 
@@ -177,6 +177,6 @@ def test_a_module_that_embeds_integers_gets_them_as_they_are():
 
 def test_a_network_that_was_saved_without_standardising_trains_on_without_it():
     form = {"type": "Neural", "fields": {"module": None, "vocabulary_size": 20_000, "vocabulary": None}}
-    encoder = emjax.serialisation.decode(form, {}, {"Neural": emjax.Neural}, {})
+    encoder = storage.decode(form, {}, {})
     data = Dataset([[5.0, 7.0]])
     assert encoder.prepare(data).encode(data).tolist() == [5, 7]

@@ -87,7 +87,7 @@ def test_what_a_part_cannot_do_is_refused():
     model, _ = emjax.prepare(HMM(1, Laplace()), COUNTS)
     with pytest.raises(InputError, match="Laplace cannot be sampled"):
         emjax.Fitted(model, emjax.HMMParams(np.ones(1), np.ones((1, 1)), np.zeros((1, 1)))).sample(1, 5)
-    with pytest.raises(InputError, match="Laplace has no `m_step`"):
+    with pytest.raises(InputError, match="Laplace has no sufficient statistics and no `m_step`"):
         model.emission.m_step(None, None)
     model, batch = emjax.prepare(CRF(), COUNTS.with_labels([TRUTH[40:60]]))
     params = model.init(jax.random.key(0), batch)

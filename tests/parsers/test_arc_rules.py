@@ -14,8 +14,8 @@ from emjax import constraints as C
 from emjax.constraints.parsing_rules import arc, arc_share
 from emjax.data.parsing import treebank
 from emjax.models.parsers import CRFParser
-from emjax.models.parsers.rules import ArcRules
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
+from emjax.tasks.arc_rules import ArcRules
 from tests.parsers.sentences import gold, trees_of
 from tests.structures.trees import WORDS, random_tree, score_of
 

@@ -9,7 +9,8 @@ import emjax
 from emjax import InputError
 from emjax.data.formats import Document
 from emjax.data.parsing import tags_of, treebank
-from emjax.models.parsers import CRFParser, ValenceParser, heads
+from emjax.models.parsers import CRFParser, ValenceParser
+from emjax.tasks import heads
 from tests.data.documents import filled
 from tests.parsers.sentences import fits, trees_of
 
@@ -91,9 +92,9 @@ def test_tags_must_match_the_words():
     with pytest.raises(InputError, match="example 1: expected a list of 2 tags"):
         treebank(["a", "ab"], [["X"], "XY"])
     with pytest.raises(InputError, match="trained on tagged words"):
-        CRFParser().prepare(treebank(["a"], [["X"]])).evidence(treebank(["a"]))
+        CRFParser().prepare(treebank(["a"], [["X"]])).task.evidence(treebank(["a"]))
     with pytest.warns(UserWarning, match="knows tags such as 'X', and none of those here"):
-        CRFParser().prepare(treebank(["a"], [["X"]])).evidence(treebank(["a"], [["Y"]]))
+        CRFParser().prepare(treebank(["a"], [["X"]])).task.evidence(treebank(["a"], [["Y"]]))
 
 
 def test_a_parser_trained_without_tags_ignores_them():
@@ -114,7 +115,7 @@ def test_the_fewest_heads_are_forgotten_that_leave_a_tree(projective):
     drawn = np.random.default_rng(0).integers(len(choices), size=(400, 4))
     given = list(filter(is_acyclic, ([choices[index] for index in row] for row in drawn)))
     with pytest.warns(UserWarning, match=r"given heads fit no \w+Tree with the others.*the first is at example"):
-        evidence = CRFParser(projective=projective).evidence(treebank(["abcd"] * len(given), heads=given))
+        evidence = CRFParser(projective=projective).task.evidence(treebank(["abcd"] * len(given), heads=given))
 
     trees = trees_of(4, projective)
     for row, is_kept in zip(given, evidence.informative[evidence.row].reshape(-1, 4), strict=True):

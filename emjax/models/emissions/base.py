@@ -1,8 +1,9 @@
-"""What an emission is."""
+"""What an emission is, and checks that a user's own is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +13,14 @@ from jax import Array
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
-from emjax.models import estimation, kmeans, measurements
-from emjax.models.base import Params, Statistics
-from emjax.module import Module, PyTree, static
+from emjax.models import estimation, measurements
+from emjax.models.component import Distribution, Params
+from emjax.models.starts import Start, blurred, kmeans
+from emjax.module import PyTree, static
 
 
-class Start(NamedTuple):
-    """A sample of tokens, and the states that each may have."""
-
-    tokens: PyTree
-    weight: Array  # [n]
-    allowed: Array  # [n, K]
-    sharpness: Any = 1.0  # the share of the tokens that stay in their cluster; the rest go to any state
-
-
-class Emission(Module):
-    """The methods mirror those of `Model`, on tokens [N, ...] that come in no particular order.
+class Emission(Distribution):
+    """P(token | state), for tokens [N, ...] that come in no particular order.
 
     A new emission needs only `init` and `log_prob`. With `statistics` and `m_step` it is trained in closed form.
 
@@ -42,6 +35,10 @@ class Emission(Module):
         if self.columns is not None:
             object.__setattr__(self, "columns", tuple(self.columns))
 
+    def log_prob(self, params: Params, tokens: PyTree) -> Array:
+        """[N, K], with 0 for a missing observation."""
+        raise NotImplementedError
+
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         """Fix whatever depends on the training data, such as a vocabulary. It runs on the host."""
         if data.kind == "numbers" and type(self).encode is Emission.encode:
@@ -49,12 +46,7 @@ class Emission(Module):
         return self
 
     def encode(self, data: Dataset) -> PyTree:
-        """The tokens as arrays with a leading axis of tokens; by default their numbers [N, D], NaN where missing."""
         return self.numbers(data).astype(float, copy=False)
-
-    def decode(self, sampled: Any) -> Any:
-        """What `sample` drew, as tokens for a `Dataset`."""
-        return sampled
 
     def init(self, key: Array, start: Start) -> Params:
         """By default, fit each state to one cluster of the sample."""
@@ -63,7 +55,7 @@ class Emission(Module):
     def cluster(self, key: Array, start: Start) -> Array:
         """One-hot states [n, K] for the sample."""
         centred = jnp.nan_to_num(start.tokens - jnp.nanmean(start.tokens, 0))
-        clusters = kmeans.cluster(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
+        clusters = kmeans(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
         return blurred(key, clusters, start)
 
     def estimate(self, start: Start, states: Array) -> Params:
@@ -80,48 +72,9 @@ class Emission(Module):
         """Valid parameters that are the same in every state."""
         raise NotImplementedError
 
-    def adopt(self, previous: Self, params: Params) -> Params:
-        """The parameters of `previous`, from which this emission was prepared, grown to fit any new symbols."""
-        return params
-
-    def reported(self, params: Params) -> Params:
-        """The parameters as users see them; see `Model.reported`."""
-        return params
-
-    def working(self, params: Params) -> Params:
-        """The inverse of `reported`."""
-        return params
-
     def suits_trials(self, data: Dataset) -> bool:
         """Whether the likeliest of several kinds of start is the best one, as it is not for words in sentences."""
         return True
-
-    def check(self, params: Params) -> None:
-        """Raise InputError if parameters of the right shape are not valid."""
-
-    def log_prob(self, params: Params, tokens: PyTree) -> Array:
-        """[N, K], with 0 for a missing observation."""
-        raise NotImplementedError
-
-    def statistics(self, params: Params, tokens: PyTree, posteriors: Array) -> Statistics:
-        """Sufficient statistics that add up over blocks. `posteriors` [N, K] are weighted, and 0 in padding."""
-        raise InputError(f"{type(self).__name__} has no `statistics`, so it is trained by gradient; use a learner")
-
-    def m_step(self, params: Params, statistics: Statistics) -> Params:
-        """The parameters that maximise the expected log-likelihood plus `log_prior`."""
-        raise InputError(f"{type(self).__name__} has no `m_step`, so it is trained by gradient; use a learner")
-
-    def recentre(self, statistics: Statistics, old: Params, new: Params) -> Statistics:
-        """Statistics gathered under `old` as they would be under `new`."""
-        return statistics
-
-    def log_prior(self, params: Params) -> Array:
-        """The term that `m_step` adds to the log-likelihood, up to a constant."""
-        return jnp.zeros(())
-
-    @property
-    def closed_form(self) -> bool:
-        return type(self).m_step is not Emission.m_step
 
     def split(self) -> tuple["Emission", "Emission"]:
         """An emission that learns just the parameters that have a formula, and one for the rest."""
@@ -132,9 +85,6 @@ class Emission(Module):
         if self.closed_form:
             raise InputError(f"a {type(self).__name__} emission has a closed-form M-step, so train it by EM")
         return params
-
-    def with_trainable(self, params: Params, trainable: PyTree) -> Params:
-        return trainable
 
     def sample(self, params: Params, key: Array, states: Array) -> PyTree:
         """One observation for each of the states [N]."""
@@ -183,14 +133,6 @@ class Held(Emission):
         return params
 
 
-def blurred(key: Array, states: Array, start: Start) -> Array:
-    """One-hot states [n, K], of which all but the share `start.sharpness` are drawn again from the allowed ones."""
-    # The sample is in random order, so steps of a random size serve as draws, and compile much faster.
-    draws = jnp.arange(1, len(states) + 1)[:, None] * jax.random.uniform(key, (1, states.shape[1] + 1)) % 1
-    drawn = jax.nn.one_hot(jnp.where(start.allowed, draws[:, 1:], -1).argmax(1), states.shape[1], dtype=states.dtype)
-    return jnp.where(draws[:, :1] < start.sharpness, states, drawn)
-
-
 def refuse(data: Dataset, values: np.ndarray, wrong: np.ndarray, cause: str) -> None:
     """Name the first token at which `wrong` [tokens, ...] holds, if there is one."""
     if wrong.any():
@@ -203,16 +145,47 @@ def refuse_partly_missing(data: Dataset, values: np.ndarray, emission: str) -> N
     refuse(data, values, missing.any(1) & ~missing.all(1), f"is partly missing; {emission} needs all of it or none")
 
 
-def in_width(data: Dataset, values: np.ndarray, per_dimension: Any) -> np.ndarray:
-    """The values, which must be as wide as the model unless all are missing. Broadcasting would hide a difference."""
-    if per_dimension is None or len(per_dimension) == values.shape[1]:
-        return values
-    if np.isnan(values).all():
-        return np.full((len(values), len(per_dimension)), np.nan)
-    raise InputError(f"{data.where(0)}: has {values.shape[1]} dimension(s), but the model has {len(per_dimension)}")
-
-
 def observed(tokens: Array) -> tuple[Array, Array]:
     """The values with 0 where they are missing, and 1 where they are not."""
     missing = jnp.isnan(tokens)
     return jnp.where(missing, 0, tokens), (~missing).astype(tokens.dtype)
+
+
+def check_are_emissions(*parts: Any) -> None:
+    if strange := [part for part in parts if not isinstance(part, Emission)]:
+        raise InputError(f"expected an emission such as emjax.Gaussian(), not {strange[0]!r}")
+
+
+def check_order_free(emission: Emission, data: Dataset, states: int) -> None:
+    """Refuse a `log_prob` that reads a token's neighbours: which tokens those are depends on the layout."""
+    if not (names := " or ".join(dict.fromkeys(_users_parts(emission)))):
+        return
+    random, count = np.random.default_rng(0), 64
+    chosen = random.integers(data.token_count, size=count)
+    tokens = jax.tree.map(lambda part: jnp.asarray(part[chosen]), emission.encode(data))
+    start = Start(tokens, jnp.ones(count), jnp.ones((count, states), bool))
+    shapes = jax.eval_shape(emission.init, jax.random.key(0), start)
+    params = jax.tree.map(partial(_plausible, random), shapes)
+    others, log_prob = random.integers(count, size=count), jax.jit(type(emission).log_prob)
+    shuffled = log_prob(emission, params, jax.tree.map(lambda part: part[others], tokens))
+    if not np.allclose(shuffled, np.asarray(log_prob(emission, params, tokens))[others], 1e-4, 1e-4, equal_nan=True):
+        raise InputError(
+            f"{names}.log_prob reads other tokens than the one it scores, but they come in no "
+            "particular order; give each token its neighbours in `encode`"
+        )
+
+
+def _plausible(random: np.random.Generator, like: jax.ShapeDtypeStruct) -> np.ndarray:
+    """Values that could be probabilities, scales or covariances. Scores that are all NaN would pass any check."""
+    values = random.uniform(0.2, 0.8, like.shape)
+    if like.ndim > 1 and (size := like.shape[-1]) == like.shape[-2]:
+        values = np.where(np.eye(size), values, values / (4 * size))
+    return values.astype(like.dtype)
+
+
+def _users_parts(emission: Emission) -> Iterator[str]:
+    if not type(emission).log_prob.__module__.startswith("emjax."):
+        yield type(emission).__name__
+    for part in jax.tree.leaves(emission, lambda node: node is not emission and isinstance(node, Emission)):
+        if isinstance(part, Emission):
+            yield from _users_parts(part)

@@ -15,19 +15,18 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError, unknown_name
-from emjax.models import estimation, kmeans
-from emjax.models.emissions.base import Emission, Start, refuse
-from emjax.models.emissions.padding import padded, unpadded
-from emjax.models.emissions.spelling import LEVELS, Spelling
-from emjax.models.sparse import table_size, take
+from emjax.models import estimation
+from emjax.models.emissions import lexicon
+from emjax.models.emissions.base import Emission, refuse
+from emjax.models.emissions.lexicon import LEVELS, Spelling
+from emjax.models.sparse import padded, table_size, take, unpadded
+from emjax.models.starts import Start
 from emjax.module import host, scratch, static
 from emjax.structures import logspace
 
 MISSING, UNSEEN = -1, -2
 MAX_SYMBOLS, MAX_TABLE = 2**22, 2**29
-VECTOR_SIZE = 32
 ALPHABET, SERIES = 256, 32  # the most symbols, and the least mean length, of data that is not running text
-ENOUGH_LABELS = 10  # tokens for each label; fewer say less about the words than their neighbours do
 
 
 class WithUnseen(NamedTuple):
@@ -35,15 +34,6 @@ class WithUnseen(NamedTuple):
 
     ids: Any
     classes: Any  # [N, LEVELS], for `Spelling`
-
-
-class Hints(NamedTuple):
-    """Where to start: from the labels if there are enough, else from clusters of symbols with similar neighbours."""
-
-    frequency: Any  # [V]
-    label_shares: Any = None  # [V, K]
-    vectors: Any = None  # [V, dimensions]
-    allowed: Any = None  # [V, K]: the clusters that a few labels leave open
 
 
 class Categorical(Emission):
@@ -71,6 +61,73 @@ class Categorical(Emission):
     prior_shares: Any = scratch()  # [V, K]
     hints: Any = scratch()
 
+    # EM
+
+    def log_prob(self, params: Array, tokens: Any) -> Array:
+        if not isinstance(tokens, WithUnseen) and len(params) <= 1.5 * len(tokens):
+            # Over the whole table the logarithm vectorises for any number of states; the barrier keeps it there.
+            return take(jax.lax.optimization_barrier(logspace.log(params)), tokens)
+        probabilities = take(params, _ids(tokens), empty=1)
+        if isinstance(tokens, WithUnseen) and self.spelling is not None:
+            # Dividing by its frequency makes each rare word count once, as if it had been seen once.
+            once = estimation.ratio(params, self.spelling.frequency[:, None], 0)
+            guess = self.spelling.average(once, jnp.ones(len(params)), tokens.classes, once.mean() + 1e-12)
+            probabilities = jnp.where(tokens.ids[:, None] == UNSEEN, guess, probabilities)
+        return logspace.log(probabilities)
+
+    def statistics(self, params: Array, tokens: Any, posteriors: Array) -> Array:
+        return estimation.count_symbols(posteriors, _ids(tokens), len(params))
+
+    def m_step(self, params: Array, statistics: Array) -> Array:
+        return estimation.frequencies(statistics + self._pseudo_counts(params.shape[1]), params, axis=0)
+
+    def log_prior(self, params: Array) -> Array:
+        return estimation.log_dirichlet(self._pseudo_counts(params.shape[1]), params)
+
+    def _pseudo_counts(self, states: int) -> Any:
+        return self.prior * (1 / states if self.prior_shares is None else self.prior_shares)
+
+    def sample(self, params: Array, key: Array, states: Array) -> Array:
+        cumulative = params.cumsum(0)
+        draws = jax.random.uniform(key, states.shape)
+        by_state = jax.vmap(lambda column: jnp.searchsorted(column, draws * column[-1], side="right"), 1)(cumulative)
+        return by_state[states, jnp.arange(len(states))]
+
+    def free_parameters(self, params: Array) -> int:
+        return estimation.free_entries(params, axis=0)
+
+    def check(self, params: Array) -> None:
+        estimation.check_distributions("emission", params, axis=0)
+
+    # The start
+
+    def init(self, key: Array, start: Start) -> Array:
+        states, hints = start.allowed.shape[1], self.hints
+        cluster_key, noise_key = jax.random.split(key)
+        noise = jax.random.uniform(noise_key, (self._size, states), minval=0.5, maxval=1.5)
+        if hints is None:  # the model was not prepared, so the sample is all there is
+            return self.estimate(start, start.allowed * noise[start.tokens])
+        # A word of the vocabulary that was not in the sample must not start as a structural zero.
+        frequency = hints.frequency if self.real_rows is None else jnp.maximum(hints.frequency, 1e-6 * self.real_rows)
+        counts = frequency[:, None] * hints.state_shares(cluster_key, noise, start.sharpness)
+        return self.m_step(self.blank(start.tokens, states), counts)
+
+    def cluster(self, key: Array, start: Start) -> Array:
+        return start.allowed / start.allowed.sum(1, keepdims=True)
+
+    def estimate(self, start: Start, states: Array) -> Array:
+        # Most symbols are not in the sample, and without a prior they would start as structural zeros.
+        return Emission.estimate(self.replace(prior=self.prior + 0.1), start, states)
+
+    def blank(self, tokens: Any, states: int) -> Array:
+        real = jnp.ones(self._size) if self.symbols is not None else self.real_rows
+        return jnp.tile(real[:, None] / real.sum(), (1, states))
+
+    def suits_trials(self, data: Dataset) -> bool:
+        return is_series(data, self.symbols or len(self.vocabulary))
+
+    # The vocabulary
+
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
         estimation.check_prior(self.prior)
         self = self._sized(data)
@@ -81,33 +138,13 @@ class Categorical(Emission):
         seen = ids >= 0
         frequency = np.bincount(ids[seen], weights[seen], size)
         if self.vocabulary is not None and self.unknown_words:
-            self = self.replace(
-                spelling=Spelling.of(self.vocabulary, np.bincount(ids[seen], minlength=size), frequency)
-            )
-        usage = scipy.sparse.coo_array(
-            (weights[seen], (ids[seen], evidence.row[seen])), (size, len(evidence.allowed))
-        ).tocsr()
-        labelled = usage @ evidence.shares
-        total = labelled.sum(1, keepdims=True)
-        if not total.any():
-            return self.replace(hints=Hints(frequency, vectors=self._vectors(ids, data.offsets)), prior_shares=None)
-
-        guess = np.full(labelled.shape, 1 / labelled.shape[1])
-        if self.spelling is not None:
-            trust = total[:, 0] / (total[:, 0] + 0.1 * (frequency - total[:, 0]) + 1e-30)
-            guess = np.asarray(
-                self.spelling.average(labelled / (total + 1e-30), trust, self.spelling.classes, guess[0])
-            )
-        prior_shares, label_shares = (
-            shares[:, state_labels] / np.bincount(state_labels)[state_labels]
-            for shares in (guess, (labelled + 0.3 * guess) / (total + 0.3))
-        )
-        # A prior for every word of much plain text would swamp a few labels.
-        prior_shares *= np.clip(total.sum() / np.count_nonzero(frequency), 0.01, 1)
-        hints = Hints(frequency, label_shares)
-        if total.sum() < ENOUGH_LABELS * labelled.shape[1]:
-            allowed = ((labelled > 0) | (total == 0))[:, state_labels]
-            hints = Hints(frequency, vectors=self._vectors(ids, data.offsets), allowed=allowed)
+            counts = np.bincount(ids[seen], minlength=size)
+            self = self.replace(spelling=Spelling.of(self.vocabulary, counts, frequency))
+        usage = scipy.sparse.coo_array((weights[seen], (ids[seen], evidence.row[seen])), (size, len(evidence.allowed)))
+        labelled = usage.tocsr() @ evidence.shares
+        prior_shares, hints = lexicon.from_labels(labelled, frequency, self.spelling, state_labels)
+        if hints.label_shares is None:
+            hints = hints._replace(vectors=lexicon.symbol_vectors(ids, data.offsets, self.vocabulary, size))
         return self.replace(prior_shares=prior_shares, hints=hints)
 
     def encode(self, data: Dataset) -> np.ndarray | WithUnseen:
@@ -124,38 +161,6 @@ class Categorical(Emission):
 
     def decode(self, sampled: np.ndarray) -> Any:
         return sampled if self.vocabulary is None else Column(self.vocabulary, sampled).tolist()
-
-    def init(self, key: Array, start: Start) -> Array:
-        states, hints = start.allowed.shape[1], self.hints
-        cluster_key, noise_key = jax.random.split(key)
-        noise = jax.random.uniform(noise_key, (self._size, states), minval=0.5, maxval=1.5)
-        if hints is None:  # the model was not prepared, so the sample is all there is
-            return self.estimate(start, start.allowed * noise[start.tokens])
-        if hints.label_shares is not None:
-            # A frequent word that leans to a wrong label can take it over. Only states that start alike need that push.
-            totals = (hints.frequency[:, None] * hints.label_shares).sum(0)
-            has_twin = jnp.isclose(totals[:, None], totals[None]).sum(0, keepdims=True) > 1
-            spread = jnp.where(has_twin, 1, jnp.maximum(hints.frequency[:, None], 1) ** -0.5)
-            shares = hints.label_shares * (1 + spread * (noise - 1))
-        else:
-            allowed = jnp.ones(noise.shape, bool) if hints.allowed is None else hints.allowed
-            clusters = kmeans.cluster(cluster_key, hints.vectors, hints.frequency, allowed)
-            shares = 0.8 * start.sharpness * clusters + (1 - 0.8 * start.sharpness) * noise / states
-        # A word of the vocabulary that was not in the sample must not start as a structural zero.
-        frequency = hints.frequency if self.real_rows is None else jnp.maximum(hints.frequency, 1e-6 * self.real_rows)
-        counts = frequency[:, None] * shares + self._pseudo_counts(states)
-        return estimation.frequencies(counts, self.blank(start.tokens, states), axis=0)
-
-    def cluster(self, key: Array, start: Start) -> Array:
-        return start.allowed / start.allowed.sum(1, keepdims=True)
-
-    def estimate(self, start: Start, states: Array) -> Array:
-        # Most symbols are not in the sample, and without a prior they would start as structural zeros.
-        return Emission.estimate(self.replace(prior=self.prior + 0.1), start, states)
-
-    def blank(self, tokens: Any, states: int) -> Array:
-        real = jnp.ones(self._size) if self.symbols is not None else self.real_rows
-        return jnp.tile(real[:, None] / real.sum(), (1, states))
 
     def adopt(self, previous: Self, params: Array) -> Array:
         if self.vocabulary is None or len(self.vocabulary) == len(previous.vocabulary):
@@ -183,43 +188,6 @@ class Categorical(Emission):
             return params
         return padded(params, self.vocabulary and len(self.vocabulary), self._size)
 
-    def suits_trials(self, data: Dataset) -> bool:
-        return is_series(data, self.symbols or len(self.vocabulary))
-
-    def check(self, params: Array) -> None:
-        estimation.check_distributions("emission", params, axis=0)
-
-    def log_prob(self, params: Array, tokens: Any) -> Array:
-        if not isinstance(tokens, WithUnseen) and len(params) <= 1.5 * len(tokens):
-            # Over the whole table the logarithm vectorises for any number of states; the barrier keeps it there.
-            return take(jax.lax.optimization_barrier(logspace.log(params)), tokens)
-        probabilities = take(params, _ids(tokens), empty=1)
-        if isinstance(tokens, WithUnseen) and self.spelling is not None:
-            # Dividing by its frequency makes each rare word count once, as if it had been seen once.
-            once = estimation.ratio(params, self.spelling.frequency[:, None], 0)
-            guess = self.spelling.average(once, jnp.ones(len(params)), tokens.classes, once.mean() + 1e-12)
-            probabilities = jnp.where(tokens.ids[:, None] == UNSEEN, guess, probabilities)
-        return logspace.log(probabilities)
-
-    def statistics(self, params: Array, tokens: Any, posteriors: Array) -> Array:
-        return estimation.count_symbols(posteriors, _ids(tokens), len(params))
-
-    def m_step(self, params: Array, statistics: Array) -> Array:
-        return estimation.frequencies(statistics + self._pseudo_counts(params.shape[1]), params, axis=0)
-
-    def log_prior(self, params: Array) -> Array:
-        return estimation.log_dirichlet(self._pseudo_counts(params.shape[1]), params)
-
-    def sample(self, params: Array, key: Array, states: Array) -> Array:
-        cumulative = params.cumsum(0)
-        draws = jax.random.uniform(key, states.shape)
-        return jax.vmap(lambda column: jnp.searchsorted(column, draws * column[-1], side="right"), 1)(cumulative)[
-            states, jnp.arange(len(states))
-        ]
-
-    def free_parameters(self, params: Array) -> int:
-        return estimation.free_entries(params, axis=0)
-
     @property
     def _size(self) -> int:
         if self.symbols is not None:
@@ -227,9 +195,6 @@ class Categorical(Emission):
         if self.real_rows is None:
             raise InputError("the categorical emission has no size yet: give it `symbols`, or call emjax.prepare")
         return len(self.real_rows)
-
-    def _pseudo_counts(self, states: int) -> Any:
-        return self.prior * (1 / states if self.prior_shares is None else self.prior_shares)
 
     def _sized(self, data: Dataset) -> Self:
         if data.kind == "numbers" or self.symbols is not None:
@@ -253,13 +218,6 @@ class Categorical(Emission):
         classes = np.full((len(ids), LEVELS), -1, np.int32)
         classes[unseen] = self.spelling.classify([column.values[number] for number in unseen])
         return WithUnseen(ids[column.ids], classes[column.ids])
-
-    def _vectors(self, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """[V, VECTOR_SIZE]. A missing observation counts as one more symbol."""
-        size = self._size
-        symbols = Column([*(self.vocabulary or ()), *[""] * (size + 1 - len(self.vocabulary or ()))], ids % (size + 1))
-        vectors = words.context_vectors if self.vocabulary is None else words.word_vectors
-        return vectors(symbols, offsets, VECTOR_SIZE)[:size]
 
 
 def is_series(data: Dataset, symbols: int) -> bool:

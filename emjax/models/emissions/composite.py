@@ -14,8 +14,9 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation
-from emjax.models.emissions.base import Emission, Start
+from emjax.models.emissions.base import Emission, check_are_emissions
 from emjax.models.emissions.gaussian import Gaussian
+from emjax.models.starts import Start
 from emjax.module import PyTree, static
 from emjax.structures import logspace
 
@@ -45,7 +46,7 @@ class Mixture(Emission):
         estimation.check_prior(self.prior)
         if not isinstance(self.components, Integral) or self.components < 1:
             raise InputError("a mixture needs at least one component: give their number, and then their emission")
-        _check_are_emissions(self.component)
+        check_are_emissions(self.component)
         component = self.component if self.columns is None else self.component.replace(columns=self.columns)
         component = component.prepare(data, evidence, state_labels.repeat(self.components))
         return self.replace(component=component, columns=component.columns)
@@ -66,21 +67,16 @@ class Mixture(Emission):
     def estimate(self, start: Start, states: Array) -> MixtureParams:
         return self._split(jax.random.key(0), start, states)
 
-    def adopt(self, previous: Self, params: MixtureParams) -> MixtureParams:
-        return params._replace(components=self.component.adopt(previous.component, params.components))
-
-    def reported(self, params: MixtureParams) -> MixtureParams:
-        return params._replace(components=self.component.reported(params.components))
-
-    def working(self, params: MixtureParams) -> MixtureParams:
-        return params._replace(components=self.component.working(params.components))
+    @property
+    def subcomponents(self) -> dict[str, Emission]:
+        return {"components": self.component}
 
     def suits_trials(self, data: Dataset) -> bool:
         return self.component.suits_trials(data)
 
     def check(self, params: MixtureParams) -> None:
         estimation.check_distributions("mixture weights", params.weights)
-        self.component.check(params.components)
+        super().check(params)
 
     def log_prob(self, params: MixtureParams, tokens: PyTree) -> Array:
         return logspace.logsumexp(self._joint(params, tokens))
@@ -95,11 +91,6 @@ class Mixture(Emission):
         weights = estimation.frequencies(statistics.weights + self.prior, params.weights)
         return MixtureParams(weights, self.component.m_step(params.components, statistics.components))
 
-    def recentre(self, statistics: MixtureParams, old: MixtureParams, new: MixtureParams) -> MixtureParams:
-        return statistics._replace(
-            components=self.component.recentre(statistics.components, old.components, new.components)
-        )
-
     def log_prior(self, params: MixtureParams) -> Array:
         return estimation.log_dirichlet(self.prior, params.weights) + self.component.log_prior(params.components)
 
@@ -112,12 +103,10 @@ class Mixture(Emission):
         return self.replace(component=closed), self.replace(component=rest)
 
     def trainable(self, params: MixtureParams) -> MixtureParams:
-        return MixtureParams(
-            logspace.or_zero(logspace.log(params.weights)), self.component.trainable(params.components)
-        )
+        return MixtureParams(estimation.logits(params.weights), self.component.trainable(params.components))
 
     def with_trainable(self, params: MixtureParams, trainable: MixtureParams) -> MixtureParams:
-        weights = jax.nn.softmax(trainable.weights, where=params.weights > 0)
+        weights = estimation.from_logits(trainable.weights, params.weights)
         return MixtureParams(weights, self.component.with_trainable(params.components, trainable.components))
 
     def sample(self, params: MixtureParams, key: Array, states: Array) -> PyTree:
@@ -153,7 +142,7 @@ class Product(Emission):
         object.__setattr__(self, "factors", tuple(self.factors))
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
-        _check_are_emissions(*self.factors)
+        check_are_emissions(*self.factors)
         return self.replace(factors=[factor.prepare(data, evidence, state_labels) for factor in self.factors])
 
     def encode(self, data: Dataset) -> tuple:
@@ -241,11 +230,6 @@ class Product(Emission):
     def _each(self, method: str, *per_factor: Any) -> tuple:
         """Call a method of every factor with its own share of each argument."""
         return tuple(getattr(factor, method)(*args) for factor, *args in zip(self.factors, *per_factor, strict=True))
-
-
-def _check_are_emissions(*parts: Any) -> None:
-    if strange := [part for part in parts if not isinstance(part, Emission)]:
-        raise InputError(f"expected an emission such as emjax.Gaussian(), not {strange[0]!r}")
 
 
 def _are_numbers(tokens: tuple) -> bool:

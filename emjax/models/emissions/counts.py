@@ -13,7 +13,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation, measurements
-from emjax.models.emissions.base import Emission, in_width, observed, refuse, refuse_partly_missing
+from emjax.models.emissions.base import Emission, observed, refuse, refuse_partly_missing
 from emjax.structures import logspace
 
 STRAY_GAP = 3 * measurements.STRAY_GAP  # small counts have gaps by chance, and bursts are often what is sought
@@ -36,8 +36,7 @@ class Counts(Emission):
         return self.replace(typical=(np.nansum(values, 0) + 0.5) / ((~np.isnan(values)).sum(0) + 1))
 
     def encode(self, data: Dataset) -> np.ndarray:
-        values = super().encode(data)
-        values = in_width(data, values, self.typical)
+        values = measurements.in_width(data, super().encode(data), self.typical)
         refuse(data, values, (values < 0) | (values % 1 > 0), "is not a count")
         return values
 

@@ -14,7 +14,8 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation, measurements
-from emjax.models.emissions.base import Emission, Start, in_width, observed, refuse_partly_missing
+from emjax.models.emissions.base import Emission, observed, refuse_partly_missing
+from emjax.models.starts import Start
 from emjax.module import static
 from emjax.structures.logspace import LONGEST_SUM
 
@@ -74,81 +75,7 @@ class Gaussian(Emission):
             raise InputError(unknown_name("covariance", self.covariance, COVARIANCES))
         object.__setattr__(self, "fixed", estimation.checked_names(self.fixed, GaussianParams._fields))
 
-    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
-        estimation.check_prior(self.prior)
-        columns = measurements.profile(data, self.numbers(data), gap=measurements.STRAY_GAP if self.prior > 0 else None)
-        is_constant = columns.spread == 0
-        step = np.where(is_constant, 1e-2 * abs(columns.centre), columns.step)
-        step = np.where(step > 1e-140, step, 1)
-        if self.covariance == "spherical" and not is_constant.all():  # one variance serves all, so it must not set that
-            step[is_constant] = step[~is_constant].min()
-        variance = np.broadcast_to(step**2 if self.prior_variance is None else self.prior_variance, step.shape)
-        self = self._with_units(columns, step)
-        scale = 1 if self.centre is None else np.exp(self.log_scale)
-        # A state that took just the repeats of one value would be paid without limit. So a value stands for all that
-        # round to it, and their variance is the least.
-        grain = np.where(is_constant, step, columns.grain * (self.prior > 0))
-        numbers = data.numbers()
-        has_idle = is_constant.any() and (np.fmax.reduce(numbers) > np.fmin.reduce(numbers)).any()
-        return self.replace(
-            prior_variance=variance.astype(float),
-            scaled_prior_variance=None if self.centre is None else variance / scale**2,
-            limits=columns.limits,
-            floor=(grain / scale) ** 2 / 12 if grain.any() else None,
-            constant=np.where(is_constant, self._standardised(columns.centre), np.nan) if has_idle else None,
-        )
-
-    def encode(self, data: Dataset) -> np.ndarray:
-        values = in_width(data, super().encode(data), self.prior_variance)
-        if self._correlated:
-            refuse_partly_missing(data, values, f"a {self.covariance} covariance")
-        values = measurements.within(values, self.limits)
-        if self._correlated and self.limits is not None:
-            values[np.isnan(values).any(1)] = np.nan
-        return self._standardised(values)
-
-    def decode(self, sampled: np.ndarray) -> np.ndarray:
-        return sampled if self.centre is None else sampled * np.exp(self.log_scale) + self.centre
-
-    def blank(self, tokens: Array, states: int) -> GaussianParams:
-        variances = jnp.nan_to_num(jnp.nanvar(tokens, 0)) + self._prior_variance(tokens.shape[1])
-        covariances = {
-            "spherical": jnp.full(states, variances.mean()),
-            "diagonal": jnp.tile(variances, (states, 1)),
-            "full": jnp.tile(jnp.diag(variances), (states, 1, 1)),
-            "tied": jnp.diag(variances),
-        }
-        kind = GaussianParams if self.centre is None else StandardisedParams
-        return kind(jnp.tile(jnp.nan_to_num(jnp.nanmean(tokens, 0)), (states, 1)), covariances[self.covariance])
-
-    def reported(self, params: GaussianParams) -> GaussianParams:
-        if not isinstance(params, StandardisedParams):
-            return params
-        means, covariances = (np.asarray(part, float) for part in params)
-        return GaussianParams(self.decode(means), covariances * self._covariance_scale)
-
-    def working(self, params: GaussianParams) -> GaussianParams:
-        if self.centre is None or isinstance(params, StandardisedParams):
-            return params
-        if any(isinstance(part, jax.core.Tracer) for part in (self.centre, *params)):
-            raise InputError("float32 cannot hold this model in the data's units; trace model.working(params) instead")
-        means, covariances = (np.asarray(part, float) for part in params)
-        scale = self._covariance_scale
-        if means.shape[1:] != self.centre.shape or covariances.shape[covariances.ndim - scale.ndim :] != scale.shape:
-            raise InputError(f"expected means and {self.covariance} covariances of {len(self.centre)} dimension(s)")
-        parts = (means - self.centre) / np.exp(self.log_scale), covariances / scale
-        return jax.device_put(StandardisedParams(*parts))
-
-    def estimate(self, start: Start, states: Array) -> GaussianParams:
-        return Emission.estimate(self.replace(fixed=()), start, states)
-
-    def check(self, params: GaussianParams) -> None:
-        covariances = np.asarray(params.covariances)
-        symmetric = not self._correlated or np.allclose(covariances, covariances.mT)
-        if not (symmetric and ((np.linalg.eigvalsh(covariances) if self._correlated else covariances) > 0).all()):
-            raise InputError(
-                "covariances must be " + ("symmetric and positive definite" if self._correlated else "positive")
-            )
+    # EM
 
     def log_prob(self, params: GaussianParams, tokens: Array) -> Array:
         # With the tokens on the last axis, any number of states and dimensions vectorises.
@@ -222,12 +149,12 @@ class Gaussian(Emission):
     def recentre(self, statistics: Moments, old: GaussianParams, new: GaussianParams) -> Moments:
         count, first, second = statistics
         shift = new.means - old.means
-        moved = first - count * shift
+        centred = first - count * shift
         if self._correlated:
             return Moments(
-                count, moved, second - shift[:, :, None] * first[:, None] - moved[:, :, None] * shift[:, None]
+                count, centred, second - shift[:, :, None] * first[:, None] - centred[:, :, None] * shift[:, None]
             )
-        return Moments(count, moved, second - shift * (first + moved))
+        return Moments(count, centred, second - shift * (first + centred))
 
     def log_prior(self, params: GaussianParams) -> Array:
         prior_variance = self._prior_variance(params.means.shape[1])
@@ -249,6 +176,84 @@ class Gaussian(Emission):
         dimensions, covariances = params.means.shape[1], params.covariances.size
         covariances = covariances // dimensions * (dimensions + 1) // 2 if self._correlated else covariances
         return params.means.size * ("means" not in self.fixed) + covariances * ("covariances" not in self.fixed)
+
+    # The data's units, and the start
+
+    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
+        estimation.check_prior(self.prior)
+        columns = measurements.profile(data, self.numbers(data), gap=measurements.STRAY_GAP if self.prior > 0 else None)
+        is_constant = columns.spread == 0
+        step = np.where(is_constant, 1e-2 * abs(columns.centre), columns.step)
+        step = np.where(step > 1e-140, step, 1)
+        if self.covariance == "spherical" and not is_constant.all():  # one variance serves all, so it must not set that
+            step[is_constant] = step[~is_constant].min()
+        variance = np.broadcast_to(step**2 if self.prior_variance is None else self.prior_variance, step.shape)
+        self = self._with_units(columns, step)
+        scale = 1 if self.centre is None else np.exp(self.log_scale)
+        # A state that took just the repeats of one value would be paid without limit. So a value stands for all that
+        # round to it, and their variance is the least.
+        grain = np.where(is_constant, step, columns.grain * (self.prior > 0))
+        numbers = data.numbers()
+        has_idle = is_constant.any() and (np.fmax.reduce(numbers) > np.fmin.reduce(numbers)).any()
+        return self.replace(
+            prior_variance=variance.astype(float),
+            scaled_prior_variance=None if self.centre is None else variance / scale**2,
+            limits=columns.limits,
+            floor=(grain / scale) ** 2 / 12 if grain.any() else None,
+            constant=np.where(is_constant, self._standardised(columns.centre), np.nan) if has_idle else None,
+        )
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        values = measurements.in_width(data, super().encode(data), self.prior_variance)
+        if self._correlated:
+            refuse_partly_missing(data, values, f"a {self.covariance} covariance")
+        values = measurements.within(values, self.limits)
+        if self._correlated and self.limits is not None:
+            values[np.isnan(values).any(1)] = np.nan
+        return self._standardised(values)
+
+    def decode(self, sampled: np.ndarray) -> np.ndarray:
+        return sampled if self.centre is None else sampled * np.exp(self.log_scale) + self.centre
+
+    def blank(self, tokens: Array, states: int) -> GaussianParams:
+        variances = jnp.nan_to_num(jnp.nanvar(tokens, 0)) + self._prior_variance(tokens.shape[1])
+        covariances = {
+            "spherical": jnp.full(states, variances.mean()),
+            "diagonal": jnp.tile(variances, (states, 1)),
+            "full": jnp.tile(jnp.diag(variances), (states, 1, 1)),
+            "tied": jnp.diag(variances),
+        }
+        kind = GaussianParams if self.centre is None else StandardisedParams
+        return kind(jnp.tile(jnp.nan_to_num(jnp.nanmean(tokens, 0)), (states, 1)), covariances[self.covariance])
+
+    def reported(self, params: GaussianParams) -> GaussianParams:
+        if not isinstance(params, StandardisedParams):
+            return params
+        means, covariances = (np.asarray(part, float) for part in params)
+        return GaussianParams(self.decode(means), covariances * self._covariance_scale)
+
+    def working(self, params: GaussianParams) -> GaussianParams:
+        if self.centre is None or isinstance(params, StandardisedParams):
+            return params
+        if any(isinstance(part, jax.core.Tracer) for part in (self.centre, *params)):
+            raise InputError("float32 cannot hold this model in the data's units; trace model.working(params) instead")
+        means, covariances = (np.asarray(part, float) for part in params)
+        scale = self._covariance_scale
+        if means.shape[1:] != self.centre.shape or covariances.shape[covariances.ndim - scale.ndim :] != scale.shape:
+            raise InputError(f"expected means and {self.covariance} covariances of {len(self.centre)} dimension(s)")
+        parts = (means - self.centre) / np.exp(self.log_scale), covariances / scale
+        return jax.device_put(StandardisedParams(*parts))
+
+    def estimate(self, start: Start, states: Array) -> GaussianParams:
+        return Emission.estimate(self.replace(fixed=()), start, states)
+
+    def check(self, params: GaussianParams) -> None:
+        covariances = np.asarray(params.covariances)
+        symmetric = not self._correlated or np.allclose(covariances, covariances.mT)
+        if not (symmetric and ((np.linalg.eigvalsh(covariances) if self._correlated else covariances) > 0).all()):
+            raise InputError(
+                "covariances must be " + ("symmetric and positive definite" if self._correlated else "positive")
+            )
 
     @property
     def _correlated(self) -> bool:

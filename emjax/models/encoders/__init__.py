@@ -1,7 +1,7 @@
 """From tokens to a CRF's unary scores."""
 
 from emjax.models.encoders.base import Encoder, Linear
-from emjax.models.encoders.features import Features
-from emjax.models.encoders.neural import Neural, WordsAndCharacters
+from emjax.models.encoders.features import BagOfWords, Features, WordsOfText
+from emjax.models.encoders.neural import Neural, WordsAndCharacters, WordsAndTags
 
-__all__ = ["Encoder", "Features", "Linear", "Neural", "WordsAndCharacters"]
+__all__ = ["BagOfWords", "Encoder", "Features", "Linear", "Neural", "WordsAndCharacters", "WordsAndTags", "WordsOfText"]

@@ -7,35 +7,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax import optimisation
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.models import measurements
-from emjax.models.base import Descent, Params
-from emjax.models.emissions.base import in_width
-from emjax.module import Module, PyTree
+from emjax.models.component import Component, Descent, Params
+from emjax.module import PyTree
 
 
-class Encoder(Module):
-    """A new encoder defines `init` and `apply`. The other methods mirror those of `Model`."""
+class Encoder(Component):
+    """From an example's tokens to a CRF's unary scores. A new encoder defines `init` and `apply`."""
+
+    descent: ClassVar[Descent] = Descent("adam", 3e-3, l2=0.0, iterations=15, linear=False)
+    """Its own optimiser, penalty and number of iterations."""
 
     local: ClassVar[bool] = False
     """Whether a token's scores depend only on its own encoding."""
 
     def prepare(self, data: Dataset) -> Self:
+        """Fix whatever depends on the training data, such as a vocabulary. It runs on the host."""
         if data.kind == "numbers" and type(self).encode is Encoder.encode:
             measurements.check_precision(data, data.numbers(), type(self).__name__)
         return self
 
-    def encode(self, data: Dataset) -> PyTree:
-        return data.numbers().astype(float)
-
     def init(self, key: Array, inputs: Inputs, outputs: int) -> Params:
         """Parameters for examples like this one."""
         raise NotImplementedError
-
-    def adopt(self, previous: Self, params: Params) -> Params:
-        return params
 
     def apply(self, params: Params, inputs: Inputs) -> Array:
         """Scores [T, outputs] for one example."""
@@ -44,10 +40,6 @@ class Encoder(Module):
     def feature_weights(self, params: Params) -> tuple[list[str], Any] | None:
         """Names, and their weights [names, outputs], if the scores are sums of such weights."""
         return None
-
-    @property
-    def descent(self) -> Descent:
-        return Descent(optimisation.shared("adam", 3e-3), l2=0.0, iterations=15, linear=False)
 
 
 class Standardising(Encoder, kw_only=True):
@@ -69,13 +61,14 @@ class Standardising(Encoder, kw_only=True):
         return self.replace(centre=columns.centre, spread=np.where(varies, columns.spread, 1), limits=limits)
 
     def encode(self, data: Dataset) -> PyTree:
-        values = measurements.within(in_width(data, data.numbers().astype(float), self.centre), self.limits)
+        values = measurements.within(measurements.in_width(data, super().encode(data), self.centre), self.limits)
         return np.nan_to_num(measurements.standardised(values, self.centre, self.spread))
 
 
 class Linear(Standardising):
     """A linear function of each token's numbers, which are standardised first. A missing one counts as the mean."""
 
+    descent: ClassVar[Descent] = Descent("adagrad", 0.3, iterations=20)
     local: ClassVar[bool] = True
 
     def init(self, key: Array, inputs: Inputs, outputs: int) -> Array:
@@ -86,7 +79,3 @@ class Linear(Standardising):
 
     def feature_weights(self, params: Array) -> tuple[list[str], Any]:
         return [f"column {number}" for number in range(len(params))], params
-
-    @property
-    def descent(self) -> Descent:
-        return Descent(optimisation.shared("adagrad", 0.3), iterations=20)

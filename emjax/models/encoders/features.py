@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -9,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax import optimisation
 from emjax.data import features, words
 from emjax.data.batch import with_weight
 from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.features import TEXT_TEMPLATES, TemplateIndex
+from emjax.data.tokenisation import WORD
 from emjax.models import sparse
-from emjax.models.base import Descent
+from emjax.models.component import Descent
 from emjax.models.encoders.base import Encoder
 from emjax.module import Module, host, static
 
@@ -27,7 +28,7 @@ LEAST_TEXT = 5000  # tokens; with fewer, a word's neighbours say too little abou
 
 
 class WordVectors(Module):
-    """What plain text says of each word. An unseen word gets the mean vector of the words spelled like it."""
+    """What unlabelled text says of each word. An unseen word gets the mean vector of the words spelled like it."""
 
     vectors: Any  # the words', then the spelling classes', then zeros
     vocabulary: Any = host()
@@ -73,6 +74,7 @@ class Features(Encoder):
             done for default templates, when at least 5,000 tokens lack a label.
     """
 
+    descent: ClassVar[Descent] = Descent("adagrad", 0.2, iterations=3)
     local: ClassVar[bool] = True
 
     function: Callable[[list[Any], int], Any] | None = static(default=None)
@@ -136,10 +138,27 @@ class Features(Encoder):
         names = [name for _, name in self._names()]
         return names, params.table.rows[: len(names)]
 
-    @property
-    def descent(self) -> Descent:
-        return Descent(optimisation.shared("adagrad", 0.2), iterations=3)
-
     def _names(self) -> list[tuple[bool, str]]:
         """A listed feature may be called the same as a template's, so each says which it is."""
         return [(False, name) for name in self.index.names()] + [(True, name) for name in self.names or ()]
+
+
+class WordsOfText(NamedTuple):
+    """A feature function: the words and word pairs of a token, scaled so that a long text is no surer than a short."""
+
+    edges: bool = False  # whether the first and last words also pair with the text's edges
+    stems: bool = False  # whether the first letters of each word are a feature too
+
+    def __call__(self, tokens: list[Any], position: int) -> dict[str, float]:
+        words = WORD.findall((tokens[position] or "").lower())
+        pairs = pairwise(["<start>", *words, "<end>"] if self.edges and words else words)
+        names = dict.fromkeys([*words, *map(" ".join, pairs), *(f"{word[:4]}-" for word in words if self.stems)])
+        return dict.fromkeys(names, max(len(names), 1) ** -0.5)
+
+
+class BagOfWords(Features):
+    """The default encoder for items that are whole texts."""
+
+    descent: ClassVar[Descent] = Descent("adagrad", 0.5, l2=0.02, iterations=4)
+
+    function: Any = static(default=WordsOfText(edges=True, stems=True))

@@ -13,11 +13,14 @@ from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.layout import round_up
+from emjax.data.parsing import tag_ids
 from emjax.errors import InputError
 from emjax.models.encoders.base import Standardising
 from emjax.module import PyTree, host, static
+from emjax.tasks.parsing import commonest_tags
 
 CHARACTERS_A_WORD = 12
+TOKENS_A_WORD = 100  # only the commonest words get vectors of their own, as a rare word's would be fitted to noise
 
 
 class NeuralParams(NamedTuple):
@@ -112,7 +115,7 @@ class WordsAndCharacters(Neural, kw_only=True):
     def prepare(self, data: Dataset) -> Self:
         if self.vocabulary is not None:
             return self
-        lower = data.words().map(lambda word: word and word.lower())
+        lower = _lowered(data).words()
         vocabulary = _most_frequent(lower, min(self.vocabulary_size - 1, int((lower.counts() > 1).sum())))
         alphabet = _most_frequent(Column.of("".join(filter(None, data.words().values))), 4096)
         sizes = (round_up(len(vocabulary) + 1, 256), round_up(len(alphabet) + 1, 128))
@@ -127,14 +130,41 @@ class WordsAndCharacters(Neural, kw_only=True):
             word = word if len(word) <= CHARACTERS_A_WORD else word[:half] + word[-half:]
             return [0] * (CHARACTERS_A_WORD - len(word)) + [number.get(letter, 0) for letter in word]
 
-        lower = data.words().map(lambda word: word and word.lower())
-        return _numbered(lower, self.vocabulary), data.words().array(letters, np.int32)
+        return _numbered(_lowered(data).words(), self.vocabulary), data.words().array(letters, np.int32)
 
     @property
     def _network(self) -> Any:
-        from emjax.models.encoders.network import Tagger
+        from emjax.models.encoders.networks import Tagger
 
         return Tagger(*self.sizes, self.width, self.layers, self.dropout)
+
+
+class WordsAndTags(Neural, kw_only=True):
+    """A small reader of sentences: embeddings of tags and of common words, then bidirectional LSTMs."""
+
+    width: int = static(default=96)
+    layers: int = static(default=2)
+    dropout: float = static(default=0.2)
+    tags: tuple[str, ...] | None = static(default=None, repr=False)
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.tags is not None:
+            return self
+        size = min(self.vocabulary_size, round_up(data.token_count // TOKENS_A_WORD, least=256))
+        return Neural.prepare(self.replace(vocabulary_size=size, tags=commonest_tags(data)), _lowered(data))
+
+    def encode(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        return super().encode(_lowered(data)), tag_ids(data, self.tags or ())
+
+    @property
+    def _network(self) -> Any:
+        from emjax.models.encoders.networks import SentenceReader
+
+        return SentenceReader(self.vocabulary_size, len(self.tags or ()) + 1, self.width, self.layers, self.dropout)
+
+
+def _lowered(data: Dataset) -> Dataset:
+    return data.replace(observations=data.words().map(lambda word: word and word.lower()))
 
 
 def _most_frequent(column: Column, count: int) -> list[str]:

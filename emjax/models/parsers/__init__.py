@@ -1,10 +1,8 @@
 """Models of dependency trees."""
 
-from emjax.models.parsers.base import Parser
-from emjax.models.parsers.crf import CRFParser
+from emjax.models.parsers.base import ArcScorer, Parser
+from emjax.models.parsers.crf import Biaffine, BiaffineParams, CRFParser
 from emjax.models.parsers.features import ArcFeatureParams, ArcFeatures
-from emjax.models.parsers.neural import Biaffine, BiaffineParams, WordsAndTags
-from emjax.models.parsers.scorer import ArcScorer
 from emjax.models.parsers.valence import ValenceParams, ValenceParser
 
 __all__ = [
@@ -17,5 +15,4 @@ __all__ = [
     "Parser",
     "ValenceParams",
     "ValenceParser",
-    "WordsAndTags",
 ]

@@ -1,21 +1,22 @@
-"""What all parsers share: their labels are heads, and their rules are about arcs."""
+"""What a parser is, and a scorer of arcs."""
 
-import warnings
-from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from emjax import metrics
-from emjax.constraints import Constraint, Report
-from emjax.data.batch import Shape
+import numpy as np
+from jax import Array
+
+from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Evidence, Label
-from emjax.data.parsing import tags_of
 from emjax.errors import InputError
 from emjax.models.base import Model
-from emjax.models.parsers import heads
-from emjax.models.parsers.rules import ArcRules
+from emjax.models.component import Component, Descent, Params
 from emjax.module import static
 from emjax.structures.trees import DependencyTree, ProjectiveTree
+from emjax.tasks import heads
+from emjax.tasks.parsing import Parsing, commonest_tags
+
+LENGTH_STEPS = (1, 2, 3, 4, 5, 7, 10, 15, 25)
+DISTANCES = 2 * len(LENGTH_STEPS) + 1
 
 
 class Parser(Model, kw_only=True):
@@ -26,7 +27,6 @@ class Parser(Model, kw_only=True):
     """
 
     starts_from_labels: ClassVar[bool] = True  # a head has no other name
-    column: ClassVar[str] = "head"
 
     tags: tuple[str, ...] | None = static(default=None, repr=False)  # those of the training data
 
@@ -34,6 +34,10 @@ class Parser(Model, kw_only=True):
     def tree(self) -> type[DependencyTree]:
         """The kind of its structures."""
         return ProjectiveTree
+
+    @property
+    def task(self) -> Parsing:
+        return Parsing(self.tree, self.tags or ())
 
     def prepare(self, data: Dataset) -> Self:
         if self.states is not None or self.labels is not None or self.substates != 1 or not self.ordered:
@@ -45,40 +49,27 @@ class Parser(Model, kw_only=True):
     def prepared(self) -> bool:
         return self.tags is not None
 
-    def evidence(self, data: Dataset) -> Evidence:
-        if self.tags and data.token_count and set(self.tags).isdisjoint(found := commonest_tags(data)):
-            if not found:
-                raise InputError(f"{data.where(0)}: the parser was trained on tagged words, but no word here has a tag")
-            message = f"the parser knows tags such as {self.tags[0]!r}, and none of those here, such as {found[0]!r}"
-            warnings.warn(f"{data.where(0)}: {message}", stacklevel=2)
-        return heads.evidence(data, self.tree)
 
-    def evaluate(self, predicted: Sequence[Sequence[Label]], data: Dataset, named: bool | None) -> metrics.Evaluation:
-        return metrics.attachment_report(predicted, data.labels(), data.split(tags_of(data).tolist()))
+class ArcScorer(Component):
+    """To a parser what an `Encoder` is to a CRF. A new scorer defines `encode`, `init` and `apply`."""
 
-    @property
-    def rulebook(self) -> ArcRules:
-        return ArcRules(self.tags or ())
+    descent: ClassVar[Descent] = Descent("adam", 3e-3, l2=0.0, linear=False)
+    """Its own optimiser, penalty and number of iterations."""
 
-    def report(self, constraints: Sequence[Constraint], data: Dataset) -> Report:
-        return self.rulebook.report(constraints, data)
+    def prepare(self, data: Dataset) -> Self:
+        """Fix the vocabulary and sizes."""
+        return self
 
-    @property
-    def label_names(self) -> Sequence[int]:
-        return range(heads.MAX_WORDS + 1)
+    def init(self, key: Array, inputs: Inputs) -> Params:
+        """Parameters for sentences like this one."""
+        raise NotImplementedError
 
-    def label_count(self, length: int | None = None) -> int:
-        if length is None:
-            raise InputError("a parser has no fixed set of labels, which options such as `sparsity` need")
-        return length + 1
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(block_tokens=heads.BLOCK_TOKENS, slack=heads.SLACK)
+    def apply(self, params: Params, inputs: Inputs) -> Array:
+        """Scores [T, T + 1] for each word of one sentence taking each head."""
+        raise NotImplementedError
 
 
-def commonest_tags(data: Dataset, most: int | None = None) -> tuple[str, ...]:
-    """In alphabetical order, since another order would be another compiled program."""
-    tags = tags_of(data)
-    counts = {tag: count for tag, count in zip(tags.values, tags.counts(), strict=True) if tag is not None}
-    return tuple(sorted(sorted(counts, key=lambda tag: (-counts[tag], tag))[:most]))
+def distances(words: int) -> np.ndarray:
+    """[T, T + 1]: each arc's direction and rough length, as a number under `DISTANCES`."""
+    offsets = heads.offsets(words)
+    return np.sign(offsets) * np.searchsorted(LENGTH_STEPS, abs(offsets), side="right") + len(LENGTH_STEPS)

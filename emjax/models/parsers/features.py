@@ -2,29 +2,35 @@
 
 A sentence has too many arcs to list their features on the host, so each token gets a hash of each of its views, and the
 device combines them. A minibatch reads about as many weights as the table has, so the table is updated whole.
+
+Beside its tag and its spellings, a word has three views that stand in for the phrase around it, which a model of single
+arcs cannot see: the nearest function word or verb before it (`opener`), that after it (`closer`), and its `place` among
+the sentence's words with its tag.
 """
 
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax import optimisation
+from emjax.data import words
 from emjax.data.block import Inputs
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.parsing import tag_ids
+from emjax.data.parsing import sentence_starts, tag_ids, tags_of
 from emjax.errors import InputError, unknown_name
-from emjax.models.base import Descent
-from emjax.models.parsers import heads, views
-from emjax.models.parsers.base import commonest_tags
-from emjax.models.parsers.scorer import ArcScorer, distances
+from emjax.models.component import Descent
+from emjax.models.parsers.base import ArcScorer, distances
 from emjax.module import static
+from emjax.tasks import heads
+from emjax.tasks.parsing import commonest_tags
 
 ARC_TEMPLATES = (
     *("distance", "h.tag distance", "d.tag distance", "h.lower", "d.lower distance"),
@@ -48,6 +54,8 @@ ARC_TEMPLATES = (
 RELATIONS = ("direction", "distance", "rivals", "peers")
 PART = re.compile(r"([hd])\.([a-z]+\d?)([+-]\d+)?")
 COUNTED_TAGS = 18
+ROOT, EDGE = 1, 2  # as hashes
+MARKERS = ("ADP", "AUX", "CCONJ", "PART", "PUNCT", "SCONJ")  # under other tag sets, no word has an opener or a closer
 MIXER = np.uint32(0x9E3779B1)  # 2**32 over the golden ratio
 
 
@@ -68,6 +76,8 @@ class ArcFeatures(ArcScorer):
         bits: the table has 2 ** bits weights. By default it grows with the training text, from 12 to 21 bits.
     """
 
+    descent: ClassVar[Descent] = Descent("adagrad", 0.05, iterations=2)
+
     templates: Sequence[str] = static(default=ARC_TEMPLATES, repr=False)
     _: KW_ONLY
     bits: int | None = static(default=None)
@@ -85,7 +95,7 @@ class ArcFeatures(ArcScorer):
         return self.replace(bits=bits, counted_tags=commonest_tags(data, COUNTED_TAGS))
 
     def encode(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        return views.hashes(data, _Recipe.of(self.templates).views), tag_ids(data, self.counted_tags or ())
+        return view_hashes(data, _Recipe.of(self.templates).views), tag_ids(data, self.counted_tags or ())
 
     def init(self, key: Array, inputs: Inputs) -> ArcFeatureParams:
         assert self.bits is not None and self.counted_tags is not None
@@ -114,10 +124,6 @@ class ArcFeatures(ArcScorer):
         crossed = jnp.asarray(params.between)[head_tags[None], tags[:, None], (direction > 0).astype(np.int32)]
         return hashed + jnp.where(occurs, crossed, 0).sum(2)
 
-    @property
-    def descent(self) -> Descent:
-        return Descent(optimisation.shared("adagrad", 0.05), iterations=2)
-
 
 class _Recipe(NamedTuple):
     """A feature's key is the sum of its views' hashes times odd factors, plus its relation's value times a salt."""
@@ -134,13 +140,11 @@ class _Recipe(NamedTuple):
         factors, relation = np.zeros((2, len(templates), len(used)), np.uint32), np.zeros(len(templates), np.int32)
         for number, (template, named) in enumerate(zip(templates, parts, strict=True)):
             for part, view in named.items():
-                factors["hd".index(part[0]), number, used.index(view)] = views.stable_hash(f"{part} in {template}") | 1
+                factors["hd".index(part[0]), number, used.index(view)] = stable_hash(f"{part} in {template}") | 1
             if len(related := [RELATIONS.index(part) for part in template.split() if part in RELATIONS]) > 1:
                 raise InputError(f"a template has at most one relation, not {template!r}")
             relation[number] = sum(related)
-        return cls(
-            used, factors, relation, np.array([views.stable_hash(template) | 1 for template in templates], np.uint32)
-        )
+        return cls(used, factors, relation, np.array([stable_hash(template) | 1 for template in templates], np.uint32))
 
     def scores(self, weights: Array, hashes: Array, relations: Array) -> Array:
         """[T, T + 1], from the views' hashes [T, views] and the relations' values [relations, T, T + 1]."""
@@ -153,7 +157,7 @@ class _Recipe(NamedTuple):
             rows = (keys ^ (keys >> 15)) * MIXER >> (33 - len(weights).bit_length())  # the high bits are the best mixed
             return total + weights.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), None
 
-        with_root = jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=views.ROOT)
+        with_root = jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=ROOT)
         ends = (with_root[None, None] * self.factors[:, :, None]).sum(3, jnp.uint32)
         zeros = jnp.zeros(relations.shape[1:], weights.dtype)
         return jax.lax.scan(add_template, zeros, (*ends, self.relation, self.salt))[0]
@@ -162,6 +166,55 @@ class _Recipe(NamedTuple):
 def _view(part: str) -> tuple[str, int]:
     if (found := PART.fullmatch(part)) is None:
         raise InputError(f"{part!r} in a template is neither a view such as h.tag or d.lower-1 nor in {RELATIONS}")
-    if found[2] not in views.NAMES:
-        raise InputError(unknown_name("view", found[2], views.NAMES))
+    if found[2] not in _VIEWS:
+        raise InputError(unknown_name("view", found[2], _VIEWS))
     return found[2], int(found[3] or 0)
+
+
+def stable_hash(text: str) -> int:
+    """Saved weights depend on this function, so it must give the same on every machine and for good."""
+    return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def view_hashes(data: Dataset, views: Sequence[tuple[str, int]]) -> np.ndarray:
+    """[tokens, views], where a view is a name and the offset of the word that it looks at."""
+    by_name = {name: _VIEWS[name](data) for name in {name for name, _ in views}}
+    found = np.zeros((data.token_count, len(views)), np.uint32)
+    for column, (name, offset) in zip(found.T, views, strict=True):
+        column[:] = words.neighbours(by_name[name], data.offsets, offset, EDGE)
+    return found
+
+
+def _hashed(column: Column, see: Callable[[str], str] = str) -> np.ndarray:
+    return column.array(lambda text: stable_hash(see(text or "")), np.uint32)
+
+
+def _spelling(name: str, data: Dataset) -> np.ndarray:
+    return _hashed(data.words(), words.VIEWS[name])
+
+
+def _nearest_marker(step: int, data: Dataset) -> np.ndarray:
+    tags, tokens, start = tags_of(data), np.arange(data.token_count), sentence_starts(data)
+    is_verb, is_marker = (tags.array(chosen.__contains__, bool) for chosen in (("VERB",), MARKERS))
+    marks = np.flatnonzero(is_verb | is_marker)
+    nearest = np.append(marks, [-1])[np.searchsorted(marks, tokens + (step > 0)) - (step < 0)]
+    seen = np.where(is_verb, _hashed(tags), _spelling("lower", data))
+    return np.where((nearest >= 0) & (start[nearest] == start), seen[nearest], EDGE)
+
+
+def _place(data: Dataset) -> np.ndarray:
+    """Whether no, one or more earlier words of the sentence have the same tag, and whether any later one has."""
+    group = sentence_starts(data) * len(tags_of(data).values) + tags_of(data).ids
+    order = np.argsort(group, kind="stable")
+    rank = np.argsort(order)
+    first, end = (np.searchsorted(group[order], group, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    return (EDGE + 1 + 2 * np.minimum(rank - first, 2) + (rank + 1 < end)).astype(np.uint32)
+
+
+_VIEWS: dict[str, Callable[[Dataset], np.ndarray]] = {
+    "tag": lambda data: _hashed(tags_of(data)),
+    "opener": partial(_nearest_marker, -1),
+    "closer": partial(_nearest_marker, 1),
+    "place": _place,
+    **{name: partial(_spelling, name) for name in words.VIEWS},
+}

@@ -13,11 +13,11 @@ from emjax.data.dataset import Dataset
 from emjax.data.parsing import tag_ids
 from emjax.errors import InputError
 from emjax.models import estimation
-from emjax.models.parsers import heads
 from emjax.models.parsers.base import Parser
 from emjax.structures import logspace
 from emjax.structures.base import Scores
 from emjax.structures.trees import ProjectiveScores, ProjectiveTree
+from emjax.tasks import heads
 
 MAX_TAGS = 2048
 
@@ -63,11 +63,9 @@ class ValenceParser(Parser, kw_only=True):
 
         return ValenceParams(*map(estimate, batch.sum(_harmonic_counts, self), jax.random.split(key, 3)))
 
-    def checked(self, params: ValenceParams, batch: Batch) -> ValenceParams:
-        params = super().checked(params, batch)
+    def check(self, params: ValenceParams) -> None:
         for name, probabilities in params._asdict().items():
             estimation.check_distributions(name, probabilities)
-        return params
 
     def structure(self, params: ValenceParams, inputs: Inputs) -> ProjectiveTree:
         tags, (root, attach, decide) = inputs.tokens, map(logspace.log, params)
@@ -91,10 +89,10 @@ class ValenceParser(Parser, kw_only=True):
         return estimation.log_dirichlet(self.prior, jnp.concatenate([table.ravel() for table in params]))
 
     def trainable(self, params: ValenceParams) -> ValenceParams:
-        return jax.tree.map(lambda table: logspace.or_zero(logspace.log(table)), params)
+        return jax.tree.map(estimation.logits, params)
 
     def with_trainable(self, params: ValenceParams, trainable: ValenceParams) -> ValenceParams:
-        return jax.tree.map(lambda logits, table: jax.nn.softmax(logits, where=table > 0), trainable, params)
+        return jax.tree.map(estimation.from_logits, trainable, params)
 
     def free_parameters(self, params: ValenceParams) -> int:
         """The tag that stands for unseen ones does not count."""
