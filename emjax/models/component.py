@@ -34,10 +34,7 @@ class Component(Module):
 
     @property
     def subcomponents(self) -> Mapping[str, "Component"]:
-        """The components inside it, each under the name of the field of the parameters that belongs to it.
-
-        `adopt`, `reported`, `working`, `check` and `recentre` are passed on to them.
-        """
+        """The components inside it, by the field of the parameters that each owns. Default methods call theirs."""
         return {}
 
     def encode(self, data: Dataset) -> PyTree:
@@ -49,23 +46,6 @@ class Component(Module):
         for name, part in self.subcomponents.items():
             params = params._replace(**{name: part.adopt(previous.subcomponents[name], getattr(params, name))})
         return params
-
-    def reported(self, params: Params) -> Params:
-        """The parameters as users see them: in the data's units, and without padding. It runs on the host."""
-        for name, part in self.subcomponents.items():
-            params = params._replace(**{name: part.reported(getattr(params, name))})
-        return params
-
-    def working(self, params: Params) -> Params:
-        """The parameters as the pure methods take them. Like `reported`, it leaves those that are so already."""
-        for name, part in self.subcomponents.items():
-            params = params._replace(**{name: part.working(getattr(params, name))})
-        return params
-
-    def check(self, params: Params) -> None:
-        """Raise InputError if parameters that a user gave, and that have the right shapes, are not valid."""
-        for name, part in self.subcomponents.items():
-            part.check(getattr(params, name))
 
 
 class Distribution(Component):
@@ -100,8 +80,8 @@ class Distribution(Component):
 
     def recentre(self, statistics: Statistics, old: Params, new: Params) -> Statistics:
         """Statistics gathered under `old` as they would be under `new`. Few depend on the parameters at all."""
-        for name, part in self.subcomponents.items():
-            if isinstance(part, Distribution) and (own := getattr(statistics, name)) is not None:
+        for name, part in self._inner_distributions.items():
+            if (own := getattr(statistics, name)) is not None:
                 statistics = statistics._replace(**{name: part.recentre(own, getattr(old, name), getattr(new, name))})
         return statistics
 
@@ -115,11 +95,34 @@ class Distribution(Component):
         """The inverse of `trainable`. What is not trained comes from `params`."""
         return trainable
 
+    # Parameters that users see and give
+
+    def reported(self, params: Params) -> Params:
+        """The parameters as users see them: in the data's units, and without padding. It runs on the host."""
+        for name, part in self._inner_distributions.items():
+            params = params._replace(**{name: part.reported(getattr(params, name))})
+        return params
+
+    def working(self, params: Params) -> Params:
+        """The parameters as the pure methods take them. Like `reported`, it leaves those that are so already."""
+        for name, part in self._inner_distributions.items():
+            params = params._replace(**{name: part.working(getattr(params, name))})
+        return params
+
+    def check(self, params: Params) -> None:
+        """Raise InputError if parameters that a user gave, and that have the right shapes, are not valid."""
+        for name, part in self._inner_distributions.items():
+            part.check(getattr(params, name))
+
     # Sampling, together with a method `sample`
 
     def decode(self, sampled: Any) -> Any:
         """The tokens that `sample` drew, in a form for a `Dataset`: the inverse of `encode`."""
         return sampled
+
+    @property
+    def _inner_distributions(self) -> dict[str, "Distribution"]:
+        return {name: part for name, part in self.subcomponents.items() if isinstance(part, Distribution)}
 
     def _no_closed_form(self) -> InputError:
         advice = "use a gradient learner's `init` and `step`, or the gradient of `lower_bound`"
