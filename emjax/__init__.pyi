@@ -9,10 +9,10 @@ from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
 from .data.formats import read as read
 from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
+from .data.formats.label_matrix import from_label_matrix as from_label_matrix
+from .data.formats.vote_table import from_vote_table as from_vote_table
 from .data.parsing import treebank as treebank
 from .data.shards import Shards as Shards
-from .data.vote_arrays import from_label_matrix as from_label_matrix
-from .data.vote_arrays import from_vote_table as from_vote_table
 from .errors import InputError as InputError
 from .fitted import Fitted as Fitted
 from .learners.methods.em import e_step as e_step
@@ -55,6 +55,7 @@ from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText
+from .reports.assessment import Assessment as Assessment
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
 from .storage import load as load

@@ -15,11 +15,11 @@ from emjax.constraints.rules import as_constraints
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
-from emjax.data.formats.character_spans import CutText, TextSpan, joined
+from emjax.data.formats.text import CutText, TextSpan, joined
 from emjax.data.labels import Label, is_known
 from emjax.data.layout import round_up
 from emjax.errors import InputError
-from emjax.heuristics.polling import by_name
+from emjax.heuristics import by_name
 from emjax.inference import Inference, Posteriors
 from emjax.models.base import Model
 from emjax.models.component import Params

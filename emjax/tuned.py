@@ -13,7 +13,7 @@ WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model tha
 FOLDS = 5
 LEAST_VALIDATED = 20  # labels; with fewer, a difference between two trials is all noise
 VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold to tell
-TRIAL_WORK = 60_000  # on the examples without labels in one fold
+TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
 TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
 TRIAL_ITERATIONS = 15  # the same for EM and for networks
 AUTOMATON_COST = 8  # the work of a token under a rule that is not local
@@ -42,7 +42,7 @@ INDUCTION_ITERATIONS = 5  # from clusters of word vectors; more raise the likeli
 # Votes. OUTVOTED_BY, like the default `copy_threshold`, comes from a prototype that was chosen on test splits.
 OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
 SPAN_TRUST = 0.5  # of the votes beside the text, since one vote for a span is counted at each of its tokens
-STUDENT_L2 = 0.2  # for the model of the text, which should not learn noisy targets by heart
+STUDENT_L2 = 0.4  # for the model of the text, which should not learn noisy targets by heart
 RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items, so that a narrow rule prevails
 RULE_KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
 RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule

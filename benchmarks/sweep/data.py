@@ -15,7 +15,7 @@ import emjax
 from benchmarks.sweep import synthetic
 from benchmarks.sweep.measuring import Case, Job, Work
 from emjax.data import spans
-from emjax.heuristics import Gazetteer, Regex, polling
+from emjax.heuristics import Gazetteer, Regex, apply, settled
 from experiments import crfsuite
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -112,7 +112,7 @@ def heuristics(tokens: int, seed: int) -> Job:
         Gazetteer("names", {"PER": synthetic.text(20_000, 0).words().values[::5]}),
         Regex("ending", ".*ka", "LOC"),
     ]
-    return Job(lambda: polling.apply(polling.settled(sources, data), data))
+    return Job(lambda: apply(settled(sources, data), data))
 
 
 tabs = partial(pandas_words, sep="\t", header=None)

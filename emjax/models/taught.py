@@ -12,7 +12,7 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import plain
+from emjax.data.labels import as_json
 from emjax.data.ragged import Ragged
 from emjax.models import sparse
 from emjax.models.crf import CRF, CRFParams
@@ -97,4 +97,4 @@ class TaughtCRF(CRF, kw_only=True):
 
 def _vote_names(data: Dataset) -> Column:
     votes = data.cast_votes
-    return votes.source.zip(votes.label).map(lambda pair: f"{pair[0]} votes {plain(pair[1])}")
+    return votes.source.zip(votes.label).map(lambda pair: f"{pair[0]} votes {as_json(pair[1])}")

@@ -11,7 +11,7 @@ import numpy as np
 from emjax import metrics
 from emjax.constraints import Constraint, Report
 from emjax.constraints.alphabet import Alphabet
-from emjax.data import schemes, spans
+from emjax.data import spans
 from emjax.data.batch import Shape
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label, distinct_labels, in_order
@@ -45,7 +45,7 @@ class Tagging(Task):
                 f"{states:,} states or labels are past the limit of {MAX_STATES:,}; is the label column right?"
             )
         state_labels = sorted(state % len(labels) for state in range(states))
-        allowed = spans.allowed_moves(labels, data) if ordered else None
+        allowed = spans.allowed_transitions(labels, data) if ordered else None
         with_edge = [*state_labels, len(labels)]
         allowed = None if allowed is None else allowed[np.ix_(with_edge, with_edge)]
         return cls(states, labels, tuple(state_labels), allowed)
@@ -78,7 +78,7 @@ class Tagging(Task):
         return chain.add(ChainScores(None, scores[:-1, :-1], scores[-1, :-1], scores[:-1, -1]))
 
     def in_own_scheme(self, data: Dataset) -> Dataset:
-        scheme = None if self.allowed_transitions is None else schemes.of_labels(self.label_names, self.is_iob1)
+        scheme = None if self.allowed_transitions is None else spans.scheme_of(self.label_names, self.is_iob1)
         return spans.in_terms_of(data, self.labels or (), scheme)
 
     @property
@@ -92,7 +92,7 @@ class Tagging(Task):
         if self.state_labels is not None:
             return super().report(constraints, data)
         names = tuple(map(str, self.labels or data.label_names))
-        return ChainRules(Alphabet(names, schemes.apparent(data) == "IOB1")).report(constraints, data)
+        return ChainRules(Alphabet(names, spans.apparent_scheme(data) == "IOB1")).report(constraints, data)
 
 
 def choose_labels(data: Dataset, given: Sequence[Label] | None, states: int | None) -> Sequence[Label]:
@@ -121,7 +121,7 @@ def _labels_in(data: Dataset, states: int | None) -> Sequence[Label]:
                 f"{cause}; give a list of names as --gazetteer, or as emjax.heuristics.Gazetteer.read(path)"
             )
         raise InputError(f"both {both[0]} and B-{both[0]} occur; all sources of labels must mark spans, or none")
-    prefixes = schemes.PREFIXES[schemes.of_labels(labels)]
+    prefixes = spans.PREFIXES[spans.scheme_of(labels)]
     first, last = prefixes[0], prefixes[2]
     if last != "I" or first in dict(tags):  # a span of several tokens must be able to begin and to end
         ends = (f"{end}-{kind}" for prefix, kind in tags if prefix in "BIMEL" for end in {first, last} - {"I"})

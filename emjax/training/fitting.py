@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,11 +17,10 @@ from emjax.data.formats import PathLike
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.heuristics import polling
+from emjax.heuristics import Heuristics, apply, by_name, settled
 from emjax.learners import Learner
 from emjax.models.base import Model, Params
 from emjax.models.own_rules import with_indirect
-from emjax.models.votes.with_text import reads_votes
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
 from emjax.training.job import Job, log
@@ -39,7 +37,7 @@ def fit(
     learner: Learner | str | None = None,
     constraints: Any = (),
     indirect: Callable[[Any], Any] | None = None,
-    heuristics: polling.Heuristics | None = None,
+    heuristics: Heuristics | None = None,
     precision: Precision | None = None,
     params: Params = None,
     iterations: int | None = None,
@@ -95,7 +93,7 @@ def fit(
     if isinstance(model, Fitted):
         params = model.params if params is None else params
         constraints = model.with_constraints(constraints).constraints
-        heuristics = (model.heuristics or {}) | polling.by_name(heuristics)
+        heuristics = (model.heuristics or {}) | by_name(heuristics)
         indirect = indirect or (dict(model.implied).__getitem__ if model.implied else None)
         precision, model = precision or model.precision, model.model
     options = Options(
@@ -119,16 +117,15 @@ def fit(
         if checkpoint is not None:
             corpus.agreed(partial(storage.check_destination, checkpoint))
         labels = getattr(model, "labels", None) or (settings or {}).get("labels")
-        if polled := polling.settled(heuristics, corpus.sample, labels) or None:
-            corpus = corpus.map(partial(polling.apply, polled))
+        if polled := settled(heuristics, corpus.sample, labels) or None:
+            corpus = corpus.map(partial(apply, polled))
             if previous is None and (silent := polled.keys() - set(corpus.sample.cast_votes.sources)):
                 warnings.warn(f"{', '.join(map(repr, sorted(silent)))} cast no vote in this data", stacklevel=2)
         if "example_label" in corpus.sample.example_columns:
             log.info("example_label is not used, since no `indirect` says what it implies")
         log.info("%r", corpus)
         job = Job.of(model, learner, settings, as_constraints(constraints), params, unlabelled_weight, corpus, options)
-        fitted = job.carry_out(plan(job), previous)
-    fitted = replace(fitted, heuristics=polled if reads_votes(fitted.model) else None)
+        fitted = job.carry_out(plan(job), polled, previous)
     if fitted.stop_reason == NOT_FINITE:
         warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
     if fitted.stop_reason == INTERRUPTED:

@@ -16,7 +16,7 @@ from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.features import TEXT_TEMPLATES, TemplateIndex
-from emjax.data.tokenisation import WORD
+from emjax.data.words import WORD
 from emjax.models import sparse
 from emjax.models.component import Descent
 from emjax.models.encoders.base import Encoder

@@ -1,35 +1,45 @@
-"""The command that trains a model."""
+"""What each command does, in a function of its name. Only those that train pay for importing the code that does."""
 
+import codecs
+import json
 import logging
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from emjax import recipes, storage
-from emjax.cli import encodings, inputs
-from emjax.cli.rules_file import NO_SUPERVISION, RulesFile, read_rules
+from emjax.cli import inputs
+from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import read_dictionary
+from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
+from emjax.data.formats.writing import Prediction
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.heuristics import Gazetteer
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission
+from emjax.models.own_rules import with_indirect
+from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
-from emjax.training import fitting
-from emjax.training.progress import INTERRUPTED
 
 PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
 
 
 def fit(options: Namespace) -> None:
+    from emjax.training import fitting
+    from emjax.training.progress import INTERRUPTED
+
     _join_cluster(options)
     processes.from_process(0, lambda: storage.check_destination(options.out))
     if options.checkpoint and Path(options.checkpoint).resolve().is_relative_to(Path(options.out).resolve()):
@@ -53,11 +63,10 @@ def fit(options: Namespace) -> None:
     fitting.log.setLevel(logging.INFO if leads else logging.WARNING)
     fitting.log.addHandler(handler)
     try:
+        streams = options.stream or options.coordinator
         fitted = fitting.fit(
             model,
-            Shards(options.files, read)
-            if options.stream or options.coordinator
-            else Dataset.concatenate([*map(read, options.files)]),
+            Shards(options.files, read) if streams else Dataset.concatenate([*map(read, options.files)]),
             settings=settings,
             learner=_own(options.learner, rules, Learner) or options.learner,
             constraints=rules.constraints,
@@ -73,14 +82,71 @@ def fit(options: Namespace) -> None:
     if leads:
         folder = _unused(options.out) if is_unfinished else options.out
         replace(fitted, column=options.column).save(folder)
-        print(
-            f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}; saved in {folder}",
-            file=sys.stderr,
-        )
+        ending = f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}"
+        print(f"{ending}; saved in {folder}", file=sys.stderr)
     if is_unfinished:
         raise KeyboardInterrupt
     if options.coordinator:
         jax.distributed.shutdown()  # it waits for all, so that none sees the coordinator vanish
+
+
+def predict(options: Namespace) -> None:
+    _refuse_own_input(options.file)
+    fitted, rules = inputs.model(options)
+    document, given = inputs.file_for(fitted, options, labelled=options.keep_labels)
+    if options.spans:
+        fitted.check_marks_spans()
+    if options.top_k is not None and document.format not in HOLD_TOP_K and not (options.jsonl or options.spans):
+        raise InputError(f"{options.file}: its format has no place for --top-k; add --jsonl to write JSON Lines")
+    data, keep_labels = with_indirect(given, rules.indirect), options.keep_labels
+    asked = {"keep_labels": keep_labels, "decode": options.decode}
+    if options.confidences:
+        prediction = Prediction(fitted.labels, *fitted.predict_with_confidences(data, **asked))
+    else:
+        prediction = Prediction(fitted.labels, fitted.predict(data, **asked))
+    if options.top_k is not None:
+        prediction = prediction._replace(top_k=fitted.top_k(data, options.top_k, keep_labels=keep_labels))
+    prediction = prediction if options.scheme is None else prediction.in_scheme(options.scheme)
+    if options.spans:
+        _write(jsonl.with_spans(_ids(given), document.texts(given), prediction), "utf-8")
+    elif options.jsonl:
+        _write(jsonl.with_prediction(map(or_, _ids(given), jsonl.records_of(given)), prediction), "utf-8")
+    else:
+        _write(document.fill(prediction), document.source.options.encoding)
+
+
+def evaluate(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    scores = fitted.report(data, decode=options.decode)
+    print(json.dumps(scores.as_dict()) if options.json else scores)
+
+
+def sources(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    print(fitted.sources(data))
+
+
+def suggest(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    print(describe_doubts(data, fitted.worth_labelling(data, options.count)))
+
+
+def check(options: Namespace) -> None:
+    data = inputs.dataset(options, options.file)
+    model = recipes.model_named("crf", data)(labels=inputs.labels(options))
+    if not (constraints := read_rules(options.rules).constraints):
+        raise InputError(f"{options.rules}: defines no `constraints`")
+    print(model.report(constraints, data))
+
+
+def demo(options: Namespace) -> None:
+    from emjax.demo import report
+
+    for line in report():
+        print(line, flush=True)
 
 
 def _join_cluster(options: Namespace) -> None:
@@ -104,7 +170,7 @@ def _join_cluster(options: Namespace) -> None:
 def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
     named = dict(rules.heuristics or {})
     for path in options.gazetteer:
-        gazetteer = Gazetteer.read(path, encoding=encodings.of_list(options, path))
+        gazetteer = Gazetteer.read(path, encoding=inputs.list_encoding(options, path))
         if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
             raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
     return named
@@ -112,7 +178,7 @@ def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
 
 def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
     path = options.dictionary
-    dictionary = read_dictionary(path, encoding=encodings.of_list(options, path)) if path else None
+    dictionary = read_dictionary(path, encoding=inputs.list_encoding(options, path)) if path else None
     return dictionary, inputs.dataset(options, options.dev) if options.dev else None
 
 
@@ -153,3 +219,23 @@ def _unused(folder: str) -> Path:
     path = Path(folder).absolute()
     choices = (path.with_name(f"{path.name}-interrupted-{number}") if number else path for number in count())
     return next(choice for choice in choices if not choice.exists() or (choice.is_dir() and not any(choice.iterdir())))
+
+
+def _refuse_own_input(path: str) -> None:
+    """The file is read again while the output is written, so it would never end."""
+    with suppress(OSError):
+        if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno())):
+            raise InputError(f"{path}: is also where the output goes; write to another file")
+
+
+def _ids(data: Dataset) -> list[jsonl.Record]:
+    """What the file calls each example, if it names them."""
+    items = data.example_columns.get("item", Column.full(len(data)))
+    return [{} if item is None else {"item": item} for item in items.tolist()]
+
+
+def _write(pieces: Iterable[str], encoding: str) -> None:
+    try:
+        sys.stdout.buffer.writelines(codecs.iterencode(pieces, encoding))
+    except UnicodeEncodeError as error:
+        raise InputError(f"{encoding} cannot hold {error.object[error.start]!r}; save the file as UTF-8") from None
