@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.data.block import Block, Example
-from emjax.learners.steps import conditioned, model_structure
-from emjax.models.base import Model, Params
+from emjax.learners.steps import model_structure
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.structures import Structure, logspace
 
 SPARE = 8  # candidates beyond k from each source, where a label has several states
@@ -16,41 +17,27 @@ SPARE = 8  # candidates beyond k from each source, where a label has several sta
 
 def posterior_structure(model: Model, params: Params, example: Example, factors: tuple) -> Structure:
     """The model times all evidence, and with the marginals of any soft labels."""
-    structure = conditioned(model, model_structure(model, params, example), example, factors)
+    structure = model.task.condition(model_structure(model, params, example), example, factors)
     if example.targets is None:
         return structure
-    return structure.add(structure.match(example.targets, jnp.asarray(model.membership(structure))))
+    return structure.add(structure.match(example.targets, jnp.asarray(model.task.membership(structure))))
 
 
 def label_marginals(block: Block, model: Model, params: Params) -> Array:
     """[rows, T, labels]."""
     return block.map(
-        lambda row: model.to_labels(posterior_structure(model, params, row, block.factors).marginals().unary)
+        lambda row: model.task.to_labels(posterior_structure(model, params, row, block.factors).marginals().unary)
     )
 
 
 def by_marginals(block: Block, model: Model, params: Params) -> tuple[Array, Array]:
     """The allowed labelling that is expected to get the most labels right, and each label's probability."""
-
-    def row(example: Example) -> tuple[Array, Array]:
-        structure = posterior_structure(model, params, example, block.factors)
-        marginals = model.to_labels(structure.marginals().unary)
-        labels = model.label_of(structure.scale(0.0).add(model.to_states(marginals)).argmax())
-        # An impossible example has no marginals, which the caller sees as a negative confidence.
-        return labels, jnp.where(marginals.sum(1) == 0, -1, jnp.take_along_axis(marginals, labels[:, None], 1)[:, 0])
-
-    return block.map(row)
+    return block.map(lambda row: model.task.decode(posterior_structure(model, params, row, block.factors), "marginal"))
 
 
 def by_viterbi(block: Block, model: Model, params: Params) -> tuple[Array, Array]:
     """The labels of the best path, and a number that is negative if there is no path."""
-
-    def row(example: Example) -> tuple[Array, Array]:
-        structure = posterior_structure(model, params, example, block.factors)
-        states = structure.argmax()
-        return model.label_of(states), jnp.full(states.shape, jnp.where(structure.score(states) > -jnp.inf, 0.0, -1.0))
-
-    return block.map(row)
+    return block.map(lambda row: model.task.decode(posterior_structure(model, params, row, block.factors), "viterbi"))
 
 
 def log_likelihood_terms(block: Block, model: Model, params: Params) -> Array:
@@ -58,7 +45,7 @@ def log_likelihood_terms(block: Block, model: Model, params: Params) -> Array:
 
     def row(example: Example) -> Array:
         structure = model_structure(model, params, example)
-        joint = example.log_partition_terms(conditioned(model, structure, example, block.factors))
+        joint = example.log_partition_terms(model.task.condition(structure, example, block.factors))
         return joint if model.generative else joint - logspace.or_zero(example.log_partition_terms(structure))
 
     return block.map(row)
@@ -76,7 +63,7 @@ class KBest:
     def __call__(self, block: Block, model: Model, params: Params) -> tuple[Array, Array]:
         def row(example: Example) -> tuple[Array, Array]:
             structure = _centred(posterior_structure(model, params, example, block.factors))
-            if model.states_are_labels:
+            if model.task.states_are_labels:
                 labellings, scores = structure.top_k(self.k)
             else:
                 labellings, scores = _summed_over_states(model, structure, example.real, self.k)
@@ -99,10 +86,10 @@ def _summed_over_states(model: Model, structure: Structure, real: Array, k: int)
 
     Finding the best such sum is NP-hard, so these are the best of some candidates.
     """
-    membership = jnp.asarray(model.membership(structure)) > 0
+    membership = jnp.asarray(model.task.membership(structure)) > 0
     found = [each.top_k(k + SPARE) for each in (structure, _one_state_a_label(model, structure, membership))]
     paths, path_scores = map(jnp.concatenate, zip(*found, strict=True))
-    labellings, exists = model.label_of(paths), path_scores > -jnp.inf
+    labellings, exists = model.task.label_of(paths), path_scores > -jnp.inf
 
     def total(number: Array) -> Array:
         labels = labellings[number]
@@ -121,6 +108,6 @@ def _one_state_a_label(model: Model, structure: Structure, membership: Array) ->
     """
     marginals = structure.marginals().unary
     likeliest = jnp.where(membership[None], marginals[:, None], -1).argmax(2)
-    stands = model.to_states(likeliest) == jnp.arange(marginals.shape[1])[None]
-    gain = logspace.or_zero(logspace.log(model.to_states(model.to_labels(marginals))))
+    stands = model.task.to_states(likeliest) == jnp.arange(marginals.shape[1])[None]
+    gain = logspace.or_zero(logspace.log(model.task.to_states(model.task.to_labels(marginals))))
     return structure.add(jnp.where(stands, gain - logspace.or_zero(logspace.log(marginals)), -jnp.inf))

@@ -112,7 +112,7 @@ class Estimator(BaseEstimator):
             raise InputError("every example is empty or has the weight 0")
         if not has_labels:
             return float(weights @ np.where(weights > 0, fitted.log_likelihood(data), 0) / (weights @ data.lengths))
-        predicted, gold = self.predict(data), fitted.model.in_own_scheme(data).labels()
+        predicted, gold = self.predict(data), fitted.model.task.in_own_scheme(data).labels()
         if is_treebank(data):
             return metrics.accuracy(predicted, gold, weights=weights)
         scores = metrics.report(predicted, gold, fitted.labels, named=fitted.named, weights=weights).summary

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import emjax
-from emjax.models.encoders.texts import BagOfWords
+from emjax.models.encoders import BagOfWords
 from experiments import corpora, crfsuite
 from experiments.harness import Measurement, run
 from experiments.votes_corpora import score, voted

@@ -29,9 +29,9 @@ from emjax.heuristics import Gazetteer
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission
-from emjax.models.own_rules import with_indirect
 from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
+from emjax.tasks.own_rules import with_indirect
 
 PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
 
@@ -139,7 +139,7 @@ def check(options: Namespace) -> None:
     model = recipes.model_named("crf", data)(labels=inputs.labels(options))
     if not (constraints := read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
-    print(model.report(constraints, data))
+    print(model.task.report(constraints, data))
 
 
 def demo(options: Namespace) -> None:

@@ -14,13 +14,12 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from emjax import storage
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns
 from emjax.data.formats.source import OPTIONS, Options, PathLike, Source
 from emjax.errors import InputError
-from emjax.fitted import Fitted
+from emjax.fitted import Fitted, load
 from emjax.heuristics import by_name, settled
 from emjax.models.votes.with_text import reads_votes
 
@@ -66,7 +65,7 @@ def read_rules(path: PathLike | None) -> RulesFile:
 
 def model(options: Namespace) -> tuple[Fitted, RulesFile]:
     rules = read_rules(options.rules)
-    fitted = storage.load(options.folder, named=rules.definitions).with_constraints(rules.constraints)
+    fitted = load(options.folder, named=rules.definitions).with_constraints(rules.constraints)
     if options.rules and not rules.has_supervision and not _needs_definitions(options.folder):
         raise InputError(f"{options.rules}: {NO_SUPERVISION}")
     if rules.heuristics and reads_votes(fitted.model):
@@ -135,7 +134,7 @@ def list_encoding(options: Namespace, path: str) -> str:
 
 def _needs_definitions(folder: str) -> bool:
     with suppress(InputError):
-        return not storage.load(folder)
+        return not load(folder)
     return True
 
 

@@ -15,7 +15,8 @@ from emjax.errors import InputError
 from emjax.learners.methods.em import e_step, m_step
 from emjax.learners.methods.gradient import Gradient
 from emjax.learners.steps import EStep, Info, MStep, Pass, Update, model_structure
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import PyTree, static
 from emjax.structures import logspace
 from emjax.structures.base import Scores

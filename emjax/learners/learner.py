@@ -15,7 +15,8 @@ from emjax.learners.methods.codl import Blended
 from emjax.learners.methods.em import ClosedForm
 from emjax.learners.minibatch import Minibatch
 from emjax.learners.steps import EStep, Info, MStep, Pass, as_e_step
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import Module, PyTree, static
 
 
@@ -86,7 +87,7 @@ def _usual_m_step(model: Model) -> MStep:
 
 def initial_params(model: Model, key: Array, batch: Batch) -> Params:
     """`model.init`, compiled. Without the blocks, one program serves data of any size."""
-    if model.starts_from_sample(batch):
+    if model.starts_from_sample:
         batch = batch.replace(buckets=(), orders=None, examples=0, words=None)
     return _init(model, key, batch)
 

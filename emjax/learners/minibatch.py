@@ -15,7 +15,8 @@ from emjax.errors import InputError
 from emjax.learners.methods.gradient import Gradient
 from emjax.learners.steps import EStep, Info, Pass, Update
 from emjax.models import sparse
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import Module, PyTree, static
 
 LEAST_UPDATES = 25  # in an iteration, so that a tiny data set is visited several times

@@ -16,7 +16,8 @@ from jax import Array
 from emjax.data.batch import Blocks
 from emjax.data.block import Bound, Example, Factor
 from emjax.errors import InputError
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import Module, PyTree, static
 from emjax.structures import Structure, logspace
 from emjax.structures.base import Scores
@@ -50,15 +51,6 @@ def model_structure(model: Model, params: Params, example: Example) -> Structure
     return example.lay_out(model.structure(params, example.inputs))
 
 
-def conditioned(model: Model, structure: Structure, example: Example, factors: tuple[Factor, ...]) -> Structure:
-    """A structure times the example's labels and every other factor."""
-    if (allowed := example.allowed(len(model.membership(structure)))) is not None:
-        structure = structure.add(logspace.forbid(model.to_states(allowed)))
-    for factor, data in zip(factors, example.factor_data, strict=True):
-        structure = factor.apply(structure, data)
-    return structure
-
-
 def certain(structure: Structure, labels: Array) -> Completion:
     """Q is sure of one labelling."""
     return Completion(structure.indicators(labels), structure.score(labels))
@@ -69,7 +61,7 @@ def posterior(model: Model, structure: Structure, example: Example) -> Completio
     if example.targets is None:
         log_partition, marginals = structure.infer()
         return Completion(marginals, log_partition)
-    multipliers = structure.match(example.targets, jnp.asarray(model.membership(structure)))
+    multipliers = structure.match(example.targets, jnp.asarray(model.task.membership(structure)))
     log_partition, marginals = structure.add(multipliers).infer()
     return Completion(marginals, log_partition - logspace.inner(marginals.unary, multipliers))
 
@@ -121,8 +113,8 @@ class EStep(Module):
 
     def __call__(self, model: Model, structure: Structure, example: Example, factors: tuple[Factor, ...]) -> Completion:
         """Complete one example, given the model's own structure for it."""
-        structure = conditioned(model, structure, example, factors)
-        if example.fully_labelled and model.states_are_labels:
+        structure = model.task.condition(structure, example, factors)
+        if example.fully_labelled and model.task.states_are_labels:
             return certain(structure, example.labels)
         return self.complete(model, structure, example)
 

@@ -64,7 +64,7 @@ class TaughtCRF(CRF, kw_only=True):
 
     def opinions(self, data: Dataset) -> np.ndarray:
         """Probabilities [tokens, teachers, labels]. A column of the data with a teacher's name speaks for it."""
-        found = np.zeros((data.token_count, len(self.teachers), len(self.label_names)), np.float32)
+        found = np.zeros((data.token_count, len(self.teachers), len(self.task.label_names)), np.float32)
         for number, (name, teacher) in enumerate(self.teachers.items() if data.token_count else ()):
             known: Any = data.token_columns.get(name)
             found[:, number] = np.concatenate(teacher.marginals(data)) if known is None else known
@@ -82,7 +82,7 @@ class TaughtCRF(CRF, kw_only=True):
 
     def structure(self, params: TaughtParams, inputs: Inputs) -> Chain:  # type: ignore[override]
         tokens, opinions, votes = inputs.tokens
-        scores = self.to_states((self.trust(params)[:, None] * opinions).sum(1))
+        scores = self.task.to_states((self.trust(params)[:, None] * opinions).sum(1))
         if votes is not None:
             weights = self.vote_scale * votes.amount[:, None] * params.votes[votes.id]
             scores += jax.ops.segment_sum(weights, votes.position, len(scores))

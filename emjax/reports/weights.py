@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from emjax.errors import InputError
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.models.crf import CRF
 from emjax.models.emissions import LogLinear
 from emjax.models.hmm import HMM
@@ -16,8 +17,8 @@ from emjax.models.votes.with_text import VotesAndText
 
 def state_names(model: Model) -> list[str]:
     """Each state's label, numbered as in "NOUN/2" if the label has several states."""
-    labels = [str(model.label_names[label]) for label in model.state_labels or range(model.state_count)]
-    if model.states_are_labels:
+    labels = [str(model.task.label_names[label]) for label in model.state_labels or range(model.state_count)]
+    if model.task.states_are_labels:
         return labels
     numbers = defaultdict(lambda: itertools.count(1))
     return [f"{label}/{next(numbers[label])}" for label in labels]
@@ -45,7 +46,7 @@ def transitions(model: Model, params: Params) -> np.ndarray:
     moves = params.get("transition") if isinstance(params, Mapping) else getattr(params, "transition", None)
     if moves is None or not model.ordered:
         raise InputError(f"this {type(model).__name__} has no transitions")
-    return np.where(True if model.allowed_moves is None else model.allowed_moves[:-1, :-1], moves, np.nan)
+    return np.where(True if model.allowed_transitions is None else model.allowed_transitions[:-1, :-1], moves, np.nan)
 
 
 def top_transitions(model: Model, params: Params, count: int) -> list[tuple[str, str, float]]:

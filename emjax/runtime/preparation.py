@@ -51,7 +51,7 @@ def prepare(
     check_not_empty(data)
     data = with_weight(data if data.lengths.all() else data[data.lengths > 0])  # numbered as `fit` numbers them
     model = model.prepare(data)
-    constraints = model.rulebook.with_penalties(as_constraints(constraints), data)
+    constraints = model.task.rulebook.with_penalties(as_constraints(constraints), data)
     return model, to_batch(model, data, learner, constraints=constraints, precision=precision, seed=seed)
 
 
@@ -66,9 +66,9 @@ def to_batch(
 ) -> Batch:
     """Lay data out for a model that is already prepared."""
     data = with_weight(data)
-    factors = model.rulebook.factors(constraints, data, precision)
-    shape = model.shape if learner is None else _shape_for(learner, model, factors)
-    return make_batch(data, model.encode(data), model.evidence(data), factors, shape, seed)
+    factors = model.task.rulebook.factors(constraints, data, precision)
+    shape = model.task.shape if learner is None else _shape_for(learner, model, factors)
+    return make_batch(data, model.encode(data), model.task.evidence(data), factors, shape, seed)
 
 
 def check_not_empty(data: Dataset) -> None:
@@ -125,7 +125,7 @@ def _shape_for(learner: Learner, model: Model, factors: Sequence[Attached]) -> S
     e_step, m_step = learner.completion, learner.update_for(model)
     bounds = tuple(bound for attached in factors for bound in attached.factor.bounds)
     packed = model.packable and e_step.packable(bounds) and m_step.packable and all(f.packable for f in factors)
-    shape = model.shape._replace(packed=packed, with_words=e_step.needs_words)
+    shape = model.task.shape._replace(packed=packed, with_words=e_step.needs_words)
     if not m_step.minibatch_tokens:
         return shape
     # Padding now costs a gradient in every epoch.

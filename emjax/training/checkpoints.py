@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from emjax import serialisation, storage
+from emjax import storage
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
@@ -20,8 +20,8 @@ from emjax.learners import State
 from emjax.models.base import Model
 from emjax.models.emissions import Gaussian
 from emjax.models.encoders import Neural
-from emjax.models.own_rules import own_rules
 from emjax.module import PyTree
+from emjax.tasks.own_rules import own_rules
 from emjax.training.loop import Loop
 from emjax.training.progress import NOT_FINITE, RUNNING, Outcome, Progress
 
@@ -130,7 +130,7 @@ def _identity(loop: Loop, given: Model) -> dict[str, str]:
     }
     identity = {}
     for name, part in parts.items():
-        form = serialisation.encode(part, arrays := {}, storage.SAVED_TYPES)
+        form = storage.encode(part, arrays := {})
         # A prepared model's arrays follow from the data, but their last bits depend on the machine.
         for path, leaf in _leaves(form, name, None if name == "model" else arrays):
             identity[path] = storage.checksum(leaf)

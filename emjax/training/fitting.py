@@ -19,10 +19,11 @@ from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.heuristics import Heuristics, apply, by_name, settled
 from emjax.learners import Learner
-from emjax.models.base import Model, Params
-from emjax.models.own_rules import with_indirect
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
+from emjax.tasks.own_rules import with_indirect
 from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options
 from emjax.training.planning import plan
@@ -137,7 +138,7 @@ def _as_trained_on(previous: Fitted | None, indirect: Callable[[Any], Any] | Non
     if not (counts := (data.weights > 0) & (data.lengths > 0)).all():
         data = data[counts]  # so that the others shape no default, vocabulary or scale
     if previous is not None:
-        data = previous.model.in_own_scheme(data)
+        data = previous.model.task.in_own_scheme(data)
         dictionary = previous.dictionary if data.dictionary is None else data.dictionary
         data = data.replace(dictionary=dictionary, column=data.column or previous.column)
         data = data.with_features((previous.reading or {}).get("features"))

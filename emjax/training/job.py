@@ -15,7 +15,8 @@ from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.learner import initial_params
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.models.votes.with_text import reads_votes
 from emjax.reports.assessment import Assessment
 from emjax.runtime.corpus import Corpus
@@ -87,14 +88,14 @@ class Job:
 
     def with_its_rules(self, fitted: Fitted) -> Fitted:
         """A model that was trained without the rules, which still apply in prediction."""
-        return replace(fitted, constraints=fitted.model.rulebook.with_penalties(self.constraints, self.data))
+        return replace(fitted, constraints=fitted.model.task.rulebook.with_penalties(self.constraints, self.data))
 
     def check_rules(self, model: Model) -> None:
         """Raise InputError if the rules do not suit the model, or if a labelled example cannot keep the hard ones."""
         if not self.constraints:
             return
         data, precision = self.data[self.data.per_example(self.data.annotated) > 0], self.options.precision
-        model.rulebook.factors(model.rulebook.with_penalties(self.constraints, data), data[:1], precision)
+        model.task.rulebook.factors(model.task.rulebook.with_penalties(self.constraints, data), data[:1], precision)
         if hard := [rule for rule in self.constraints if isinstance(rule, Rule)]:
             params = initial_params(model, jax.random.key(0), to_batch(model, data[:1]))
             Fitted(model, params, constraints=hard, precision=precision).check_possible(data)

@@ -13,7 +13,8 @@ from emjax.constraints.search import plain_refusals
 from emjax.data.batch import Blocks
 from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.runner import compiling_steps
 from emjax.training import progress as stop

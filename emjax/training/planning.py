@@ -12,10 +12,10 @@ from emjax.data.parsing import is_treebank
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
-from emjax.models.emissions import Gaussian, LogLinear
+from emjax.models.emissions import Gaussian, LogLinear, usual_emission
 from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
-from emjax.models.hmm import HMM, usual_emission
+from emjax.models.hmm import HMM
 from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text

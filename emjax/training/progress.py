@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from emjax.fitted import Iteration
 from emjax.learners import State
-from emjax.models.base import Params
+from emjax.models.component import Params
 
 RUNNING = "running"
 CONVERGED = "converged"

@@ -10,7 +10,8 @@ from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted
 from emjax.inference import warn_if_pruned
 from emjax.learners import Learner
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.preparation import check_not_empty
 from emjax.training.checkpoints import Checkpoint
@@ -67,11 +68,11 @@ def train(
         precision=options.precision,
         decode="marginal" if stage.learner.update_for(model).probabilistic else "viterbi",
         by_character=data.kind == "words" and all(len(word or "") <= 1 for word in data.words().values),
-        column=data.column or model.column,
+        column=data.column or model.task.column,
         reading=(data.reading or {}) | {"tokenize": data.tokenize} if data.kind == "words" else data.reading,
         named=_is_named(data, bool(stage.constraints) or params is not None, previous),
     )
-    untrained = replace(untrained, constraints=model.rulebook.with_penalties(stage.constraints, data))
+    untrained = replace(untrained, constraints=model.task.rulebook.with_penalties(stage.constraints, data))
     return _run(stage, equipped(untrained), corpus, viewed, options, params)
 
 

@@ -12,10 +12,9 @@ from emjax.fitted import Fitted
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
-from emjax.models.own_rules import without_rules
-from emjax.models.states import StateSpace
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText
+from emjax.tasks.own_rules import without_rules
 from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import train
@@ -46,13 +45,13 @@ class Teacher(NamedTuple):
         return found
 
 
-def label_space(given: CRF, data: Dataset) -> StateSpace:
+def label_space(given: CRF, data: Dataset) -> Model:
     """The labels and the span scheme of the whole data, which every teacher must share, whatever part it sees."""
-    labels = given.labels if data.votes else StateSpace.prepare(given, data).labels
-    return StateSpace.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
+    labels = given.labels if data.votes else Model.prepare(given, data).labels
+    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
 
 
-def of_votes(job: Job, given: CRF, space: StateSpace) -> Teacher | None:
+def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
     """What `fit` would make of the votes if there were no labels."""
     data = job.data
     if not data.votes or data.annotated[data.votes.token].all():
@@ -65,7 +64,7 @@ def of_votes(job: Job, given: CRF, space: StateSpace) -> Teacher | None:
     return Teacher(_as_it_is_kept(fitted), tuned.TRUST_IN_VOTES)
 
 
-def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
+def of_unlabelled_data(job: Job, space: Model) -> Teacher | None:
     """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
     data = without_rules(job.data).replace(votes=None)
     cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
@@ -90,7 +89,7 @@ def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
         folds = Folds(part, seed)
         parts = (job.corpus.holding(folds.training(fold, generative=True)) for fold in range(len(folds)))
         copies = [_as_it_is_kept(train(stage, each, job.options.for_trial())) for each in parts]
-        out_of_fold = np.full((folds.data.token_count, len(space.label_names)), np.nan, np.float32)
+        out_of_fold = np.full((folds.data.token_count, len(space.task.label_names)), np.nan, np.float32)
         if copies:
             tokens, out_of_fold[tokens] = folds.out_of_fold(copies, Fitted.marginals)
         return Teacher(fitted, tuned.TRUST_IN_TEXT, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
@@ -99,8 +98,8 @@ def of_unlabelled_data(job: Job, space: StateSpace) -> Teacher | None:
     return teacher
 
 
-def _over(space: StateSpace, model: AnyModel) -> AnyModel:
-    shared = ("states", "labels", "ordered", "state_labels", "allowed_moves")
+def _over(space: Model, model: AnyModel) -> AnyModel:
+    shared = ("states", "labels", "ordered", "state_labels", "allowed_transitions")
     return model.replace(**{name: getattr(space, name) for name in shared})
 
 

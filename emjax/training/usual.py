@@ -14,8 +14,7 @@ from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
-from emjax.models.own_rules import own_rules, without_rules
-from emjax.models.states import StateSpace
+from emjax.tasks.own_rules import own_rules, without_rules
 from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import Stage
@@ -65,11 +64,11 @@ def has_own_rules(data: Dataset) -> np.ndarray:
     return np.zeros(len(data), bool) if own is None else own.array(len, int) > 0
 
 
-def rule_cost(job: Job, space: StateSpace) -> float:
+def rule_cost(job: Job, space: Model) -> float:
     """About how many times the shared rules multiply the work of a completion."""
-    model = HMM(**{name: getattr(space, name) for name in ("states", "labels", "state_labels", "allowed_moves")})
-    rules = model.rulebook.with_penalties(job.constraints, job.data)
-    factors = model.rulebook.factors(rules, without_rules(job.data[:1]), job.options.precision) if rules else []
+    model = HMM(**{name: getattr(space, name) for name in ("states", "labels", "state_labels", "allowed_transitions")})
+    rules = model.task.rulebook.with_penalties(job.constraints, job.data)
+    factors = model.task.rulebook.factors(rules, without_rules(job.data[:1]), job.options.precision) if rules else []
     return 1 if all(factor.packable for factor in factors) else tuned.AUTOMATON_COST
 
 

@@ -15,7 +15,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import is_known
 from emjax.data.parsing import is_treebank
 from emjax.fitted import Fitted
-from emjax.models.states import StateSpace
+from emjax.models.base import Model
 from emjax.reports.assessment import Assessment, Trial
 from emjax.training.job import Job
 from emjax.training.stage import Stage, train
@@ -124,7 +124,7 @@ class Contest:
 
     def trained(self, stage: Stage) -> list[Fitted]:
         """The stage's model for each fold. The more a fold costs, the fewer are run, and the more briefly."""
-        model = stage.prepared or StateSpace.prepare(stage.model, self._folds.data)  # a fold may lack a label
+        model = stage.prepared or Model.prepare(stage.model, self._folds.data)  # a fold may lack a label
         is_network = not model.generative and getattr(model, "encoder", None) is not None and not model.descent.linear
         seen = self._folds.data if stage.view is None else stage.view(self._folds.data)
         work = (token_costs(seen) * seen.lengths) @ (seen.weights > 0) * (tuned.NETWORK_COST if is_network else 1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.models.own_rules import without_rules
+from emjax.tasks.own_rules import without_rules
 
 
 def reweighted(data: Dataset, unlabelled_weight: float) -> Dataset:

@@ -15,13 +15,13 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
-from emjax.models.own_rules import without_rules
 from emjax.models.votes import silence
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.rule_votes import RuleVotes
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams, reads_votes
 from emjax.runtime.corpus import Corpus
+from emjax.tasks.own_rules import without_rules
 from emjax.training.job import Job, Plan
 from emjax.training.usual import usual_stage
 
@@ -79,7 +79,7 @@ def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
 
 
 def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Dataset:
-    labels, heard = votes.label_names, votes.tally(data, votes.ballots(data))[0].sum(1) > 0
+    labels, heard = votes.task.label_names, votes.tally(data, votes.ballots(data))[0].sum(1) > 0
     # No more than the largest probability is ever rounded away, however many labels share the mass.
     levels = np.rint(posteriors / posteriors.max(1, keepdims=True) * GRADES).astype(np.uint8)
     rows = Column.of(map(bytes, levels * heard[:, None]))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from emjax import Dataset, InputError
 from emjax.data import layout, spans
-from emjax.models import label_set
+from emjax.tasks.tagging import choose_labels
 
 
 def test_every_way_to_give_arrays_is_the_same_data():
@@ -127,11 +127,11 @@ def test_the_span_scheme_follows_the_labels(labels, allowed, forbidden):
 
 def test_partial_bio_labels_stay_bio():
     data = Dataset(["abc", "def"], [[None, "B-x", "I-x"], [None, None, "I-y"]])
-    labels = label_set.choose(data, None, None)
+    labels = choose_labels(data, None, None)
     assert labels == ["B-x", "B-y", "I-x", "I-y", "O"]
     assert not spans.allowed_transitions(labels, data)[-1, labels.index("I-y")]
     with pytest.warns(UserWarning, match="would mark spans but for 'label'"):
-        label_set.choose(data, [*labels, "label"], None)
+        choose_labels(data, [*labels, "label"], None)
 
 
 def test_contradictory_span_labels_are_named():

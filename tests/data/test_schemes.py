@@ -8,7 +8,7 @@ import pytest
 import emjax
 from emjax import Dataset, InputError
 from emjax.data import spans
-from emjax.models import label_set
+from emjax.tasks.tagging import choose_labels
 
 WORDS = [["in", "Rome", "Oslo", "met", "Ann", "van", "Lee"], ["New", "York", "met", "Bo"]]
 LABELS = {
@@ -53,11 +53,11 @@ def test_the_scheme_that_goes_in_comes_out(scheme, supervision):
 
 def test_every_span_can_begin_and_end():
     data = Dataset(["abcd"], [["S-a", None, "I-b", None]], kinds=[["a", "b"]]) + Dataset(["e"], kinds=[["c"]])
-    assert {"B-b", "E-b", "B-c", "E-c", "S-c"} < set(label_set.choose(data, None, None))
+    assert {"B-b", "E-b", "B-c", "E-c", "S-c"} < set(choose_labels(data, None, None))
     with pytest.raises(InputError, match="both a and B-a occur"):
-        label_set.choose(Dataset(["ab"], [["a", "B-a"]]), None, None)
+        choose_labels(Dataset(["ab"], [["a", "B-a"]]), None, None)
     with pytest.raises(InputError, match=r"the dictionary has the label a, .* B-a; .*--gazetteer"):
-        label_set.choose(Dataset(["ab"], [["B-a", "O"]], dictionary={"c": ["a"]}), None, None)
+        choose_labels(Dataset(["ab"], [["B-a", "O"]], dictionary={"c": ["a"]}), None, None)
 
 
 @pytest.mark.parametrize(("first", "second"), [("BIO", "IOB1"), ("BIOES", "BIO"), ("IOB1", "BIO")])

@@ -24,7 +24,8 @@ from emjax.data.batch import Blocks
 from emjax.data.block import Bound, Example
 from emjax.learners.methods.em import Hard
 from emjax.learners.steps import Completion, EStep, MStep, Pass, Update
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.module import PyTree, static
 from emjax.structures import Structure, logspace
 

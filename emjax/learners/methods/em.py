@@ -28,12 +28,12 @@ from emjax.learners.steps import (
     Update,
     as_e_step,
     certain,
-    conditioned,
     jensen_bound,
     model_structure,
     posterior,
 )
-from emjax.models.base import Model, Params, Statistics
+from emjax.models.base import Model
+from emjax.models.component import Params, Statistics
 from emjax.module import PyTree, static
 from emjax.structures import Structure, logspace
 
@@ -60,7 +60,7 @@ class Hard(EStep):
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         if example.targets is None:
             return certain(structure, structure.argmax())
-        best = structure.add(logspace.or_zero(logspace.log(model.to_states(example.targets)))).argmax()
+        best = structure.add(logspace.or_zero(logspace.log(model.task.to_states(example.targets)))).argmax()
         return posterior(model, structure.clamp(jnp.where(example.targets.any(1), -1, best)), example)
 
 
@@ -89,7 +89,7 @@ class Confident(EStep):
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         best = structure.argmax()
-        agreement = model.to_states(model.to_labels(structure.marginals().unary))
+        agreement = model.task.to_states(model.task.to_labels(structure.marginals().unary))
         confidence = jnp.take_along_axis(agreement, best[:, None], 1)[:, 0]
         sure = confidence >= self.threshold
         if example.targets is not None:
@@ -214,7 +214,7 @@ def lower_bound(model: Model, params: Params, batch: Blocks, q: Params, tilt: Ca
 def _block_likelihood(block: Block, model: Model, params: Params) -> Array:
     def row(example: Example) -> Array:
         structure = model_structure(model, params, example)
-        joint = conditioned(model, structure, example, block.factors)
+        joint = model.task.condition(structure, example, block.factors)
         return example.weighted(joint.log_partition() - _log_normaliser(model, structure))
 
     return block.map(row).sum()
@@ -223,8 +223,8 @@ def _block_likelihood(block: Block, model: Model, params: Params) -> Array:
 def _block_bound(block: Block, model: Model, params: Params, q_params: Params, tilt: Callable | None) -> Array:
     def row(example: Example) -> Array:
         structure = model_structure(model, params, example)
-        joint = conditioned(model, structure, example, block.factors)
-        q = conditioned(model, model_structure(model, q_params, example), example, block.factors)
+        joint = model.task.condition(structure, example, block.factors)
+        q = model.task.condition(model_structure(model, q_params, example), example, block.factors)
         return example.weighted(jensen_bound(joint, tilt(q) if tilt else q) - _log_normaliser(model, structure))
 
     return block.map(row).sum()

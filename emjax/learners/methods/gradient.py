@@ -25,7 +25,7 @@ from emjax import optimisation
 from emjax.data.batch import Blocks
 from emjax.data.block import Block, Example
 from emjax.errors import InputError
-from emjax.learners.methods.latent_svm import add_rule_cost, hinge, label_cost, perceptron
+from emjax.learners.methods.latent_svm import add_rule_cost, hinge, perceptron
 from emjax.learners.steps import Completed, MStep, Pass, model_structure
 from emjax.models.base import Model
 from emjax.module import PyTree, static
@@ -77,7 +77,7 @@ class Gradient(MStep):
             # The E-step. Fixed targets are found again from the iteration's first parameters, so none is stored.
             judge = model_structure(model, start, original) if self.fixed_targets else jax.lax.stop_gradient(structure)
             marginals, value = complete(model, judge, example, block.factors)
-            costs = label_cost(model, judge, example), partial(add_rule_cost, example, block.factors)
+            costs = model.task.cost(judge, example), partial(add_rule_cost, example, block.factors)
             completed = Completed(marginals, *costs)
             entropy = value - completed.expected_score(judge)
             # What the M-step lowers.

@@ -13,13 +13,11 @@ The cost may not depend on the h_i, which move with w, so it counts only what wa
 """
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from emjax.data.block import Example, Factor
 from emjax.learners.methods.em import Hard
 from emjax.learners.steps import Completed, MStep
-from emjax.models.base import Model
 from emjax.structures import Structure
 
 
@@ -39,12 +37,6 @@ def hinge(structure: Structure, completed: Completed) -> Array:
 def perceptron(structure: Structure, completed: Completed) -> Array:
     """max_y score(y) - score(completion)."""
     return _best_score(structure) - completed.expected_score(structure)
-
-
-def label_cost(model: Model, structure: Structure, example: Example) -> Array:
-    """[T, K]: 1 where a state goes against an observed label."""
-    allowed, unary = example.allowed(len(model.membership(structure))), structure.scores.unary
-    return jnp.zeros_like(unary) if allowed is None else (~model.to_states(allowed)).astype(unary.dtype)
 
 
 def add_rule_cost(example: Example, factors: tuple[Factor, ...], structure: Structure) -> Structure:

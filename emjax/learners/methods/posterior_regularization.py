@@ -22,8 +22,9 @@ from jax import Array
 
 from emjax.data.batch import Blocks
 from emjax.data.block import Block, Bound, Example, Factor
-from emjax.learners.steps import Completion, EStep, conditioned, model_structure, posterior
-from emjax.models.base import Model, Params
+from emjax.learners.steps import Completion, EStep, model_structure, posterior
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.models.sparse import take
 from emjax.module import static
 from emjax.optimisation import proximal_descent
@@ -76,7 +77,7 @@ class Projected(EStep):
 
     def init(self, model: Model, batch: Blocks) -> Self:
         (corpus, own), examples = _split(batch.batch.buckets[0].factors), batch.summary.examples
-        tokens = jnp.zeros((len(batch.batch.words), model.label_count())) if self.sparsity else None
+        tokens = jnp.zeros((len(batch.batch.words), model.task.label_count())) if self.sparsity else None
         remembered = jnp.zeros((examples, len(own))) if own and examples else None
         return self.replace(shared=Multipliers(jnp.zeros(len(corpus)), tokens), own=remembered)
 
@@ -94,11 +95,11 @@ class Projected(EStep):
     def _project(self, model: Model, structure: Structure, example: Example, factors: tuple[Factor, ...]) -> Projection:
         """Apply the shared multipliers, and solve for the example's own."""
         (corpus, own), unconditioned = _split(factors), structure
-        structure = conditioned(model, structure, example, factors)
+        structure = model.task.condition(structure, example, factors)
         if self.sparsity:
             # A token's multiplier is spread over the copies of it that its weight stands for.
             copies = jnp.where(example.token_weight > 0, example.token_weight, 1)
-            structure = structure.add(-model.to_states(take(self.shared.tokens, example.token) / copies[:, None]))
+            structure = structure.add(-model.task.to_states(take(self.shared.tokens, example.token) / copies[:, None]))
         if not corpus and not own:
             return Projection(posterior(model, structure, example), *jnp.zeros((3, 0)))
 
@@ -143,7 +144,9 @@ def _measure(block: Block, step: Projected, model: Model, params: Params) -> tup
 
     def row(example: Example) -> tuple:
         found = step._project(model, model_structure(model, params, example), example, block.factors)
-        labels = example.probabilities(model.to_labels(found.completion.marginals.unary)) if step.sparsity else None
+        labels = (
+            example.probabilities(model.task.to_labels(found.completion.marginals.unary)) if step.sparsity else None
+        )
         return *example.weighted((found.quantities, found.denominators)), labels, found.own_multipliers
 
     quantities, denominators, labels, own = block.map(row)

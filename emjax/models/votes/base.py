@@ -17,7 +17,7 @@ from emjax.data.formats.vote_table import refuse_split_items
 from emjax.data.labels import Label, in_order
 from emjax.data.ragged import Ragged
 from emjax.errors import InputError
-from emjax.models.base import Model
+from emjax.models.base import ChainModel
 from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
 from emjax.module import host, static
 from emjax.structures import Chain, ChainScores
@@ -37,7 +37,7 @@ class VotedTokens(NamedTuple):
     entries: Any  # ids are source * classes + voted class
 
 
-class Voting(Model, kw_only=True):
+class Voting(ChainModel, kw_only=True):
     """A chain over the labels, whose scores come from the votes and not from the text."""
 
     starts_from_labels: ClassVar[bool] = True
@@ -63,7 +63,9 @@ class Voting(Model, kw_only=True):
     @property
     def classes(self) -> Classes:
         """A saved model may have been trained on labels such as `M-x` as plain tags, and so has no allowed moves."""
-        return Classes(self.label_names, are_plain=self.prepared and self.ordered and self.allowed_moves is None)
+        return Classes(
+            self.task.label_names, are_plain=self.prepared and self.ordered and self.allowed_transitions is None
+        )
 
     @property
     def packable(self) -> bool:
@@ -93,7 +95,7 @@ class Voting(Model, kw_only=True):
         if classes.outside is not None:
             judged = data.cast_votes.polled if self.silence_is_outside else tally.any(1)
             tally[outside & judged] = np.arange(len(classes)) == classes.outside
-        if self._is_iob1:  # where only a span that touches another of its type opens with B
+        if self.task.is_iob1:  # where only a span that touches another of its type opens with B
             kind = np.where(outside, -1, tally.argmax(1))
             goes_on |= kind != np.roll(kind, 1)
             goes_on[data.offsets[:-1][data.lengths > 0]] = True
@@ -134,7 +136,7 @@ class MajorityVote(Voting, kw_only=True):
 
     def structure(self, params: tuple[()], inputs: Inputs) -> Chain:
         scores = jax.nn.log_softmax(self.fit_to_votes(inputs.tokens))
-        return self.well_formed(Chain(scores, jnp.zeros((self.state_count,) * 2), length=inputs.length))
+        return self.chain(scores, jnp.zeros((self.state_count,) * 2), length=inputs.length)
 
     def statistics(self, params: tuple[()], inputs: Inputs, marginals: ChainScores) -> tuple[()]:
         return ()

@@ -1,7 +1,7 @@
 """The vote model: Dawid-Skene for items, and its hidden Markov form for sequences."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,8 @@ class VoteModel(Voting, kw_only=True):
         labels: all the labels, in order; by default those that are voted for or given.
     """
 
+    starts_from_sample: ClassVar[bool] = True
+
     prior: float = 1.0
     anchor: float = 10.0
     silence: float = 0.25
@@ -111,22 +113,19 @@ class VoteModel(Voting, kw_only=True):
     def init(self, key: Array, batch: Batch) -> VoteParams:
         """Start from the weighted vote."""
         labels, sources, classes = self.state_count, len(self.weights), len(self.classes)
-        moves = jnp.ones((labels + 1, labels + 1)) * (1 if self.allowed_moves is None else self.allowed_moves)
+        moves = jnp.ones((labels + 1, labels + 1)) * (
+            1 if self.allowed_transitions is None else self.allowed_transitions
+        )
         moves = moves[:, :-1] / moves[:, :-1].sum(1, keepdims=True)
         confusion = self._centre() if self.cells is not None else self._centre().reshape(sources, classes, classes)
         blank = VoteParams(moves[-1], moves[:-1], confusion, jnp.full((sources, classes), 0.5))
         return blank if self.first_counts is None else self.m_step(blank, self.first_counts)
 
-    def starts_from_sample(self, batch: Batch) -> bool:
-        return True
-
-    def checked(self, params: VoteParams, batch: Batch) -> VoteParams:
-        params = super().checked(params, batch)
+    def check(self, params: VoteParams) -> None:
         for name, axis in (("start", 0), ("transition", 1), *[("confusion", 1)] * (self.cells is None)):
             estimation.check_distributions(name, getattr(params, name), axis)
         if ((params.firing < 0) | (params.firing > 1)).any():
             raise InputError("firing must be probabilities")
-        return params
 
     def log_prob(self, params: VoteParams, tokens: VotedTokens) -> Array:
         """log P(a token's votes | its label), [T, labels]."""
@@ -148,7 +147,7 @@ class VoteModel(Voting, kw_only=True):
         unary = self.log_prob(params, inputs.tokens) + self.fit_to_votes(inputs.tokens)
         transition, start = logspace.log(params.transition), logspace.log(params.start)
         transition = transition if self.ordered else jnp.broadcast_to(start, transition.shape)
-        return self.well_formed(Chain(unary, transition, start, length=inputs.length))
+        return self.chain(unary, transition, start, length=inputs.length)
 
     def statistics(self, params: VoteParams, inputs: Inputs, marginals: ChainScores) -> VoteCounts:
         classes, (position, cell, amount) = self.classes, inputs.tokens.entries
@@ -233,7 +232,7 @@ class VoteModel(Voting, kw_only=True):
 
     def _counts_of_the_vote(self, data: Dataset, ballots: Ballots) -> VoteCounts:
         """The statistics if each token's class were drawn by the weighted vote, or were the gold one."""
-        of_label, evidence = self.classes.of_label.ids, self.evidence(data)
+        of_label, evidence = self.classes.of_label.ids, self.task.evidence(data)
         by_class = evidence.allowed @ ballots.classes.membership > 0
         allowed = by_class[evidence.row] if evidence.informative.any() else None
         tally, _ = self.tally(data, ballots, sources.first_say(ballots, self.is_rule, allowed))

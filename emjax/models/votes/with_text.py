@@ -9,7 +9,8 @@ from emjax import tuned
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.base import Model, Params
+from emjax.models.base import Model
+from emjax.models.component import Params
 from emjax.models.crf import CRF
 from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import VotedTokens, Voting
@@ -46,7 +47,7 @@ class VotesAndText(Model, kw_only=True):
     def of(cls, votes: VoteModel, text: Model) -> Self:
         """From two prepared models with the same labels."""
         shared = {
-            name: getattr(text, name) for name in ("states", "labels", "ordered", "state_labels", "allowed_moves")
+            name: getattr(text, name) for name in ("states", "labels", "ordered", "state_labels", "allowed_transitions")
         }
         return cls(votes=votes, text=text, **shared)
 
@@ -80,7 +81,7 @@ class VotesAndText(Model, kw_only=True):
             scores = scores if self.say is None else self._with_say(scores, votes)
         else:
             scores = tuned.SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
-        return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.to_states(scores))
+        return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.task.to_states(scores))
 
     @property
     def packable(self) -> bool:

@@ -18,9 +18,9 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import is_known
 from emjax.errors import InputError
-from emjax.models.rulebook import Rulebook, bounds_of
 from emjax.module import PyTree
 from emjax.structures import Structure
+from emjax.tasks.rulebook import Rulebook, bounds_of
 
 
 class SharedRules(Factor, kw_only=True):

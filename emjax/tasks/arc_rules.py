@@ -16,11 +16,11 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.parsing import known_heads, sentence_starts, tag_ids, tags_of
 from emjax.errors import InputError, unknown_name
-from emjax.models.parsers import heads
-from emjax.models.rulebook import Rulebook, bounds_of
 from emjax.module import PyTree
 from emjax.structures import Structure
 from emjax.structures.penalised import Penalised, UnaryViolations, denominators
+from emjax.tasks import heads
+from emjax.tasks.rulebook import Rulebook, bounds_of
 
 OTHER = ""  # stands for every tag that no rule names
 

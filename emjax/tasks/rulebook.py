@@ -9,8 +9,8 @@ from emjax.data.block import Bound
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.own_rules import own_rules
 from emjax.structures import Structure
+from emjax.tasks.own_rules import own_rules
 
 
 class Rulebook:
