@@ -48,7 +48,7 @@ class Teacher(NamedTuple):
 def label_space(given: CRF, data: Dataset) -> Model:
     """The labels and the span scheme of the whole data, which every teacher must share, whatever part it sees."""
     labels = given.labels if data.votes else Model.prepare(given, data).labels
-    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
+    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered, kernel=given.kernel), data)
 
 
 def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
@@ -99,7 +99,7 @@ def of_unlabelled_data(job: Job, space: Model) -> Teacher | None:
 
 
 def _over(space: Model, model: AnyModel) -> AnyModel:
-    shared = ("states", "labels", "ordered", "state_labels", "allowed_transitions")
+    shared = ("states", "labels", "ordered", "state_labels", "allowed_transitions", "kernel")
     return model.replace(**{name: getattr(space, name) for name in shared})
 
 

@@ -38,7 +38,8 @@ def needs_stages(model: Model, data: Dataset) -> bool:
 def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> Plan:
     """Train the vote model, and plan the model of the text. The rules shape the first, and so the second's targets."""
     first, second, vote_params, text_params = None, job.learner, None, job.params
-    votes, text = votes or VoteModel(labels=model.labels, ordered=model.ordered), model
+    kernel = getattr(model, "kernel", "fast")
+    votes, text = votes or VoteModel(labels=model.labels, ordered=model.ordered, kernel=kernel), model
     if isinstance(model, VotesAndText):
         (votes, text), (vote_params, text_params) = model.parts(), job.params or (None, None)
         first, second = (None, second) if second and isinstance(second.m_step, Gradient) else (second, None)

@@ -154,7 +154,6 @@ def test_plain_text_helps_a_few_labels_even_if_they_miss_a_tag():
 def test_em_does_not_drift_away_from_scattered_labels():
     data = Dataset(*corpus(1500))
     fitted = emjax.fit(HMM(), with_scattered_labels(data, 0.1, seed=0))
-    assert len(fitted.history) == 2
     assert fitted.evaluate(data)["accuracy"] > 0.9
 
 

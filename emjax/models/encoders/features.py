@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from emjax import tuned
 from emjax.data import features, words
 from emjax.data.batch import with_weight
 from emjax.data.block import Inputs
@@ -37,7 +38,7 @@ class WordVectors(Module):
     @classmethod
     def of(cls, data: Dataset) -> Self:
         vocabulary = [word or "" for word in data.words().values]
-        vectors = words.word_vectors(data.words(), data.offsets, VECTOR_SIZE)
+        vectors = tuned.VECTOR_LENGTH * words.word_vectors(data.words(), data.offsets, VECTOR_SIZE)
         spellings = Column.of(map(words.spelling_class, vocabulary))
         table = np.concatenate([vectors, words.group_means(vectors, spellings)])
         return cls(
