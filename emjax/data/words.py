@@ -25,6 +25,7 @@ WORD = re.compile(rf"{LETTER}+|\S")
 PUNCTUATION = tuple(",.;:!?")
 ENOUGH_MARKS = 3  # on the ends of words, to be more than an abbreviation or two
 CONTEXT_WORDS = 1000
+COMMON_WORDS = 300
 RARE_DAMPING = 5
 SPELLING_WEIGHT = 3
 
@@ -143,17 +144,24 @@ def neighbours(ids: np.ndarray, offsets: np.ndarray, distance: int, edge: int) -
     return shifted
 
 
-def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
+def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
     """A unit vector for each distinct symbol, near those of symbols that have similar neighbours.
 
     This is canonical correlation analysis on the square roots of neighbour counts (Stratos, Collins and Hsu 2015).
+    Rare neighbours are all alike, or with `endings` are told apart by their last letters.
     """
     counts = symbols.counts()
-    rank = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), CONTEXT_WORDS).astype(np.int16)[symbols.ids]
+    rank = np.argsort(np.argsort(-counts, kind="stable"))
+    context, edge = np.minimum(rank, CONTEXT_WORDS), CONTEXT_WORDS + 1
+    if endings:
+        kinds = Column.of(
+            r if r < COMMON_WORDS else word[-2:] for r, word in zip(rank.tolist(), symbols.values, strict=True)
+        )
+        context, edge = kinds.ids, len(kinds.values)
 
     def beside(distance: int) -> "scipy.sparse.csr_array":
-        cells = symbols.ids, neighbours(rank, offsets, distance, edge=CONTEXT_WORDS + 1)
-        return scipy.sparse.csr_array((np.ones(len(rank), np.float32), cells), (len(counts), CONTEXT_WORDS + 2))
+        cells = symbols.ids, neighbours(context.astype(np.int32)[symbols.ids], offsets, distance, edge)
+        return scipy.sparse.csr_array((np.ones(len(symbols), np.float32), cells), (len(counts), edge + 1))
 
     table = scipy.sparse.hstack([beside(-1), beside(1)], "csr").sqrt()
     rows, columns = (scipy.sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
@@ -161,12 +169,12 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int) -> np
     return _unit(table @ _principal_axes(table, dimensions))
 
 
-def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
+def word_vectors(words: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
     """`context_vectors` for each distinct word, in which a rare word leans on the words that are spelled like it."""
     types = Column([word or "" for word in words.values], np.arange(len(words.values)))
     lower, spelling = types.map(str.lower), types.map(spelling_class)
     text = Column(lower.values, lower.ids[words.ids])
-    own = context_vectors(text, offsets, dimensions)[lower.ids]
+    own = context_vectors(text, offsets, dimensions, endings)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
     return _unit(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
 

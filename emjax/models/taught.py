@@ -1,5 +1,6 @@
 """A CRF that also hears other models, and the votes of sources."""
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from emjax import tuned
+from emjax.constraints import PrunedWarning
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.column import Column
@@ -67,7 +69,7 @@ class TaughtCRF(CRF, kw_only=True):
         found = np.zeros((data.token_count, len(self.teachers), len(self.task.label_names)), np.float32)
         for number, (name, teacher) in enumerate(self.teachers.items() if data.token_count else ()):
             known: Any = data.token_columns.get(name)
-            found[:, number] = np.concatenate(teacher.marginals(data)) if known is None else known
+            found[:, number] = np.concatenate(opinion_of(teacher, data)) if known is None else known
         return found
 
     def encode(self, data: Dataset) -> tuple[PyTree, np.ndarray, Ragged | None]:
@@ -93,6 +95,12 @@ class TaughtCRF(CRF, kw_only=True):
         rows = _vote_names(data).array(lambda name: row.get(name, -1), np.int32)
         offsets = np.searchsorted(data.cast_votes.token[rows >= 0], np.arange(data.token_count + 1))
         return Ragged(offsets, rows[rows >= 0], np.ones(offsets[-1]))
+
+
+def opinion_of(teacher: Any, data: Dataset) -> list[np.ndarray]:
+    """A fitted model's marginals. They are only an input here, so it does not matter if they are pruned."""
+    with warnings.catch_warnings(action="ignore", category=PrunedWarning):
+        return teacher.marginals(data)
 
 
 def _vote_names(data: Dataset) -> Column:

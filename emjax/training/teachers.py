@@ -12,6 +12,7 @@ from emjax.fitted import Fitted
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
+from emjax.models.taught import opinion_of
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText
 from emjax.tasks.own_rules import without_rules
@@ -38,7 +39,7 @@ class Teacher(NamedTuple):
 
     def opinions(self, data: Dataset) -> np.ndarray:
         """Probabilities [tokens, labels] for training data, which holds all the labelled examples."""
-        found = np.concatenate(self.fitted.marginals(data))
+        found = np.concatenate(opinion_of(self.fitted, data))
         if self.out_of_fold is not None:
             tokens = _in_labelled_examples(data)
             found[tokens] = np.where(np.isnan(self.out_of_fold), found[tokens], self.out_of_fold)
@@ -61,7 +62,7 @@ def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
     hidden = replace(job, corpus=job.corpus.map(_without_labels), unlabelled_weight=None)
     plan = plan_from_votes(hidden, model, votes)
     fitted = plan.finish(replace(hidden, corpus=plan.corpus).run(plan.stage))
-    return Teacher(_as_it_is_kept(fitted), tuned.TRUST_IN_VOTES)
+    return Teacher(replace(fitted, constraints=(), history=()), tuned.TRUST_IN_VOTES)
 
 
 def of_unlabelled_data(job: Job, space: Model) -> Teacher | None:
@@ -84,14 +85,14 @@ def of_unlabelled_data(job: Job, space: Model) -> Teacher | None:
         whole, part = (data[views.thinned(data, tuned.TEACHER_WORK / cost / n, seed)] for n in (1, tuned.FOLDS))
         alone = replace(job, corpus=job.corpus.holding(whole))
         stage = usual_stage(alone, hmm, learner, "to teach from the unlabelled data")
-        fitted = _as_it_is_kept(alone.run(stage))
+        fitted = replace(alone.run(stage), history=())
 
         folds = Folds(part, seed)
         parts = (job.corpus.holding(folds.training(fold, generative=True)) for fold in range(len(folds)))
-        copies = [_as_it_is_kept(train(stage, each, job.options.for_trial())) for each in parts]
+        copies = [train(stage, each, job.options.for_trial()) for each in parts]
         out_of_fold = np.full((folds.data.token_count, len(space.task.label_names)), np.nan, np.float32)
         if copies:
-            tokens, out_of_fold[tokens] = folds.out_of_fold(copies, Fitted.marginals)
+            tokens, out_of_fold[tokens] = folds.out_of_fold(copies, opinion_of)
         return Teacher(fitted, tuned.TRUST_IN_TEXT, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
 
     teacher, job.stages[:] = job.corpus.agreed(teach)
@@ -110,8 +111,3 @@ def _without_labels(data: Dataset) -> Dataset:
 
 def _in_labelled_examples(data: Dataset) -> np.ndarray:
     return np.repeat(data.per_example(data.annotated) > 0, data.lengths)
-
-
-def _as_it_is_kept(fitted: Fitted) -> Fitted:
-    """The rules are applied once, to the CRF."""
-    return replace(fitted, constraints=(), history=())
