@@ -6,7 +6,8 @@ Work is counted in tokens, so that the same data gets the same plan on any machi
 # Training a CRF
 QUASI_NEWTON_STEPS = 20  # passes an iteration; one or two iterations come within a point of the optimum
 CURVATURE = 0.001  # about a token's p(1 - p) at the optimum, which scales the weights of common features
-LARGE_DATA = 100_000  # labelled tokens other than `O`; from here three passes of AdaGrad score as L-BFGS does
+MANY_LABELS = 100_000  # other than `O`; from here three passes of AdaGrad score as L-BFGS does
+LARGE_DATA = 1_000_000  # tokens; from here L-BFGS would take minutes
 VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; at 1 the penalty costs few labels 1 to 4 points
 WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
 

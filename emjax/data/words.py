@@ -169,12 +169,12 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int, endin
     return _unit(table @ _principal_axes(table, dimensions))
 
 
-def word_vectors(words: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
+def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
     """`context_vectors` for each distinct word, in which a rare word leans on the words that are spelled like it."""
     types = Column([word or "" for word in words.values], np.arange(len(words.values)))
     lower, spelling = types.map(str.lower), types.map(spelling_class)
     text = Column(lower.values, lower.ids[words.ids])
-    own = context_vectors(text, offsets, dimensions, endings)[lower.ids]
+    own = context_vectors(text, offsets, dimensions, endings=True)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
     return _unit(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
 

@@ -92,7 +92,7 @@ class School:
 
         def wins(name: str, choice: Choice, margin: float) -> bool:
             school = self if OWN_RULES in choice.sources else self._for_labelled_examples
-            stage = school.stage(choice, school.muffled(choice))
+            stage = school.stage(choice, school.muffled(choice), large=tuned.VALIDATION_WORK)
             return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
 
         wins("labels alone", best, BETTER)
@@ -112,9 +112,9 @@ class School:
             best = firmer if wins("with less weight on the labels", firmer, CLEARLY_BETTER) else best
         return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment
 
-    def stage(self, choice: Choice, model: CRF) -> Stage:
+    def stage(self, choice: Choice, model: CRF, large: int = tuned.LARGE_DATA) -> Stage:
         view = views.supervised if OWN_RULES in choice.sources else views.labelled
-        learner = to_the_optimum(model, view(self.job.data), self._l2(choice))
+        learner = to_the_optimum(model, view(self.job.data), self._l2(choice), large)
         heard = [name for name in (VOTES, TEXT) if name in choice.sources]
         job = replace(self.job, constraints=(), unlabelled_weight=1)
         stage = usual_stage(job, self.given, learner, "with the " + " and the ".join(heard) if heard else "")

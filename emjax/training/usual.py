@@ -46,11 +46,13 @@ def supervised_stage(model: Model, iterations: int | None = None) -> Stage:
     return Stage(name, model, learner.replace(iterations=iterations), view=view)
 
 
-def to_the_optimum(model: Model, data: Dataset, l2: float | None = None) -> Learner:
+def to_the_optimum(model: Model, data: Dataset, l2: float | None = None, large: int = tuned.LARGE_DATA) -> Learner:
     """Marginal likelihood by L-BFGS; or by minibatches, where the data is so large that they come as near."""
     is_linear = isinstance(model, CRF) and (model.encoder is None or model.descent.linear)
-    outside = data.annotations.array(lambda label: label == spans.OUTSIDE, bool)
-    is_small = (data.weights > 0) @ (token_costs(data) * data.per_example(~outside)) < tuned.LARGE_DATA
+    counts, costs = data.weights > 0, token_costs(data)
+    telling = data.per_example(data.annotations.array(lambda label: label not in (None, spans.OUTSIDE), bool))
+    is_small = counts @ np.where(costs > 1, costs * data.lengths, telling) < tuned.MANY_LABELS
+    is_small &= counts @ data.lengths < large
     return learners.marginal_likelihood((learners.QuasiNewton if is_linear and is_small else learners.Minibatch)(l2=l2))
 
 
