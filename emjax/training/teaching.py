@@ -48,7 +48,9 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
     choice, assessment = replace(school.led_by_votes, sources=school.sources), None
-    if Contest.is_possible(job.data) and (job.model is None or school.teachers):
+    # With nothing to choose, validation only estimates the score, which is not worth a long wait.
+    is_worth_it = school.sources or job.constraints or job.data.token_count < tuned.VALIDATION_WORK
+    if Contest.is_possible(job.data) and is_worth_it and (job.model is None or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
     rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
     is_streamed = not job.corpus.sample_has_every_label
