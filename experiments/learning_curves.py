@@ -52,8 +52,11 @@ def predictions(
     if count < len(train) and not train.are_texts:
         yield "labels and text", default(everything, without_source)
     yield "labels alone", default(labelled, without_source)
-    tagger = crfsuite.train(crfsuite.trainer(features(labelled), labelled.labels(), features=list))
-    yield f"CRFsuite, {source} as features", crfsuite.tag(tagger, features(test), list)
+    named = {str(label): label for label in train.label_names}  # CRFsuite's labels are strings
+    tags = [list(map(str, labels)) for labels in labelled.labels()]
+    tagger = crfsuite.train(crfsuite.trainer(features(labelled), tags, features=list))
+    predicted = crfsuite.tag(tagger, features(test), list)
+    yield f"CRFsuite, {source} as features", [[named[tag] for tag in example] for example in predicted]
 
 
 def dictionary_of(data: emjax.Dataset) -> dict[str, set[str]]:

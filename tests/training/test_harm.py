@@ -113,3 +113,12 @@ def test_a_true_source_never_costs_more_than_noise(seed):
         assert emjax.fit(None, data.with_dictionary(dictionary), **options).evaluate(new)["accuracy"] > alone - noise, (
             kind
         )
+
+
+def test_an_invisible_character_does_not_decide_a_class():
+    data = synthetic.comments(100)
+    marked = [
+        [text + "\ufeff" * (label == "ham")] for (text,), (label,) in zip(data.tokens(), data.labels(), strict=True)
+    ]
+    fitted = emjax.fit(emjax.CRF(), Dataset(marked, data.labels()))
+    np.testing.assert_allclose(*fitted.marginals([["free song"], ["free song\ufeff"]]))

@@ -149,9 +149,11 @@ class WordsOfText(NamedTuple):
 
     edges: bool = False  # whether the first and last words also pair with the text's edges
     stems: bool = False  # whether the first letters of each word are a feature too
+    visible: bool = False  # whether to skip characters that nobody sees, which show only where a text came from
 
     def __call__(self, tokens: list[Any], position: int) -> dict[str, float]:
         words = WORD.findall((tokens[position] or "").lower())
+        words = list(filter(str.isprintable, words)) if self.visible else words
         pairs = pairwise(["<start>", *words, "<end>"] if self.edges and words else words)
         names = dict.fromkeys([*words, *map(" ".join, pairs), *(f"{word[:4]}-" for word in words if self.stems)])
         return dict.fromkeys(names, max(len(names), 1) ** -0.5)
@@ -162,4 +164,4 @@ class BagOfWords(Features):
 
     descent: ClassVar[Descent] = Descent("adagrad", 0.5, l2=0.02, iterations=4)
 
-    function: Any = static(default=WordsOfText(edges=True, stems=True))
+    function: Any = static(default=WordsOfText(edges=True, stems=True, visible=True))
