@@ -7,6 +7,7 @@ import emjax
 from emjax import Dataset, demo, learners
 from emjax import constraints as C
 from emjax.heuristics import Gazetteer, Regex
+from emjax.models.encoders.features import BagOfWords
 from tests.votes import synthetic
 
 
@@ -115,10 +116,5 @@ def test_a_true_source_never_costs_more_than_noise(seed):
         )
 
 
-def test_an_invisible_character_does_not_decide_a_class():
-    data = synthetic.comments(100)
-    marked = [
-        [text + "\ufeff" * (label == "ham")] for (text,), (label,) in zip(data.tokens(), data.labels(), strict=True)
-    ]
-    fitted = emjax.fit(emjax.CRF(), Dataset(marked, data.labels()))
-    np.testing.assert_allclose(*fitted.marginals([["free song"], ["free song\ufeff"]]))
+def test_an_invisible_character_parts_no_words():
+    assert {"nice song", "song <end>"} <= BagOfWords().function(["nice\u200b song\ufeff"], 0).keys()

@@ -148,15 +148,18 @@ class WordsOfText(NamedTuple):
     """A feature function: the words and word pairs of a token, scaled so that a long text is no surer than a short."""
 
     edges: bool = False  # whether the first and last words also pair with the text's edges
-    stems: bool = False  # whether the first letters of each word are a feature too
-    visible: bool = False  # whether to skip characters that nobody sees, which show only where a text came from
+    coarse: bool = False  # whether to add what carries over to unseen words: stems, digits and the length
 
     def __call__(self, tokens: list[Any], position: int) -> dict[str, float]:
         words = WORD.findall((tokens[position] or "").lower())
-        words = list(filter(str.isprintable, words)) if self.visible else words
-        pairs = pairwise(["<start>", *words, "<end>"] if self.edges and words else words)
-        names = dict.fromkeys([*words, *map(" ".join, pairs), *(f"{word[:4]}-" for word in words if self.stems)])
-        return dict.fromkeys(names, max(len(names), 1) ** -0.5)
+        # An invisible character would part two words, or stand for the last one.
+        paired = list(filter(str.isprintable, words)) if self.coarse else words
+        names = [*words, *map(" ".join, pairwise(["<start>", *paired, "<end>"] if self.edges and paired else paired))]
+        if self.coarse:
+            names += [f"{word[:4]}-" for word in words] + ["<digits>" for word in words if word.isdigit()]
+            names.append(f"<length under {2 ** (len(paired) + 1).bit_length() - 1}>")
+        distinct = dict.fromkeys(names)
+        return dict.fromkeys(distinct, max(len(distinct), 1) ** -0.5)
 
 
 class BagOfWords(Features):
@@ -164,4 +167,4 @@ class BagOfWords(Features):
 
     descent: ClassVar[Descent] = Descent("adagrad", 0.5, l2=0.02, iterations=4)
 
-    function: Any = static(default=WordsOfText(edges=True, stems=True, visible=True))
+    function: Any = static(default=WordsOfText(edges=True, coarse=True))
