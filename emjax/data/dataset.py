@@ -12,6 +12,7 @@ import numpy as np
 from emjax import display
 from emjax.data import intake, observations
 from emjax.data.column import Column
+from emjax.data.covariates import checked_covariates, joined
 from emjax.data.intake import Dictionary
 from emjax.data.labels import Evidence, Label, as_json, in_order, mentioned
 from emjax.data.observations import Kind, Observations
@@ -40,6 +41,8 @@ class Dataset:
         example_labels: for each example a label from a correlated task, or None. The `indirect` argument of `fit` says
             what it implies.
         rules: for each example a rule of its own, or None.
+        covariates: for each example an array [steps] or [steps, columns] without gaps, or one array for all the
+            tokens. A data frame names its columns. An HMM's emission, transitions and start can depend on them.
 
     >>> data = Dataset([["the", "dog", "runs"], ["a", "run"]], labels=[["D", None, {"N", "V"}], None])
     >>> data
@@ -54,6 +57,8 @@ class Dataset:
     weights: np.ndarray
     dictionary: dict[str, frozenset[Label]] | None
     votes: Votes | None
+    covariates: np.ndarray | None = None  # [tokens, columns]
+    covariate_names: list[str] | None = None
     column: str | None = None  # the field of a CoNLL-U file that the labels came from
     reading: dict[str, Any] | None = None  # the options of `read` that take the same from another file
     token_columns: dict[str, Column]  # further facts about each token, such as the tags that a parser reads
@@ -71,6 +76,7 @@ class Dataset:
         kinds: Sequence[Collection[Label] | None] | None = None,
         example_labels: Sequence[Any] | None = None,
         rules: Sequence[Any] | None = None,
+        covariates: Any = None,
         token_columns: Mapping[str, Column] | None = None,
         example_columns: Mapping[str, Column] | None = None,
     ) -> None:
@@ -82,6 +88,8 @@ class Dataset:
                 self.example_columns[name] = intake.checked_example_column(self, name, values)
         self.dictionary = intake.checked_dictionary(dictionary)
         self.votes = intake.checked_votes(self, votes)
+        if covariates is not None:
+            self.covariates, self.covariate_names = checked_covariates(self, covariates)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -97,6 +105,7 @@ class Dataset:
             annotations=self.annotations[tokens],
             weights=self.weights[numbers],
             votes=None if self.votes is None else self.votes.at(tokens),
+            covariates=None if self.covariates is None else self.covariates[tokens],
             token_columns={name: column[tokens] for name, column in self.token_columns.items()},
             example_columns={name: column[numbers] for name, column in example_columns.items()},
         )
@@ -125,7 +134,10 @@ class Dataset:
         if any(dictionary != dictionaries[0] for dictionary in dictionaries[1:]):
             raise InputError("the data sets have different dictionaries")
         is_voted = any(part.votes is not None for part in parts)
+        covariates, names = joined([(part.covariate_values, part.covariate_names, part.where(0)) for part in parts])
         return parts[0].replace(
+            covariates=covariates if covariates.shape[1] else None,
+            covariate_names=names,
             offsets=intake.offsets_of(np.concatenate([part.lengths for part in parts])),
             observations=observations.concatenate([p.observations for p in parts], lambda part: parts[part].where(0)),
             annotations=Column.concatenate([part.annotations for part in parts]),
@@ -143,6 +155,8 @@ class Dataset:
         if votes := self.votes:
             tokens += f", {display.counted(len(votes), 'vote')} from {display.counted(len(votes.sources), 'source')}"
         tokens += f", features: {display.brief(self.feature_names)}" if self.feature_names else ""
+        if self.covariates is not None:
+            tokens += f", covariates: {display.brief(self.covariate_names or self.covariates.shape[1])}"
         return f"Dataset({display.counted(len(self), 'example')}, {tokens}" + (f", labels: {names})" if names else ")")
 
     def _repr_html_(self) -> str:
@@ -179,6 +193,11 @@ class Dataset:
     def feature_names(self) -> list[str] | None:
         """The name of each dimension, for numbers that came from a table."""
         return (self.reading or {}).get("features") if self.kind == "numbers" else None
+
+    @property
+    def covariate_values(self) -> np.ndarray:
+        """The covariates [tokens, columns], in the same form whether or not there are any."""
+        return np.zeros((self.token_count, 0)) if self.covariates is None else self.covariates
 
     @property
     def tokenize(self) -> str:
@@ -265,6 +284,11 @@ class Dataset:
             return self
         values = self.numbers()[:, intake.column_places(own, names, self.where(0))]
         return self.replace(observations=values, reading=(self.reading or {}) | {"features": list(names)})
+
+    def with_covariates(self, covariates: Any) -> "Dataset":
+        """The same examples with other covariates, or with none."""
+        values, names = (None, None) if covariates is None else checked_covariates(self, covariates)
+        return self.replace(covariates=values, covariate_names=names)
 
     def with_dictionary(self, dictionary: Dictionary | None) -> "Dataset":
         """The same examples with another dictionary, or with none."""

@@ -42,7 +42,7 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def take_examples(data: Examples, examples: Any, labels: Any, lengths: Any) -> None:
     """Set the offsets, the observations and the annotations, in that order, so that each may name the others."""
-    names = _column_names(examples)
+    names = column_names(examples)
     if hasattr(examples, "__array__"):
         examples = _as_array(examples)
     is_array = isinstance(examples, np.ndarray) and examples.dtype != object
@@ -62,7 +62,7 @@ def _as_array(given: Any) -> np.ndarray:
     return np.ma.masked_array(values, np.isnan(values)) if has_gaps else values
 
 
-def _column_names(frame: Any) -> list[str] | None:
+def column_names(frame: Any) -> list[str] | None:
     """Those of a data frame, unless its columns are merely numbered."""
     names = list(getattr(frame, "columns", ()))
     return list(map(str, names)) if any(isinstance(name, str) for name in names) else None
@@ -70,10 +70,10 @@ def _column_names(frame: Any) -> list[str] | None:
 
 def _align_frames(data: Examples, examples: list[Any]) -> list[str] | None:
     """If the examples are data frames, put their columns in the order of the first, and give their names."""
-    if (names := next(filter(None, map(_column_names, examples)), None)) is None:
+    if (names := next(filter(None, map(column_names, examples)), None)) is None:
         return None
     for number, example in enumerate(examples):
-        if (own := _column_names(example) or names) != names:
+        if (own := column_names(example) or names) != names:
             if len(own) != len(names):
                 raise InputError(f"{data.where(number)}: has the columns {own}, but an earlier example has {names}")
             examples[number] = _as_array(example)[:, column_places(own, names, data.where(number))]

@@ -44,6 +44,7 @@ class Roles(NamedTuple):
     token: int | None = None
     numbers: Sequence[int] = ()
     left_out: Mapping[int, str] = MappingProxyType({})  # columns that measure nothing, and what they are
+    covariates: Sequence[int] = ()
 
     def without(self, kinds: Iterable[str | None]) -> "Roles":
         """From what each column of numbers is, or None if it is a measurement."""
@@ -98,11 +99,19 @@ def role_of(heading: str) -> str | None:
 
 
 def assign_roles(sheet: Sheet) -> Roles:
+    covariates = [sheet.require(name) for name in sheet.source.options.covariates or ()]
+    roles = _roles_beside(sheet, covariates)
+    if covariates and roles.token is not None:
+        raise InputError(f"{sheet.source}: covariates are read beside columns of numbers, but this table has words")
+    return roles._replace(covariates=covariates)
+
+
+def _roles_beside(sheet: Sheet, covariates: Sequence[int]) -> Roles:
     options, names = sheet.source.options, sheet.names
     features = [sheet.require(name) for name in options.features or ()]
     label = sheet.named_labels()
     sequence = sheet.require(options.sequence, "; --sequence '' says there is none") if options.sequence else None
-    taken = [place for place in (*features, label, sequence) if place is not None]
+    taken = [place for place in (*features, *covariates, label, sequence) if place is not None]
     if len(set(taken)) < len(taken):
         twice = names[max(taken, key=taken.count)]
         raise InputError(f"{sheet.source}: the column {twice!r} is named twice in the options")
@@ -136,7 +145,7 @@ def with_possible_measurements(sheet: Sheet, roles: Roles) -> Roles:
     numbered = [name for name in sheet.names if NUMBER.fullmatch(name) or DATE_OR_TIME.match(name)]
     if numbered != [str(place) for place in range(len(numbered))]:  # which is how pandas heads an array
         raise sheet.source.error(sheet.line, "expected a header that names the columns")
-    taken = (roles.sequence, roles.label)
+    taken = (roles.sequence, roles.label, *roles.covariates)
     free = [place for place, name in enumerate(sheet.names) if place not in taken and name != CONFIDENCE]
     return roles._replace(numbers=free).without(_kind_by_first_cells(sheet, place) for place in free)
 

@@ -51,6 +51,7 @@ class Options:
     unmarked: str | None = None
     overlaps: str = "refuse"
     scheme: str | None = None
+    covariates: Sequence[str] | None = None
     labelled: bool = True  # False if the labels will be ignored, so that nothing need be asked about them
     from_name: str = "label"  # what a Label Studio project calls its labels and its text, where a file does not say
     to_name: str = "text"
@@ -63,7 +64,7 @@ class Options:
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
         object.__setattr__(self, "column", str(self.column))  # a column file's have numbers
-        for name in ("features", "missing"):
+        for name in ("features", "missing", "covariates"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, list(map(str, [given] if isinstance(given, str | int) else given)))
         if (mark := self.delimiter) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):

@@ -8,6 +8,7 @@ import numpy as np
 
 from emjax.data import intake
 from emjax.data.column import Column
+from emjax.data.covariates import check_complete
 from emjax.data.dataset import Dataset
 from emjax.data.formats.roles import (
     EMPTY,
@@ -56,6 +57,7 @@ def parse(source: Source) -> Dataset:
         log.info("%s: left out the column(s) %s; --features lists those to use", source, ", ".join(listed))
     features = [sheet.names[place] for place in roles.numbers] or options.features
     data = data.replace(column=options.named_column)
+    data = remembering(data, covariates=data.covariate_names)
     return remembering(data, features=features, sequence=options.sequence, missing=options.missing)
 
 
@@ -72,9 +74,10 @@ def render(data: Dataset, options: Options) -> str:
     check_writable(data, data.annotations, fits)
     if data.kind == "numbers":
         names = data.feature_names or [f"x{place + 1}" for place in range(data.numbers().shape[1])]
+        names = [*names, *(data.covariate_names or [f"c{n + 1}" for n in range(data.covariate_values.shape[1])])]
         cells = [
             ["" if value != value else repr(value).replace(".", options.decimal) for value in values]
-            for values in (data.numbers().T + 0).tolist()
+            for values in (data.numbers().T + 0).tolist() + data.covariate_values.T.tolist()
         ]
     else:
         check_writable(data, data.words(), lambda word: is_cell(word) and word == word.strip())
@@ -114,14 +117,14 @@ def _of_words(sheet: Sheet, roles: Roles, token: int) -> Table:
 def _of_numbers(sheet: Sheet, roles: Roles) -> Table:
     are_listed = bool(roles.numbers)
     roles = roles if are_listed else with_possible_measurements(sheet, roles)
-    rows = read_rows(sheet, names=[roles.sequence, roles.label], numbers=roles.numbers)
+    rows = read_rows(sheet, names=[roles.sequence, roles.label], numbers=[*roles.numbers, *roles.covariates])
     table = _series(sheet, roles, _filled_rows(sheet, rows))
     kept = roles if are_listed else with_real_measurements(sheet, roles, table.data)
     # With only measurements and labels, a row of empty cells is a missing observation. Elsewhere it is a blank line.
     idle = list(kept.left_out.values()).count(EMPTY) + sheet.names.count(CONFIDENCE)
     if rows.is_empty.any() and len(sheet.names) <= idle + len(kept.numbers) + (kept.label is not None):
         table = _series(sheet, roles, rows)
-    numbers = table.rows.numbers
+    numbers = table.data.numbers()
     numbers = numbers if kept.numbers == roles.numbers else numbers[:, np.isin(roles.numbers, kept.numbers)]
     for place, values in zip(kept.numbers, numbers.T, strict=True):
         if name := sheet.names[place]:
@@ -129,6 +132,7 @@ def _of_numbers(sheet: Sheet, roles: Roles) -> Table:
         if (is_huge := abs(values) >= LARGEST).any():
             cause = f"{values[is_huge.argmax()]:g} in the column {name!r} is not under {LARGEST:g}"
             raise sheet.source.error(table.rows.line[is_huge.argmax()], cause)
+    check_complete(table.data, table.data.covariate_values, table.data.covariate_names)
     return table._replace(roles=kept, data=table.data.replace(observations=numbers))
 
 
@@ -141,7 +145,10 @@ def _series(sheet: Sheet, roles: Roles, rows: Rows) -> Table:
         lengths, origins = sequence.counts(), sheet.source.at_items(sequence.values)
         rows = rows if (np.diff(sequence.ids) >= 0).all() else rows.at(np.argsort(sequence.ids, kind="stable"))
     data = Dataset(Column.full(len(rows.place)), lengths=lengths, example_columns=origins)
-    return Table(sheet, roles, rows, data.replace(observations=rows.numbers))  # whose gaps are NaN already
+    numbers, covariates = np.hsplit(rows.numbers, [len(roles.numbers)])
+    if roles.covariates:
+        data = data.replace(covariates=covariates, covariate_names=[sheet.names[place] for place in roles.covariates])
+    return Table(sheet, roles, rows, data.replace(observations=numbers))  # whose gaps are NaN already
 
 
 def _filled_rows(sheet: Sheet, rows: Rows) -> Rows:
