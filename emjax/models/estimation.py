@@ -41,6 +41,21 @@ def from_logits(logits: Array, current: Array) -> Array:
     return jax.nn.softmax(logits, where=current > 0)
 
 
+def shifted(probabilities: Array, steps: Array) -> Array:
+    """Distributions over the last axis, with `steps` added to their logits."""
+    return from_logits(logits(probabilities) + steps, probabilities)
+
+
+def shifted_chance(chances: Array, steps: Array) -> Array:
+    """Probabilities with `steps` added to their log odds."""
+    return chances * jnp.exp(steps) / (1 + chances * jnp.expm1(steps))
+
+
+def parts_of(module: PyTree, kind: type) -> list[Any]:
+    """The outermost components of this kind in a model or an emission."""
+    return [part for part in jax.tree.leaves(module, lambda node: isinstance(node, kind)) if isinstance(part, kind)]
+
+
 def weighted_sums(posteriors: Array, values: Array) -> Array:
     """[K, D]: for each state, the values [N, D] weighted by its posteriors [N, K]."""
 

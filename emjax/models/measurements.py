@@ -52,6 +52,18 @@ def profile(data: Dataset, values: np.ndarray, *, gap: float | None = STRAY_GAP)
     return found
 
 
+def scale_of(columns: Profile) -> np.ndarray:
+    """A positive unit for each column, even a constant one."""
+    return np.where(columns.spread > 0, columns.spread, np.where(abs(columns.centre) > 1e-140, abs(columns.centre), 1))
+
+
+def robust_units(values: np.ndarray, *, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, or 0 if not `centred`, and its median distance from there. Heavy tails move neither."""
+    columns = np.ma.masked_invalid(values)
+    centre = np.ma.median(columns, 0).filled(0) * centred
+    return centre, np.ma.median(np.ma.masked_equal(abs(columns - centre), 0), 0).filled(1)
+
+
 def look_measured(column: np.ndarray) -> bool:
     """Whether whole numbers are many and stay near their last, as readings do and ids need not."""
     return len(np.unique(column[:SURVEYED])) >= LEAST_READINGS and _persists(column[:SURVEYED])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,23 @@ from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation, measurements
 from emjax.models.component import Distribution, Params
+from emjax.models.design import Design
 from emjax.models.starts import Start, blurred, kmeans
 from emjax.module import PyTree, static
+
+
+class Regressed(NamedTuple):
+    """The tokens of an emission that has a `Design`."""
+
+    values: Any  # [N, D], with NaN at a step that is missing or conditioned on
+    regressors: Any  # [N, P]
+
+    @classmethod
+    def without_regressors(cls, count: int, design: Design) -> "Regressed":
+        """For drawing tokens from nothing but their states."""
+        if len(design.centre):
+            raise InputError("this emission has covariates or lags, so sample it with `Fitted.sample`")
+        return cls(None, jnp.zeros((count, 0)))
 
 
 class Emission(Distribution):
@@ -27,6 +42,9 @@ class Emission(Distribution):
     Args:
         columns: which columns of numeric data to emit; by default all.
     """
+
+    discrete: ClassVar[bool] = False
+    """Whether it emits counts, so that a zero has a probability and not a density."""
 
     _: KW_ONLY
     columns: Sequence[int] | None = static(default=None)
@@ -89,6 +107,29 @@ class Emission(Distribution):
     def sample(self, params: Params, key: Array, states: Array) -> PyTree:
         """One observation for each of the states [N]."""
         raise InputError(f"{type(self).__name__} cannot be sampled until it defines `sample(params, key, states)`")
+
+    def sample_given(self, params: Params, key: Array, states: Array, tokens: PyTree) -> PyTree:
+        """`sample`, given any covariates and lags in the encoded `tokens`. Those are None if there are none."""
+        return self.sample(params, key, states)
+
+    def cdf(self, params: Params, tokens: PyTree) -> np.ndarray:
+        """P(X < x) + P(X = x) / 2 for each token, state and column, [N, K, D]. It runs on the host."""
+        raise InputError(f"pseudo-residuals need a distribution function, which {type(self).__name__} does not give")
+
+    def estimates(self, params: Params, names: Sequence[str]) -> dict[str, Array]:
+        """For a summary: each parameter in the data's units, as [K], or as one number if the states share it.
+
+        `names` are those of all the data's columns. It is traced, in float64.
+        """
+        raise InputError(f"a summary needs named parameters, which {type(self).__name__} does not give")
+
+    def shifted(self, params: Params, steps: Params) -> Params:
+        """For standard errors: valid parameters near these, for any small `steps` of the same shapes, without units."""
+        return jax.tree.map(jnp.add, params, steps)
+
+    def own_names(self, names: Sequence[str]) -> list[str]:
+        """Those of its columns, from those of all the data's."""
+        return list(names) if self.columns is None else [names[column] for column in self.columns]
 
     def free_parameters(self, params: Params) -> int:
         """How many numbers are estimated, for AIC and BIC."""
@@ -158,7 +199,7 @@ def check_are_emissions(*parts: Any) -> None:
 
 def check_order_free(emission: Emission, data: Dataset, states: int) -> None:
     """Refuse a `log_prob` that reads a token's neighbours: which tokens those are depends on the layout."""
-    if not (names := " or ".join(dict.fromkeys(_users_parts(emission)))):
+    if not (names := " or ".join(dict.fromkeys(users_parts(emission)))):
         return
     random, count = np.random.default_rng(0), 64
     chosen = random.integers(data.token_count, size=count)
@@ -183,9 +224,10 @@ def _plausible(random: np.random.Generator, like: jax.ShapeDtypeStruct) -> np.nd
     return values.astype(like.dtype)
 
 
-def _users_parts(emission: Emission) -> Iterator[str]:
+def users_parts(emission: Emission) -> Iterator[str]:
+    """The names of the emissions in it that score tokens by a user's own code."""
     if not type(emission).log_prob.__module__.startswith("emjax."):
         yield type(emission).__name__
     for part in jax.tree.leaves(emission, lambda node: node is not emission and isinstance(node, Emission)):
         if isinstance(part, Emission):
-            yield from _users_parts(part)
+            yield from users_parts(part)

@@ -110,9 +110,34 @@ class Mixture(Emission):
         return MixtureParams(weights, self.component.with_trainable(params.components, trainable.components))
 
     def sample(self, params: MixtureParams, key: Array, states: Array) -> PyTree:
+        return self.sample_given(params, key, states, None)
+
+    def sample_given(self, params: MixtureParams, key: Array, states: Array, tokens: PyTree) -> PyTree:
         choice_key, value_key = jax.random.split(key)
         choices = jax.random.categorical(choice_key, logspace.log(params.weights)[states])
-        return self.component.sample(params.components, value_key, states * self.components + choices)
+        return self.component.sample_given(params.components, value_key, states * self.components + choices, tokens)
+
+    def cdf(self, params: MixtureParams, tokens: PyTree) -> np.ndarray:
+        each = self.component.cdf(params.components, tokens)
+        return np.einsum("nkcd,kc->nkd", each.reshape(len(each), *params.weights.shape, -1), params.weights)
+
+    def shifted(self, params: MixtureParams, steps: MixtureParams) -> MixtureParams:
+        weights = estimation.shifted(params.weights, steps.weights)
+        return MixtureParams(weights, self.component.shifted(params.components, steps.components))
+
+    def estimates(self, params: MixtureParams, names: Sequence[str]) -> dict[str, Array]:
+        found = {f"{self.own_names(names)[0]}.weight": params.weights.ravel()}
+        found |= self.component.estimates(params.components, names)
+        shared = {name: values for name, values in found.items() if not values.ndim}
+        return shared | {
+            f"{name}#{component}": values[component :: self.components]
+            for name, values in found.items()
+            for component in range(self.components * values.ndim)
+        }
+
+    @property
+    def discrete(self) -> bool:  # type: ignore[override]
+        return self.component.discrete
 
     def free_parameters(self, params: MixtureParams) -> int:
         return estimation.free_entries(params.weights) + self.component.free_parameters(params.components)
@@ -223,6 +248,27 @@ class Product(Emission):
 
     def sample(self, params: tuple, key: Array, states: Array) -> tuple:
         return self._each("sample", params, jax.random.split(key, len(self.factors)), [states] * len(self.factors))
+
+    def sample_given(self, params: tuple, key: Array, states: Array, tokens: tuple | None) -> tuple:
+        count = len(self.factors)
+        return self._each(
+            "sample_given", params, jax.random.split(key, count), [states] * count, tokens or [None] * count
+        )
+
+    def cdf(self, params: tuple, tokens: tuple) -> np.ndarray:
+        """The columns are put back in their places. One that no factor emits is NaN."""
+        parts = self._each("cdf", params, tokens)
+        columns = np.concatenate([f.columns or range(p.shape[-1]) for f, p in zip(self.factors, parts, strict=True)])
+        found = np.full((*parts[0].shape[:2], columns.max() + 1), np.nan)
+        found[..., columns] = np.concatenate(parts, -1)
+        return found
+
+    def shifted(self, params: tuple, steps: tuple) -> tuple:
+        return self._each("shifted", params, steps)
+
+    def estimates(self, params: tuple, names: Sequence[str]) -> dict[str, Array]:
+        parts = self._each("estimates", params, [names] * len(self.factors))
+        return {name: values for part in parts for name, values in part.items()}
 
     def free_parameters(self, params: tuple) -> int:
         return sum(self._each("free_parameters", params))

@@ -1,11 +1,13 @@
 """Emissions of flags and counts. Their parameters are one array, [K, D]."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.scipy.special import gammaln
 
@@ -26,6 +28,9 @@ class Counts(Emission):
         prior: the number of pseudo-observations in each state. They are a little above the data's mean, so that a
             column of zeros rules nothing out.
     """
+
+    discrete: ClassVar[bool] = True
+    parameter: ClassVar[str] = "probability"  # what a summary calls it
 
     prior: float = 0.1
     typical: Any = None  # [D], the pseudo-observation
@@ -58,6 +63,9 @@ class Counts(Emission):
 
     def free_parameters(self, params: Array) -> int:
         return int((params > 0).sum())
+
+    def estimates(self, params: Array, names: Sequence[str]) -> dict[str, Array]:
+        return {f"{name}.{self.parameter}": params[:, column] for column, name in enumerate(self.own_names(names))}
 
     @property
     def _typical(self) -> Any:
@@ -96,9 +104,17 @@ class Bernoulli(Counts):
     def free_parameters(self, params: Array) -> int:
         return int(((params > 0) & (params < 1)).sum())
 
+    def cdf(self, params: Array, tokens: Array) -> np.ndarray:
+        return (1 - np.asarray(params) + np.asarray(tokens)[:, None]) / 2
+
+    def shifted(self, params: Array, steps: Array) -> Array:
+        return estimation.shifted_chance(params, steps)
+
 
 class Poisson(Counts):
     """Independent counts. The parameters are the rates. Unless `prior` is 0, a stray count is taken for missing."""
+
+    parameter: ClassVar[str] = "mean"
 
     _: KW_ONLY
     limits: Any = field(default=None, repr=False)  # [2, D], if the training data has strays
@@ -120,13 +136,20 @@ class Poisson(Counts):
             near, jnp.log1p(jnp.where(near, excess, 0)), logspace.log(params / jnp.maximum(values, 1))
         )
         deviance = logspace.times(values, log_ratio) - (params - values)
-        return (present * (deviance + _log_poisson_at_its_mean(values))).sum(-1)
+        return (present * (deviance + log_poisson_at_its_mean(values))).sum(-1)
 
     def log_prior(self, params: Array) -> Array:
         return estimation.log_dirichlet(self.prior * self._typical, params) - self.prior * params.sum()
 
     def sample(self, params: Array, key: Array, states: Array) -> Array:
         return jax.random.poisson(key, params[states])
+
+    def cdf(self, params: Array, tokens: Array) -> np.ndarray:
+        distribution = scipy.stats.poisson(np.asarray(params, float))
+        return distribution.cdf(tokens[:, None]) - distribution.pmf(tokens[:, None]) / 2
+
+    def shifted(self, params: Array, steps: Array) -> Array:
+        return params * jnp.exp(steps)
 
 
 class Multinomial(Counts):
@@ -162,6 +185,9 @@ class Multinomial(Counts):
     def free_parameters(self, params: Array) -> int:
         return estimation.free_entries(params)
 
+    def shifted(self, params: Array, steps: Array) -> Array:
+        return estimation.shifted(params, steps)
+
 
 def _log_products(powers: Array, bases: Array) -> Array:
     """log prod_d bases[k, d] ** powers[n, d], as [N, K], with 0 ** 0 = 1."""
@@ -170,7 +196,7 @@ def _log_products(powers: Array, bases: Array) -> Array:
     return jnp.where(zeros > 0, -jnp.inf, finite)
 
 
-def _log_poisson_at_its_mean(counts: Array) -> Array:
+def log_poisson_at_its_mean(counts: Array) -> Array:
     """x log x - x - log(x!), by Stirling's series where the terms would cancel."""
     large = jnp.maximum(counts, 1)
     series = -0.5 * jnp.log(2 * jnp.pi * large) - (1 / 12 - (1 / 360 - 1 / (1260 * large**2)) / large**2) / large

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 
 from emjax.data.dataset import Dataset
@@ -177,6 +178,30 @@ class Gaussian(Emission):
         covariances = covariances // dimensions * (dimensions + 1) // 2 if self._correlated else covariances
         return params.means.size * ("means" not in self.fixed) + covariances * ("covariances" not in self.fixed)
 
+    def cdf(self, params: GaussianParams, tokens: Array) -> np.ndarray:
+        return scipy.special.ndtr((tokens[:, None] - np.asarray(params.means)) / np.sqrt(self._marginal(params)))
+
+    def shifted(self, params: GaussianParams, steps: GaussianParams) -> GaussianParams:
+        means, covariances = params
+        if "means" not in self.fixed:
+            means += steps.means * jnp.sqrt(self._marginal(params))
+        if "covariances" in self.fixed or not self._correlated:
+            return type(params)(means, covariances * jnp.exp(steps.covariances * ("covariances" not in self.fixed)))
+        change = (steps.covariances + steps.covariances.mT) / 2
+        return type(params)(means, covariances + _conjugated(jnp.linalg.cholesky(covariances), change))
+
+    def estimates(self, params: GaussianParams, names: Sequence[str]) -> dict[str, Array]:
+        covariances = params.covariances * (1 if self.centre is None else self._covariance_scale)
+        names, found = self.own_names(names), {}
+        for column, name in enumerate(names):
+            found[f"{name}.mean"] = self.decode(params.means)[:, column]
+            if self._correlated:
+                found[f"{name}.variance"] = covariances[..., column, column]
+                found |= {f"{name}.covariance({names[n]})": covariances[..., column, n] for n in range(column)}
+            else:
+                found[f"{name}.variance"] = covariances[:, column] if covariances.ndim > 1 else covariances
+        return found
+
     # The data's units, and the start
 
     def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
@@ -212,7 +237,7 @@ class Gaussian(Emission):
             values[np.isnan(values).any(1)] = np.nan
         return self._standardised(values)
 
-    def decode(self, sampled: np.ndarray) -> np.ndarray:
+    def decode(self, sampled: Any) -> Any:
         return sampled if self.centre is None else sampled * np.exp(self.log_scale) + self.centre
 
     def blank(self, tokens: Array, states: int) -> GaussianParams:
@@ -283,13 +308,7 @@ class Gaussian(Emission):
             return covariances
         if not self._correlated:
             return jnp.maximum(covariances, self.floor.min() if self.covariance == "spherical" else self.floor[None])
-        # The two have the same axes once their sum is whitened.
-        floor = jnp.broadcast_to(jnp.diag(self.floor), covariances.shape)
-        root = jnp.linalg.cholesky(covariances + floor)
-        whitened = partial(jax.scipy.linalg.solve_triangular, root, lower=True)
-        shortfall = _positive_part(whitened(whitened(floor - covariances).mT))
-        raised = covariances + _conjugated(root, shortfall)
-        return (raised + raised.mT) / 2
+        return floored(covariances, self.floor)
 
     def _prior_variance(self, dimensions: int) -> Array:
         variance = self.prior_variance if self.centre is None else self.scaled_prior_variance
@@ -297,6 +316,12 @@ class Gaussian(Emission):
 
     def _variances(self, params: GaussianParams) -> Array:
         return jnp.broadcast_to(params.covariances.reshape(len(params.means), -1), params.means.shape)
+
+    def _marginal(self, params: GaussianParams) -> Array:
+        """The variance of each column by itself, [K, D]."""
+        if not self._correlated:
+            return self._variances(params)
+        return jnp.broadcast_to(jnp.diagonal(params.covariances, axis1=-2, axis2=-1), params.means.shape)
 
     def _whitening(self, params: GaussianParams) -> tuple[Array, Array]:
         """The inverse Cholesky factor and the log determinant of each covariance matrix: K of them, or 1 if tied."""
@@ -306,6 +331,17 @@ class Gaussian(Emission):
             roots, jnp.broadcast_to(jnp.eye(dimensions), roots.shape), lower=True
         )
         return inverses, 2 * jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(1)
+
+
+def floored(covariances: Array, floor: Array) -> Array:
+    """The likeliest covariance matrices that are no less than the variances `floor` [D], in any direction."""
+    # The two have the same axes once their sum is whitened.
+    floor = jnp.broadcast_to(jnp.diag(floor), covariances.shape)
+    root = jnp.linalg.cholesky(covariances + floor)
+    whitened = partial(jax.scipy.linalg.solve_triangular, root, lower=True)
+    shortfall = _positive_part(whitened(whitened(floor - covariances).mT))
+    raised = covariances + _conjugated(root, shortfall)
+    return (raised + raised.mT) / 2
 
 
 def _conjugated(outer: Array, inner: Array) -> Array:
