@@ -12,9 +12,12 @@ import numpy as np
 from emjax.constraints.search import plain_refusals
 from emjax.data.batch import Blocks
 from emjax.fitted import Fitted, Iteration
-from emjax.learners import Learner
+from emjax.learners import Learner, State
+from emjax.learners.steps import Info
+from emjax.models import estimation
 from emjax.models.base import Model
 from emjax.models.component import Params
+from emjax.models.newton import Newton
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.runner import compiling_steps
 from emjax.training import progress as stop
@@ -23,6 +26,11 @@ from emjax.training.progress import Outcome, Progress
 
 TRIAL = 10  # iterations for each kind of start
 FEW_PARAMETERS = 1000  # a model of fewer is read for its estimates; one of more gets no better in EM's long tail
+SHORT_SERIES = 100_000  # steps; on fewer, iterations cost little and models are compared to a fraction of a nat
+PATIENT = 5  # times the usual number of iterations, on a short series
+STRIDE = 5  # iterations over which a slow climb there is measured, since float32 would round away the gain of one
+NOISE = 50  # the usual rounding error of an objective is the worst one over this
+HALVINGS = 10  # of a Newton step that overshot
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Loop:
         if self.options.iterations is not None:
             return self.options.iterations
         usual = self.learner.update_for(self.untrained.model).iterations + self.learner.completion.unsettled
-        return self.learner.iterations or usual
+        return self.learner.iterations or usual * (PATIENT if self._is_short_series else 1)
 
     def start(self, restart: int, earlier: Outcome | None = None) -> Progress:
         key = jax.random.key(self.options.seed)
@@ -84,9 +92,30 @@ class Loop:
     def _model(self) -> Model:
         return jax.device_put(self.untrained.model)
 
+    @cached_property
+    def _is_exact(self) -> bool:
+        """Whether the objective should never fall."""
+        update = self.learner.update_for(self.untrained.model)
+        return self.blocks.summary.exact and self.learner.completion.exact and update.exact
+
+    @cached_property
+    def _is_short_series(self) -> bool:
+        is_short = self.corpus.sample.kind == "numbers" and self.blocks.summary.tokens < SHORT_SERIES
+        return bool(is_short and self.options.is_last and self._is_exact)
+
+    @cached_property
+    def _may_overshoot(self) -> bool:
+        return self._is_exact and bool(estimation.parts_of(self.untrained.model, Newton))
+
+    def _rounding(self, objective: float) -> float:
+        tokens = self.blocks.summary.tokens
+        return 100 * np.finfo(tokens.dtype).eps * (abs(objective) + float(tokens))
+
     @plain_refusals()
     def _begin(self, model: Model, params: Params, key: jax.Array, restart: int, earlier: Outcome | None) -> Progress:
         model = self._model if model is self.untrained.model else jax.device_put(model)
+        # The device's copy of the model has too few digits to convert from the data's units.
+        params = None if params is None else self.untrained.model.working(params)
         state = self.learner.init(key, model, self.blocks, params)
         if not _is_finite(state.params):
             params = model.init(key, self.blocks.batch) if self.params is None else self.params
@@ -107,8 +136,8 @@ class Loop:
 
     @plain_refusals()
     def _step(self, progress: Progress) -> Progress:
-        before, (kept, history, _, _) = progress.state.params, progress.current
-        state, info = self.learner.step(self._model, progress.state, self.blocks)
+        kept, history, _, _ = progress.current
+        before, state, info = self._advance(progress)
         if not np.isfinite(info.objective):
             if not history:
                 self.corpus.each(replace(self.untrained, params=before).check_possible)
@@ -117,6 +146,19 @@ class Loop:
         history += (Iteration(float(info.objective), float(info.data_term), self._dev_score(state.params)),)
         kept = state.params if self.options.dev is None or _best_dev_iteration(history) == len(history) - 1 else kept
         return progress._replace(state=state, last_good=before).with_current(params=kept, history=history)
+
+    def _advance(self, progress: Progress) -> tuple[Params, State, Info]:
+        """One iteration and the parameters that it started from. If a Newton step lost, it is first cut short."""
+        state, history = progress.state, progress.current.history
+        may_retreat = self._may_overshoot and len(history) > self.learner.completion.unsettled
+        least = history[-1].objective - self._rounding(history[-1].objective) / NOISE if may_retreat else None
+        for halvings in range(HALVINGS + 1):
+            if halvings:
+                state = state._replace(params=_halfway(progress.last_good, state.params))
+            advanced, info = self.learner.step(self._model, state, self.blocks)
+            if least is None or info.objective >= least:
+                break
+        return state.params, advanced, info
 
     def _verdict(self, current: Outcome) -> str | None:
         """Why to stop now, if there is a reason."""
@@ -134,16 +176,21 @@ class Loop:
             return None
         if self.options.dev is not None and len(history) - _best_dev_iteration(history) > self.options.patience:
             return stop.DEV_STALLED
-        summary = self.blocks.summary
-        gain, tokens = history[-1].objective - history[-2].objective, float(summary.tokens)
-        rounding = 100 * np.finfo(summary.tokens.dtype).eps * (abs(history[-1].objective) + tokens)
-        exact = summary.exact and self.learner.completion.exact and self.learner.update_for(self.untrained.model).exact
+        gain, tokens = history[-1].objective - history[-2].objective, float(self.blocks.summary.tokens)
+        rounding, exact = self._rounding(history[-1].objective), self._is_exact
+        enough = self.options.tolerance * tokens
         if exact and gain < -rounding:
             # Given values may lie outside the M-step's range, as a variance under its floor does.
             return None if self.params is not None and len(history) == 2 else stop.FELL
-        if exact and gain > rounding / 50 and (current.free_parameters or np.inf) < FEW_PARAMETERS:
-            gain = _gain_to_come([line.objective for line in history[self.learner.completion.unsettled :]])
-        return stop.CONVERGED if abs(gain) < self.options.tolerance * tokens else None
+        if exact and (current.free_parameters or np.inf) < FEW_PARAMETERS:
+            objectives = [line.objective for line in history[self.learner.completion.unsettled :]]
+            if self._is_short_series:
+                enough = min(enough, max(enough * tokens / SHORT_SERIES, rounding / NOISE))
+                if len(objectives) > 3 * STRIDE:
+                    objectives, gain = objectives[::-STRIDE][::-1], objectives[-1] - objectives[-1 - STRIDE]
+            if gain > rounding / NOISE:
+                gain = _gain_to_come(objectives)
+        return stop.CONVERGED if abs(gain) < enough else None
 
     def _dev_score(self, params: Params) -> float | None:
         return None if self.options.dev is None else replace(self.untrained, params=params).score(self.options.dev)
@@ -158,6 +205,11 @@ def _gain_to_come(objectives: Sequence[float]) -> float:
         return np.inf
     before, last = np.diff(objectives[-3:])
     return last / (1 - last / before) if last < before else np.inf
+
+
+@jax.jit
+def _halfway(first: Params, second: Params) -> Params:
+    return jax.tree.map(lambda one, other: (one + other) / 2, first, second)
 
 
 def _is_finite(params: Params) -> bool:
