@@ -1,6 +1,7 @@
 """What a trained model says of each token in a block."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,16 @@ def label_marginals(block: Block, model: Model, params: Params) -> Array:
     return block.map(
         lambda row: model.task.to_labels(posterior_structure(model, params, row, block.factors).marginals().unary)
     )
+
+
+def filtered_states(block: Block, model: Model, params: Params) -> Array:
+    """[rows, T, states] for a chain: each step's, given the steps up to it."""
+
+    def row(example: Example) -> Array:
+        chain: Any = model.task.condition(model_structure(model, params, example), example, block.factors)
+        return chain.filtered()
+
+    return block.map(row)
 
 
 def by_marginals(block: Block, model: Model, params: Params) -> tuple[Array, Array]:

@@ -61,6 +61,13 @@ class Inference:
         self._require(marginals.sum(1) > 0)
         return marginals
 
+    def filtered(self) -> np.ndarray:
+        """[tokens, states] for a chain, without the rules, which may look ahead."""
+        free = replace(self, rules=(), data=without_rules(self.data))
+        filtered = free._per_token(decoding.filtered_states, np.zeros((0, self.model.state_count)))
+        free._require(filtered.sum(1) > 0)
+        return filtered
+
     def log_likelihood(self) -> np.ndarray:
         """[examples]."""
         return self.data.per_example(self._per_token(decoding.log_likelihood_terms, np.zeros(0)))
