@@ -23,10 +23,13 @@ from emjax.heuristics import by_name
 from emjax.inference import Inference, Posteriors
 from emjax.models.base import Model
 from emjax.models.component import Params
-from emjax.reports import weights
+from emjax.models.hmm import HMM
+from emjax.reports import series, weights
 from emjax.reports.assessment import Assessment
 from emjax.reports.doubts import Doubt, most_doubtful
+from emjax.reports.series import Forecast
 from emjax.reports.sources import SourceRow, source_table
+from emjax.reports.summary import Summary, summarise
 from emjax.structures import Structure
 from emjax.tasks.own_rules import with_indirect, without_rules
 
@@ -185,6 +188,48 @@ class Fitted:
         on = self._on(data, True)
         return self._criterion(on, np.log(on.data.weights @ on.data.lengths))
 
+    def summary(self, data: Any) -> Summary:
+        """An HMM's parameters by name, with standard errors, AIC and BIC. Give it the data that it was fitted to.
+
+        The errors come from the Hessian of the log-likelihood of the tokens and of any labels.
+        """
+        model, on = self._hmm("a summary"), self._on(data, True)
+        count = model.free_parameters(on.params) if self.free_parameters is None else self.free_parameters
+        return summarise(model, self.params, on.data, self.rules, self.precision, count)
+
+    def filtered(self, data: Any, *, keep_labels: bool = False) -> list[np.ndarray]:
+        """Like `marginals`, but each step is judged only by itself and those before it. Rules play no part."""
+        model, on = self._hmm("filtering"), self._on(data, keep_labels)
+        return on.data.split(np.asarray(model.task.to_labels(jax.device_put(on.filtered()))))
+
+    def forecast(
+        self,
+        data: Any,
+        steps: int,
+        *,
+        covariates: Any = None,
+        paths: int = 1000,
+        seed: int = 0,
+        keep_labels: bool = True,
+    ) -> list[Forecast]:
+        """For each series of numbers, the labels' probabilities in the `steps` after its end, and sampled values.
+
+        Args:
+            covariates: those of the steps ahead: for each example, or one array [steps, columns] for all.
+            paths: how many continuations to draw.
+        """
+        model, on = self._hmm("a forecast"), self._on(data, keep_labels)
+        return series.forecast(model, on.params, on.data, on.filtered(), steps, covariates, paths, seed)
+
+    def pseudo_residuals(self, data: Any) -> list[np.ndarray]:
+        """For each example [T, D]: how far each value is from its forecast one step earlier, as a normal quantile.
+
+        If the model is right they are standard normal, and independent over time. A count gets the middle of its
+        jump, and a value that is missing or conditioned on gets NaN.
+        """
+        model, on = self._hmm("pseudo-residuals"), self._on(data, False)
+        return on.data.split(series.pseudo_residuals(model, on.params, on.data, on.filtered()))
+
     def evaluate(self, data: Dataset, *, decode: Decode | None = None) -> dict[str, float]:
         """The scores that suit the labels, against those in the data, the most telling first."""
         return self.report(data, decode=decode).summary
@@ -204,10 +249,17 @@ class Fitted:
             return next(iter(self.evaluate(data, decode=decode).values()))
         return float(self.log_likelihood(data).sum() / max(data.token_count, 1))
 
-    def sample(self, count: int, length: int, *, seed: int = 0) -> Dataset:
-        """Labelled examples drawn from the model. With end probabilities, `length` is where a longer one is cut."""
+    def sample(self, count: int, length: int, *, seed: int = 0, covariates: Any = None) -> Dataset:
+        """Labelled examples drawn from the model. With end probabilities, `length` is where a longer one is cut.
+
+        Args:
+            covariates: for an HMM that reads them: for each example, or one array [length, columns] for all.
+        """
         if count < 1 or length < 1:
             raise InputError(f"sampling needs a count and a length of at least 1, not {count} and {length}")
+        if covariates is not None or (isinstance(self.model, HMM) and self.model.has_regressors):
+            hmm = self._hmm("sampling given covariates")
+            return series.sample(hmm, hmm.working(self.params), count, length, covariates, seed)
         # A few spare examples let a similar count use the same compiled program.
         model, keys = self.model, jax.random.split(jax.random.key(seed), round_up(count, least=8))
         drawn = jax.device_get(_sample(model, model.working(self.params), keys, length))
@@ -259,6 +311,11 @@ class Fitted:
     def rules(self) -> list[Any]:
         """The constraints that apply in prediction. Expectations shape only training."""
         return [rule for rule in self.constraints if not isinstance(rule, Expectation)]
+
+    def _hmm(self, purpose: str) -> HMM:
+        if not isinstance(self.model, HMM):
+            raise InputError(f"{purpose} is for an HMM, not a {type(self.model).__name__}")
+        return self.model
 
     def _dataset(self, data: Any) -> Dataset:
         if isinstance(data, Sequence) and not self.by_character and any(isinstance(each, str) for each in data):

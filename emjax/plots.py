@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
 from emjax import display
 from emjax.data.dataset import Dataset
@@ -171,6 +172,27 @@ def _linked_points(ax: "Axes", believed: Points, found: Points, **look: Any) -> 
         ax.plot(*np.stack([believed, found], 1), color="0.75", linewidth=0.7, zorder=1)
         ax.scatter(*found, facecolors="none", edgecolors=ORANGE, label="by the labels", zorder=2, **look)
         _legend_above(ax)
+
+
+def pseudo_residuals(fitted: Fitted, data: Any, ax: "Axes | None" = None) -> "Axes":
+    """Each column's `Fitted.pseudo_residuals` against normal quantiles. Under a good model they follow the diagonal."""
+    residuals = fitted.pseudo_residuals(data)
+    if not residuals or np.isnan(columns := np.concatenate(residuals).T).all():
+        raise InputError("the data has no values to draw")
+    names = (fitted.reading or {}).get("features") or [f"column {place}" for place in range(len(columns))]
+    ax, drawn = ax or _new_axes(4, 4), {}
+    for name, column in zip(names, columns, strict=False):
+        if len(ordered := np.sort(column[~np.isnan(column)])):
+            expected = scipy.special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+            # The points are evenly spread along the axis, so that thinning a long series keeps its tails.
+            shown = np.unique(np.searchsorted(expected, np.linspace(expected[0], expected[-1], MAX_COLUMNS)))
+            (drawn[name],) = ax.plot(expected[shown], ordered[shown], "o", markersize=2.5)
+    ax.axline((0, 0), slope=1, color="grey", linewidth=0.8, zorder=1)
+    if len(columns) > 1:
+        _legend_above(ax, list(drawn.values()), list(drawn))
+    ax.set(xlabel="normal quantile", ylabel="pseudo-residual")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
 
 
 def _new_axes(width: float, height: float) -> "Axes":
