@@ -27,10 +27,12 @@ from emjax.errors import InputError
 from emjax.heuristics import Gazetteer, Regex
 from emjax.models import emissions, encoders, parsers
 from emjax.models.crf import CRF, CRFParams
+from emjax.models.design import Design
 from emjax.models.emissions.lexicon import Spelling
 from emjax.models.encoders.features import FeatureParams, WordVectors
 from emjax.models.encoders.neural import NeuralParams
 from emjax.models.hmm import HMM, HMMParams
+from emjax.models.markov import Logit, LogitParams, Stationary
 from emjax.models.sparse import Rows, Table
 from emjax.models.taught import TaughtCRF, TaughtParams
 from emjax.models.votes.base import MajorityVote
@@ -61,6 +63,7 @@ SAVED_TYPES: dict[str, type] = {
         *_subclasses(Constraint),
         *_subclasses(Quantity),
         *(Precision, HMM, HMMParams, Spelling),
+        *(Design, Logit, LogitParams, Stationary),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
         *(TaughtCRF, TaughtParams, Assessment, Trial),

@@ -163,5 +163,6 @@ def _data_digest(data: Dataset) -> str:
         else column
         for column in (*columns, data.offsets, data.weights, votes.token, votes.polled)
     ]
+    arrays += [] if data.covariates is None else [data.covariates]
     dictionary = sorted((word, str(as_json(entry))) for word, entry in (data.dictionary or {}).items())
     return storage.checksum([*map(storage.checksum, arrays), dictionary])

@@ -97,6 +97,7 @@ def read(
     decimal: str = ".",
     sequence: str | None = None,
     features: Sequence[str] | str | int | None = None,
+    covariates: Sequence[str] | str | None = None,
     missing: Sequence[str] | None = None,
     tokenize: Literal["words", "spaces", "characters", "none"] = "words",
     unmarked: Literal["O", "unknown"] | None = None,
@@ -119,6 +120,7 @@ def read(
         features: the columns of a table that make a token: one of words, or any of numbers. By default one called
             "token", or else all measurements. For an annotation export, the field that holds the text. For a column
             file, the number of the tokens' column.
+        covariates: the columns of a table of numbers that a model conditions on, and does not explain.
         missing: the cells of a table that mean no label, besides an empty one and "_". By default "NA" and the like.
         tokenize: how raw text is cut: into words and punctuation, at spaces only, into characters, or not at all.
         unmarked: what the text outside an export's spans is. It has no default.
@@ -156,6 +158,8 @@ def write(
         module = vote_table
     if not hasattr(module, "render"):
         raise InputError(f"{path}: exports and WRENCH's files are only read and filled in; write JSON Lines instead")
+    if data.covariates is not None and (module is not table or data.kind != "numbers"):
+        raise InputError(f"{path}: covariates are written to tables of numbers only")
     if module is not conllu and is_treebank(data):
         raise InputError(f"{path}: tags and heads are written to CoNLL-U files only")
     if tokenize == "none" and module in (text, columns) and (data.lengths > 1).any():
