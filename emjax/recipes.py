@@ -57,6 +57,13 @@ EMISSIONS = {
     "gaussian-full": emissions.Gaussian("full"),
     "gaussian-tied": emissions.Gaussian("tied"),
     "gaussian-mixture": emissions.Mixture(),
+    "regression": emissions.Regression(),
+    "student-t": emissions.StudentT(),
+    "gamma": emissions.Gamma(),
+    "von-mises": emissions.VonMises(),
+    "negative-binomial": emissions.NegativeBinomial(),
+    "poisson-regression": emissions.PoissonRegression(),
+    "logistic-regression": emissions.LogisticRegression(),
 }
 
 

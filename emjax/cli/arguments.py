@@ -11,7 +11,8 @@ LEARNERS = (
 )
 EMISSIONS = (
     "categorical, bernoulli, multinomial, poisson, gaussian, gaussian-spherical, gaussian-full, gaussian-tied,"
-    " gaussian-mixture"
+    " gaussian-mixture, regression, student-t, gamma, von-mises, negative-binomial, poisson-regression,"
+    " logistic-regression"
 )
 FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench"
 
@@ -52,6 +53,10 @@ def parser() -> ArgumentParser:
     fit.add_argument("--seed", type=int, metavar="N")
     fit.add_argument("--dev", metavar="FILE", help="held-out examples that pick the best iteration")
     fit.add_argument("--unlabelled-weight", type=float, metavar="X", help="the weight of an example with no label")
+    series = fit.add_argument_group("series, for the model hmm").add_argument
+    series("--lags", type=int, metavar="N", help="regress each step on the N before it")
+    series("--transitions-on", type=_names, metavar="A,B,C", help="the columns that the transitions depend on")
+    series("--stationary", action="store_true", help="start from the stationary distribution of the transitions")
     scale = fit.add_argument_group("long runs, large data and many hosts")
     scale.add_argument("--checkpoint", metavar="DIR", help="save progress there, and go on from it when run again")
     scale.add_argument("--stream", action="store_true", help="keep only one file at a time in memory")
@@ -64,7 +69,8 @@ def parser() -> ArgumentParser:
     sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
     suggest = command("suggest", "List the examples of a file that are most worth labelling by hand.")
     suggest.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
-    for user in (predict, evaluate, sources, suggest):
+    summary = command("summary", "Show an HMM's parameters with their standard errors, on the file it was fitted to.")
+    for user in (predict, evaluate, sources, suggest, summary):
         user.add_argument("folder", metavar="DIR")
         user.add_argument("file", metavar="FILE")
     for user in (predict, evaluate):
@@ -81,7 +87,7 @@ def parser() -> ArgumentParser:
     check.add_argument("file", metavar="FILE")
     check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
 
-    for reader in (fit, predict, evaluate, sources, suggest, check):
+    for reader in (fit, predict, evaluate, sources, suggest, summary, check):
         _add_reading(reader, has_model=reader not in (fit, check))
         reader.add_argument(
             "--rules",
@@ -108,6 +114,7 @@ def _add_reading(command: ArgumentParser, has_model: bool) -> None:
     add("--column", default=column, metavar="NAME", help="the labels: a column's name or number, or upos, xpos or head")
     add("--sequence", metavar="NAME", help="the column of a table that names each row's sequence")
     add("--features", type=_names, metavar="A,B,C", help="a table's columns of numbers, or the column of words")
+    add("--covariates", type=_names, metavar="A,B,C", help="a table's columns that the measurements are regressed on")
     add("--missing", type=_names, metavar="A,B,C", help="a table's cells that mean no label; by default NA and such")
     add("--delimiter", metavar="CHAR", help="between a table's cells; by default it is found")
     add("--decimal", metavar="CHAR", help="a table's decimal mark; by default a point")

@@ -28,7 +28,8 @@ from emjax.errors import InputError
 from emjax.heuristics import Gazetteer
 from emjax.learners import Learner
 from emjax.models.base import Model
-from emjax.models.emissions import Emission
+from emjax.models.emissions import Emission, Parametric, Regression
+from emjax.models.markov import Logit
 from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
 from emjax.tasks.own_rules import with_indirect
@@ -49,6 +50,8 @@ def fit(options: Namespace) -> None:
     if options.rules and not rules.has_supervision and not names_own:
         raise InputError(f"{options.rules}: {NO_SUPERVISION}")
     model, settings = _model(options, rules)
+    if options.transitions_on:  # these columns are read as covariates too
+        options.covariates = list(dict.fromkeys([*(options.covariates or ()), *options.transitions_on]))
     processes.from_process(0, lambda: inputs.check_column(options))
     options.tokenize = processes.from_process(0, lambda: inputs.tokenize(options))
     heuristics = processes.in_each(lambda: _heuristics(options, rules))
@@ -134,6 +137,12 @@ def suggest(options: Namespace) -> None:
     print(describe_doubts(data, fitted.worth_labelling(data, options.count)))
 
 
+def summary(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options)
+    print(fitted.summary(data))
+
+
 def check(options: Namespace) -> None:
     data = inputs.dataset(options, options.file)
     model = recipes.model_named("crf", data)(labels=inputs.labels(options))
@@ -193,14 +202,30 @@ def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, di
     if (options.model or "").endswith(".py"):
         raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
     settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
-    if options.emission is not None:
+    if parts := _hmm_parts(options, rules):
         if options.model not in (None, "hmm"):
-            raise InputError(f"an emission belongs to the model hmm, not {options.model}")
-        emission = _own(options.emission, rules, Emission) or recipes.emission_named(options.emission)
-        return "hmm", settings | {"emission": emission}
+            what = "an emission belongs" if options.emission else "covariates, lags and a stationary start belong"
+            raise InputError(f"{what} to the model hmm, not {options.model}")
+        return "hmm", settings | parts
     given = {name: value for name, value in settings.items() if value != (1 if name == "substates" else None)}
     own = _own(options.model, rules, Model, **given)
     return (options.model, settings) if own is None else (own, {})
+
+
+def _hmm_parts(options: Namespace, rules: RulesFile) -> dict[str, Any]:
+    """The emission, the transitions and the start, as far as the options ask for them."""
+    own_model = options.model in rules.definitions  # which may read the covariates in its own way
+    own = _own(options.emission, rules, Emission)
+    name = options.emission or ("regression" if options.lags or (options.covariates and not own_model) else None)
+    emission = own or (name and recipes.emission_named(name))
+    if isinstance(emission, Regression | Parametric):
+        emission = emission if own else emission.replace(covariates=options.covariates or ())
+        emission = emission if options.lags is None else emission.replace(lags=options.lags)
+    elif options.lags or (options.covariates and emission and not own):
+        raise InputError(f"the emission {name} takes no --lags or --covariates; choose one such as regression")
+    transition = options.transitions_on and Logit(options.transitions_on)
+    parts = {"emission": emission, "transition": transition, "start": options.stationary and "stationary"}
+    return {part: value for part, value in parts.items() if value}
 
 
 def _own(name: str | None, rules: RulesFile, kind: type, **settings: Any) -> Any:

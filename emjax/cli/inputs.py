@@ -25,7 +25,7 @@ from emjax.models.votes.with_text import reads_votes
 
 NO_SUPERVISION = "defines no `constraints`, `heuristics` or `indirect`"
 # Like `tokenize`, these hold for all of a model's files.
-INHERITED = ("sequence", "features", "missing", "from_name", "to_name")
+INHERITED = ("sequence", "features", "covariates", "missing", "from_name", "to_name")
 
 
 class RulesFile(NamedTuple):
