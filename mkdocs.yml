@@ -18,6 +18,7 @@ nav:
   - Models:
       - hmm.md
       - numbers.md
+      - series.md
       - crf.md
       - parsing.md
   - Data:
