@@ -46,6 +46,8 @@ def transitions(model: Model, params: Params) -> np.ndarray:
     moves = params.get("transition") if isinstance(params, Mapping) else getattr(params, "transition", None)
     if moves is None or not model.ordered:
         raise InputError(f"this {type(model).__name__} has no transitions")
+    if isinstance(model, HMM) and model.transition is not None:
+        raise InputError("this HMM's transitions depend on covariates, so they are no one table; see its `summary`")
     return np.where(True if model.allowed_transitions is None else model.allowed_transitions[:-1, :-1], moves, np.nan)
 
 
