@@ -47,6 +47,8 @@ def test_covariates_are_neither_missed_nor_ignored_in_silence(fitted, series):
         fitted.predict([[1.0, 2.0]])
     with pytest.raises(InputError, match="example 0: a forecast needs `covariates`"):
         fitted.forecast(series[0], 2)
+    with pytest.raises(InputError, match="depend on covariates"):
+        fitted.top_transitions()
     with pytest.warns(UserWarning, match="no part of this HMM reads"):
         emjax.HMM(2, emjax.Gaussian()).prepare(series[0])
     assert isinstance(emjax.HMM(2).prepare(series[0]).emission, emjax.Regression)

@@ -63,7 +63,7 @@ def test_a_product_of_families_reaches_the_maximum_of_each_labelled_state():
         )
 
 
-def test_logistic_and_inflated_poisson_regression_match_statsmodels():
+def test_logistic_and_inflated_poisson_regression_match_statsmodels(tmp_path):
     sm = pytest.importorskip("statsmodels.api")
     random = np.random.default_rng(0)
     x = random.normal(20, 5, STEPS)
@@ -83,6 +83,12 @@ def test_logistic_and_inflated_poisson_regression_match_statsmodels():
     own = np.array([summary[name][1:] for name in ("y0.intercept[0]", "y0.x0[0]", "y1.intercept[0]", "y1.x0[0]")])
     np.testing.assert_allclose(own[:, 0], [*logit.params, *inflated.params[1:]], 5e-3)
     np.testing.assert_allclose(own[:2, 1], logit.bse, 5e-3)
+    fitted.save(tmp_path)
+    rate, zero = np.exp(design @ inflated.params[1:]), special.expit(inflated.params[0])
+    places = zero * np.where(counts, 1, 0.5) + (1 - zero) * (
+        stats.poisson.cdf(counts, rate) - stats.poisson.pmf(counts, rate) / 2
+    )
+    np.testing.assert_allclose(stats.norm.cdf(emjax.load(tmp_path).pseudo_residuals(data)[0][:, 1]), places, atol=3e-3)
     drawn = fitted.sample(2, STEPS, covariates=np.full(STEPS, 30.0)).numbers()
     np.testing.assert_allclose(drawn.mean(0), [logit.predict([[1, 30]])[0], inflated.predict([[1, 30]], [[1]])[0]], 0.1)
 
@@ -92,6 +98,9 @@ class Exponential(emjax.Parametric):
 
     def log_density(self, x, mean):
         return -jnp.log(mean) - x / mean
+
+    def distribution(self, mean):
+        return stats.expon(scale=mean)
 
 
 def test_a_family_of_ones_own_works_in_a_mixture():
@@ -103,6 +112,13 @@ def test_a_family_of_ones_own_works_in_a_mixture():
 
     fitted = emjax.fit(emjax.HMM(1, emjax.Mixture(2, Exponential(), prior=0.0)), emjax.Dataset(x))
     assert fitted.history[-1].data_term == pytest.approx(-optimize.minimize(loss, [1, 0, 4]).fun, abs=0.01)
+    weights, means = fitted.params.emission.weights[0], fitted.params.emission.components["mean"][:, 0]
+    places = stats.expon.cdf(x[:, None], scale=means) @ weights
+    np.testing.assert_allclose(stats.norm.cdf(fitted.pseudo_residuals([x])[0][:, 0]), places, atol=1e-5)
+    best = optimize.minimize(loss, [special.logit(weights[0]), *np.log(means)])
+    hessian = optimize.approx_fprime(best.x, lambda free: optimize.approx_fprime(free, loss, 1e-4), 1e-4)
+    expected = means[1] * np.linalg.inv(hessian)[2, 2] ** 0.5
+    assert fitted.summary([x])["y.mean#1[0]"].standard_error == pytest.approx(expected, rel=0.01)
 
 
 def test_a_step_that_overshoots_is_cut_short():
@@ -119,12 +135,19 @@ def test_a_step_that_overshoots_is_cut_short():
 
 def test_standard_errors_of_closed_form_emissions_are_the_textbooks():
     random = np.random.default_rng(0)
-    x = np.column_stack([random.normal(1e6, 30, 300), random.poisson(4, 300), random.random(300) < 0.3])
-    parts = [emjax.Gaussian(columns=[0]), emjax.Poisson(columns=[1]), emjax.Bernoulli(columns=[2])]
-    summary = emjax.fit(emjax.HMM(1, emjax.Product(parts)), data := emjax.Dataset(x)).summary(data)
+    x = np.column_stack(
+        [random.normal(1e6, 30, 300), random.poisson(4, 300), random.random(300) < 0.3, random.normal(size=300)]
+    )
+    parts = [emjax.Gaussian("full", columns=[0, 3]), emjax.Poisson(columns=[1]), emjax.Bernoulli(columns=[2])]
+    fitted = emjax.fit(emjax.HMM(1, emjax.Product(parts)), data := emjax.Dataset(x))
+    summary = fitted.summary(data)
     errors = [summary[f"{name}[0]"].standard_error for name in ("y0.mean", "y0.variance", "y1.mean", "y2.probability")]
     variances = np.array([x[:, 0].var(), 2 * x[:, 0].var() ** 2, x[:, 1].mean(), x[:, 2].var()])
     np.testing.assert_allclose(errors, np.sqrt(variances / 300), 5e-3)
+    counts = stats.poisson(x[:, 1].mean())
+    places = [stats.norm.cdf(stats.zscore(x[:, 0])), counts.cdf(x[:, 1]) - counts.pmf(x[:, 1]) / 2]
+    places.append(np.where(x[:, 2], 1 - x[:, 2].mean() / 2, (1 - x[:, 2].mean()) / 2))
+    np.testing.assert_allclose(stats.norm.cdf(fitted.pseudo_residuals(data)[0].T[:3]), places, atol=1e-3)
 
 
 @pytest.mark.parametrize(
