@@ -1,6 +1,6 @@
 """A whole data set in blocks, and pure folds over it. `runtime` lays one out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -37,6 +37,7 @@ class Shape(NamedTuple):
     states: int = 1
     with_words: bool = False
     slack: int = layout.SLACK  # the padding that is worth one compiled shape fewer
+    place: Callable[..., Iterable[layout.Placement]] | None = None  # a task's own: from data, order and block_tokens
 
 
 def with_weight(data: Dataset) -> Dataset:

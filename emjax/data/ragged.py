@@ -19,9 +19,17 @@ class Entries(NamedTuple):
     amount: Any
 
 
+class ByRow:
+    """What `Model.encode` may give in place of an array, if a row's arrays are more than one entry for each token."""
+
+    def __getitem__(self, tokens: np.ndarray) -> Any:
+        """The arrays for rows of tokens [..., T], in which -1 is no token."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Ragged:
-    """What `Model.encode` may give in place of an array. Token `t` has the entries `offsets[t]` to `offsets[t + 1]`."""
+class Ragged(ByRow):
+    """Token `t` has the entries `offsets[t]` to `offsets[t + 1]`."""
 
     offsets: np.ndarray
     ids: np.ndarray

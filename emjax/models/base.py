@@ -46,6 +46,9 @@ class Model(Distribution):
     starts_from_sample: ClassVar[bool] = False
     """Whether `init` reads only `batch.sample`, so that one compiled program serves data of any size."""
 
+    grows_by_examples: ClassVar[bool] = False
+    """Whether `prepare` must see every shard's examples, as it must to list the words that meet in them."""
+
     states: int | None = static(default=None)
     _: KW_ONLY
     labels: Sequence[Label] | None = static(default=None)

@@ -141,6 +141,10 @@ class ShardedCorpus(Corpus):
 
     def prepare(self, model: Model) -> Model:
         model = model.prepare(self.sample)
+        if model.grows_by_examples and not shards.is_whole(self._sizes):
+            for number in range(self._count):
+                model = processes.from_process(processes.owner(number), partial(self._grown, model, number))
+            return model
         if shards.is_whole(self._sizes) or self.sample.are_texts:  # a list of whole texts would be all the data
             return model
         own: set[Any] = set()
@@ -167,6 +171,9 @@ class ShardedCorpus(Corpus):
         summaries = {number: summary for number, summary in enumerate(self._for_each_number(keep)) if summary}
         sample = to_batch(model, self.sample, learner, seed=seed, **rules)
         return Stream(sample, spool, summaries, self._devices, self._pool, seed)
+
+    def _grown(self, model: Model, number: int) -> Model:
+        return model.prepare(self._shard(number))
 
     def _for_each_number(self, work: Callable[[int], Result]) -> list[Result]:
         own = [number for number in range(self._count) if processes.owner(number) == jax.process_index()]

@@ -16,7 +16,7 @@ from emjax.data.block import Block, Example, Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.data.layout import Placement
-from emjax.data.ragged import Ragged
+from emjax.data.ragged import ByRow
 from emjax.errors import InputError
 from emjax.learners import Learner
 from emjax.models.base import Model
@@ -94,9 +94,10 @@ def make_batch(
         group = group if attached.group is None else group * len(data) + attached.group[order]
     place = partial(layout.packed, states=shape.states) if shape.packed else partial(layout.bucketed, slack=shape.slack)
     block_tokens = _block_tokens(shape, factors)
-    placements = [each for g in np.unique(group) for each in place(data.offsets, order[group == g], block_tokens)]
+    placed = partial(shape.place, data) if shape.place else partial(place, data.offsets)
+    placements = [each for g in np.unique(group) for each in placed(order[group == g], block_tokens)]
 
-    tokens = jax.tree.map(lambda part: part if isinstance(part, Ragged) else _in_device_precision(part), tokens)
+    tokens = jax.tree.map(lambda part: part if isinstance(part, ByRow) else _in_device_precision(part), tokens)
     sample = _sample(data, tokens, evidence, random)
     buckets = tuple(_bucket(data, placement, tokens, evidence, factors, shape.with_words) for placement in placements)
     blocks = sum(len(placement.token) for placement in placements)
@@ -159,7 +160,7 @@ def _bucket(
 
     def gathered(columns: PyTree) -> PyTree:
         return jax.tree.map(
-            lambda column: column[placement.token] if isinstance(column, Ragged) else column.take(source, axis=0),
+            lambda column: column[placement.token] if isinstance(column, ByRow) else column.take(source, axis=0),
             columns,
         )
 
