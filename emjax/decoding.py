@@ -51,6 +51,16 @@ def log_likelihood_terms(block: Block, model: Model, params: Params) -> Array:
     return block.map(row)
 
 
+def best_score_terms(block: Block, model: Model, params: Params) -> Array:
+    """Terms [rows, T] that sum to the score of each example's best labelling. The rows may not be packed."""
+
+    def row(example: Example) -> Array:
+        structure = posterior_structure(model, params, example, block.factors)
+        return logspace.times(jnp.arange(len(example.real)) == 0, structure.score(structure.argmax()))
+
+    return block.map(row)
+
+
 @dataclass(frozen=True)
 class KBest:
     """A function of a block that gives labels and log-probabilities, both [rows, T, k] and best first.

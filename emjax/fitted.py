@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from emjax import display, heuristics, metrics, storage
+from emjax import classifying, display, heuristics, metrics, storage
 from emjax.constraints import Expectation
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
@@ -122,6 +122,14 @@ class Fitted:
         """
         return self._on(data, keep_labels).labels(decode)
 
+    def classify(self, data: Any) -> list[classifying.Classification]:
+        """For each example the likeliest of the `example_labels` that training saw, and token labels that explain it.
+
+        The probabilities are those of the labels' rules, scaled to sum to 1. If a margin trained the model, they are a
+        softmax of the best scores under those rules, and are not calibrated.
+        """
+        return classifying.classify(self._on(data, False), self.implied)
+
     def spans(self, texts: Any, *, keep_labels: bool = False, decode: Decode | None = None) -> list[list[TextSpan]]:
         """The entities or fields of each text, each with its `label`, `text`, `start` and `end`.
 
@@ -193,14 +201,18 @@ class Fitted:
         """What `evaluate` gives, with a row of scores for each label, type of span or, for a parser, tag."""
         if not isinstance(data, Dataset):
             raise InputError(f"scoring needs an emjax.Dataset with labels, not a {type(data).__name__}")
-        if not data.annotated.any():
+        whole = classifying.report(self._on(data, False), self.implied, data) if self._classifies(data) else None
+        if data.annotated.any():
+            found = self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
+            return found if whole is None else replace(found, summary=found.summary | whole.summary)
+        if whole is None:
             place = f"{data.where(0)}: " if len(data) else ""
             raise InputError(f"{place}there are no labels here or later to score against")
-        return self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
+        return whole
 
     def score(self, data: Dataset, *, decode: Decode | None = None) -> float:
         """One number for held-out data: the first of `evaluate`, or with no labels the log-likelihood of a token."""
-        if any(map(is_known, data.annotations.values)):
+        if any(map(is_known, data.annotations.values)) or (self._classifies(data) and not data.annotated.any()):
             return next(iter(self.evaluate(data, decode=decode).values()))
         return float(self.log_likelihood(data).sum() / max(data.token_count, 1))
 
@@ -259,6 +271,9 @@ class Fitted:
     def rules(self) -> list[Any]:
         """The constraints that apply in prediction. Expectations shape only training."""
         return [rule for rule in self.constraints if not isinstance(rule, Expectation)]
+
+    def _classifies(self, data: Dataset) -> bool:
+        return sum(label is not None for label, _ in self.implied) > 1 and classifying.has_example_labels(data)
 
     def _dataset(self, data: Any) -> Dataset:
         if isinstance(data, Sequence) and not self.by_character and any(isinstance(each, str) for each in data):

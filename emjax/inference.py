@@ -65,6 +65,11 @@ class Inference:
         """[examples]."""
         return self.data.per_example(self._per_token(decoding.log_likelihood_terms, np.zeros(0)))
 
+    def best_scores(self) -> np.ndarray:
+        """[examples]: the score of the best labelling."""
+        rows = make_batch(self._unweighted, *self._encoded, self.model.task.shape) if self.data.token_count else None
+        return self.data.per_example(self._per_token(decoding.best_score_terms, np.zeros(0), rows))
+
     def top_k(self, k: int) -> list[list[tuple[list[Label], float]]]:
         if not isinstance(k, Integral) or not 1 <= k <= MAX_K:
             raise InputError(f"the number of labellings is a whole number from 1 to {MAX_K:,}, not {k!r}")

@@ -13,7 +13,7 @@ EMISSIONS = (
     "categorical, bernoulli, multinomial, poisson, gaussian, gaussian-spherical, gaussian-full, gaussian-tied,"
     " gaussian-mixture"
 )
-FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench"
+FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench, pairs"
 
 
 class _Version(Action):
@@ -35,7 +35,7 @@ def parser() -> ArgumentParser:
     fit = command("fit", "Train a model and save it in a folder.")
     fit.add_argument("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
     fit.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
-    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; by default the data decides")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; for pairs hmm, model1")
     fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
     fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
     fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
@@ -61,10 +61,11 @@ def parser() -> ArgumentParser:
 
     predict = command("predict", "Write a file to standard output with its labels filled in.")
     evaluate = command("evaluate", "Score a model against the labels in a file.")
+    classify = command("classify", "Write the label of each whole example, and its tokens' labels, as JSON Lines.")
     sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
     suggest = command("suggest", "List the examples of a file that are most worth labelling by hand.")
     suggest.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
-    for user in (predict, evaluate, sources, suggest):
+    for user in (predict, evaluate, classify, sources, suggest):
         user.add_argument("folder", metavar="DIR")
         user.add_argument("file", metavar="FILE")
     for user in (predict, evaluate):
@@ -81,7 +82,7 @@ def parser() -> ArgumentParser:
     check.add_argument("file", metavar="FILE")
     check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
 
-    for reader in (fit, predict, evaluate, sources, suggest, check):
+    for reader in (fit, predict, evaluate, classify, sources, suggest, check):
         _add_reading(reader, has_model=reader not in (fit, check))
         reader.add_argument(
             "--rules",

@@ -22,7 +22,7 @@ from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
-from emjax.data.formats.writing import Prediction
+from emjax.data.formats.writing import Prediction, rounded
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.heuristics import Gazetteer
@@ -113,6 +113,16 @@ def predict(options: Namespace) -> None:
         _write(jsonl.with_prediction(map(or_, _ids(given), jsonl.records_of(given)), prediction), "utf-8")
     else:
         _write(document.fill(prediction), document.source.options.encoding)
+
+
+def classify(options: Namespace) -> None:
+    fitted, _ = inputs.model(options)
+    _, data = inputs.file_for(fitted, options, labelled=False)
+    records = (
+        own | {"example_label": found.label, "probability": rounded(found.probability), "labels": found.labels}
+        for own, found in zip(_ids(data), fitted.classify(data), strict=True)
+    )
+    _write((json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records), "utf-8")
 
 
 def evaluate(options: Namespace) -> None:
