@@ -19,7 +19,9 @@ nav:
       - hmm.md
       - numbers.md
       - crf.md
+      - segments.md
       - parsing.md
+      - alignment.md
   - Data:
       - data.md
       - files.md
@@ -49,6 +51,7 @@ nav:
       - reference/emissions.md
       - reference/encoders.md
       - reference/parsers.md
+      - reference/aligners.md
       - reference/learners.md
       - reference/constraints.md
       - reference/heuristics.md

@@ -3,6 +3,7 @@ from . import heuristics as heuristics
 from . import learners as learners
 from . import metrics as metrics
 from . import plots as plots
+from .classifying import Classification as Classification
 from .data.batch import Batch as Batch
 from .data.dataset import Dataset as Dataset
 from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
@@ -11,6 +12,8 @@ from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
 from .data.formats.label_matrix import from_label_matrix as from_label_matrix
 from .data.formats.vote_table import from_vote_table as from_vote_table
+from .data.pairs import links as links
+from .data.pairs import parallel as parallel
 from .data.parsing import treebank as treebank
 from .data.shards import Shards as Shards
 from .errors import InputError as InputError
@@ -20,6 +23,9 @@ from .learners.methods.em import e_step as e_step
 from .learners.methods.em import log_likelihood as log_likelihood
 from .learners.methods.em import lower_bound as lower_bound
 from .learners.methods.em import m_step as m_step
+from .models.aligners import AlignerParams as AlignerParams
+from .models.aligners import HMMAligner as HMMAligner
+from .models.aligners import IBMModel1 as IBMModel1
 from .models.base import ChainModel as ChainModel
 from .models.base import Model as Model
 from .models.crf import CRF as CRF
@@ -53,6 +59,10 @@ from .models.parsers import CRFParser as CRFParser
 from .models.parsers import Parser as Parser
 from .models.parsers import ValenceParams as ValenceParams
 from .models.parsers import ValenceParser as ValenceParser
+from .models.segments import SemiMarkovCRF as SemiMarkovCRF
+from .models.segments import SemiMarkovCRFParams as SemiMarkovCRFParams
+from .models.segments import SemiMarkovHMM as SemiMarkovHMM
+from .models.segments import SemiMarkovHMMParams as SemiMarkovHMMParams
 from .models.votes.base import MajorityVote as MajorityVote
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
@@ -63,6 +73,8 @@ from .runtime.preparation import to_batch as to_batch
 from .structures import Chain as Chain
 from .structures import ChainScores as ChainScores
 from .structures import Structure as Structure
+from .structures.alignment import Alignment as Alignment
+from .structures.semi_markov import SemiMarkov as SemiMarkov
 from .structures.trees import NonProjectiveTree as NonProjectiveTree
 from .structures.trees import ProjectiveTree as ProjectiveTree
 from .tasks.base import Task as Task

@@ -155,6 +155,24 @@ def attachment_report(predicted: Labellings, gold: Labellings, tags: Labellings)
     return Evaluation(summary, Records(TagScores(tag, right[tag] / words[tag], words[tag]) for tag in sorted(words)))
 
 
+def alignment_scores(predicted: Labellings, sure: Labellings, possible: Labellings | None = None) -> dict[str, float]:
+    """The alignment error rate and its parts (Och and Ney 2003), from the links of each pair. Sure links are possible.
+
+    >>> alignment_scores([[(0, 0), (1, 1)]], [[(0, 0), (2, 2)]], [[(1, 1)]])
+    {'1 - AER': 0.75, 'AER': 0.25, 'precision': 1.0, 'recall': 0.5}
+    """
+    if not len(predicted) == len(sure) == len(possible or sure):
+        raise InputError(f"there are predicted links for {len(predicted)} pairs, and gold ones for another number")
+    found, needed, allowed = (
+        {(number, *link) for number, links in enumerate(each) for link in links}
+        for each in (predicted, sure, possible or ())
+    )
+    right, recalled = len(found & (needed | allowed)), len(found & needed)
+    score = (right + recalled) / max(len(found) + len(needed), 1)
+    shares = {"precision": right / max(len(found), 1), "recall": recalled / max(len(needed), 1)}
+    return {"1 - AER": score, "AER": 1 - score} | shares
+
+
 class _Tally(NamedTuple):
     """Counts of tokens for each label, or of spans for each type."""
 

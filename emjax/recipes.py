@@ -6,10 +6,12 @@ from typing import Any
 
 from emjax import learners
 from emjax.data.dataset import Dataset
+from emjax.data.pairs import is_parallel
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 from emjax.learners import Learner
 from emjax.models import emissions
+from emjax.models.aligners import HMMAligner, IBMModel1
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.encoders import WordsAndCharacters
@@ -35,6 +37,7 @@ PARSERS: dict[str, Callable[..., Model]] = {
     "neural-crf": partial(CRFParser, scorer=Biaffine()),
     "valence": ValenceParser,
 }
+ALIGNERS: dict[str, Callable[..., Model]] = {"hmm": HMMAligner, "model1": IBMModel1}
 LEARNERS: dict[str, Callable[[], Learner]] = {
     "em": learners.em,
     "hard-em": learners.hard_em,
@@ -46,6 +49,10 @@ LEARNERS: dict[str, Callable[[], Learner]] = {
     "latent-perceptron": learners.latent_perceptron,
     "codl": learners.codl,
     "pr": learners.posterior_regularization,
+}
+AGREEMENTS: dict[str, Callable[[], Learner]] = {
+    "agreement": learners.agreement,
+    "pr-agreement": learners.regularized_agreement,
 }
 EMISSIONS = {
     "categorical": emissions.Categorical(),
@@ -61,13 +68,15 @@ EMISSIONS = {
 
 
 def model_named(name: str, data: Dataset) -> Callable[..., Model]:
+    if is_parallel(data):
+        return _look_up("aligner", name, ALIGNERS)
     if not is_treebank(data) and name in PARSERS.keys() - MODELS:
         raise InputError(f"the model {name} is a parser, so it needs --column head")
     return _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
 
 
 def learner_named(name: str) -> Learner:
-    return _look_up("learner", name, LEARNERS)()
+    return _look_up("learner", name, LEARNERS | AGREEMENTS)()
 
 
 def emission_named(name: str) -> emissions.Emission:
@@ -78,9 +87,8 @@ def name_of(model: Model) -> str:
     """The name by which the command would make a model like this one, or else its class's."""
     if isinstance(model, HMM) and isinstance(model.emission, emissions.Views | emissions.LogLinear):
         return "field-hmm" if isinstance(model.emission, emissions.Views) else "feature-hmm"
-    return next(
-        (name for name, kind in (*MODELS.items(), *PARSERS.items()) if kind is type(model)), type(model).__name__
-    )
+    named = (*MODELS.items(), *PARSERS.items(), *ALIGNERS.items())
+    return next((name for name, kind in named if kind is type(model)), type(model).__name__)
 
 
 def _look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:

@@ -25,7 +25,7 @@ from emjax.data.features import TemplateIndex
 from emjax.data.formats import PathLike
 from emjax.errors import InputError
 from emjax.heuristics import Gazetteer, Regex
-from emjax.models import emissions, encoders, parsers
+from emjax.models import aligners, emissions, encoders, parsers, segments
 from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.lexicon import Spelling
 from emjax.models.encoders.features import FeatureParams, WordVectors
@@ -65,7 +65,11 @@ SAVED_TYPES: dict[str, type] = {
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
         *(TaughtCRF, TaughtParams, Assessment, Trial),
         *(Gazetteer, Regex),
-        *(getattr(package, name) for package in (emissions, encoders, parsers) for name in package.__all__),
+        *(
+            getattr(package, name)
+            for package in (aligners, emissions, encoders, parsers, segments)
+            for name in package.__all__
+        ),
     )
 }
 

@@ -55,3 +55,22 @@ LEAST_MARKED = 3  # different words, before a place counts as one where names st
 RECALL_QUANTILE = 0.9  # of the marked words; the clearest ones show the recall best
 LOW_RECALL = 0.25  # above this, most words that look missed are not
 MISSED = 0.7  # the probability from which an unmarked word is taught as part of a span
+
+# Word alignment. Error rates are on the first 100 gold pairs of the Hansards; a number without one was not varied.
+STEM_LETTERS = 5  # so that inflected forms share their counts; a prototype gained a point over whole words
+NULL_LINK = 0.15  # from 0.08 to 0.2 the error rate hardly moves, and 0.35 costs 0.8
+TRANSLATION_PRIOR = 1e-3  # 0.2 to 0.6 better than 1e-5, 1e-4 and 1e-2
+LINK_THRESHOLD = 0.6  # a link that only one direction believes has 0.5; 0.4 costs 0.9
+MODEL1_ITERATIONS = 3  # five are no better a start
+AGREEMENT_ITERATIONS = 4  # the fourth gains 0.4, and the fifth nothing
+JUMP_REACH = 7  # each longer jump has under 1% of the weight
+JUMP_PRIOR = 1.0  # pseudo-counts, which keep every jump possible
+LISTED_TRANSLATION = 10.0  # pseudo-counts: they decide a rare word, and a common one's counts overrule them
+COPY_PRIOR = 1.0  # pseudo-counts for two words that are spelled alike, as names and numbers are
+UNSEEN_COPY = 0.1  # the probability of such a pair that training never met; far above that of any other
+AGREEMENT_STEPS = 3  # of posterior regularization, each of which costs a pass
+AGREEMENT_RATE = 0.5  # a multiplier moves both directions, so half of the gap in logs would close it
+
+# Segments. These are not measured: they trade time, which is linear in them, for reach.
+LONGEST_DURATION = 50  # steps, where no label shows how long a state lasts
+LONGEST_SPAN = 8  # tokens; few names are longer, and longer spans are still allowed

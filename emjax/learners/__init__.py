@@ -12,6 +12,7 @@ from emjax.errors import InputError
 from emjax.learners import losses
 from emjax.learners.full_batch import FullBatch, Hybrid, QuasiNewton
 from emjax.learners.learner import Learner, State
+from emjax.learners.methods.agreement import Product, Symmetric
 from emjax.learners.methods.codl import TopK
 from emjax.learners.methods.em import Annealed, ClosedForm, Confident, Hard, Soft, Stepwise
 from emjax.learners.methods.gradient import Gradient
@@ -39,6 +40,7 @@ __all__ = [
     "State",
     "Stepwise",
     "TopK",
+    "agreement",
     "annealed_em",
     "codl",
     "em",
@@ -49,6 +51,7 @@ __all__ = [
     "marginal_likelihood",
     "online_em",
     "posterior_regularization",
+    "regularized_agreement",
     "self_training",
 ]
 
@@ -146,6 +149,21 @@ def posterior_regularization(m_step: MStep | None = None, supervised_weight: flo
     if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
         raise InputError("the slack penalty and steps must be positive, sparsity at least 0, and the weight at most 1")
     return Learner(e_step, _on_fixed_targets(m_step), iterations=5, supervised_weight=supervised_weight)
+
+
+def agreement(m_step: MStep | None = None) -> Learner:
+    """EM for an aligner, which counts the product of its two directions' posteriors (Liang, Taskar and Klein 2006)."""
+    return Learner(Product(), m_step, iterations=tuned.AGREEMENT_ITERATIONS)
+
+
+def regularized_agreement(steps: int = tuned.AGREEMENT_STEPS, m_step: MStep | None = None) -> Learner:
+    """EM for an aligner, whose completions give a link one probability in both directions (Ganchev et al. 2010).
+
+    Each of the `steps` towards that costs one more pass of inference.
+    """
+    if steps < 1:
+        raise InputError(f"agreement needs at least 1 step, not {steps}")
+    return Learner(Symmetric(steps), m_step, iterations=tuned.AGREEMENT_ITERATIONS)
 
 
 def _on_fixed_targets(m_step: MStep | None) -> MStep | None:

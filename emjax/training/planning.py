@@ -8,6 +8,7 @@ import numpy as np
 
 from emjax import learners, tuned
 from emjax.data.observations import are_decimals
+from emjax.data.pairs import is_parallel
 from emjax.data.parsing import is_treebank
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
@@ -16,10 +17,12 @@ from emjax.models.emissions import Gaussian, LogLinear, usual_emission
 from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
 from emjax.models.hmm import HMM
+from emjax.models.segments import SemiMarkovCRF
 from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text
 from emjax.training import views
+from emjax.training.aligning import plan_alignment
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 from emjax.training.teaching import plan_with_teachers
@@ -32,9 +35,12 @@ Candidate = tuple[str, Stage, float]  # a name, a stage, and the margin by which
 
 def plan(job: Job) -> Plan:
     """What the user named runs as it is. Where there are labels, they decide the rest."""
+    if is_parallel(job.data):
+        return plan_alignment(job)
     model = job.model or job.make(_usual_model(job))
     is_open = job.learner is None and not has_expectations(job) and job.data.annotated.any()
-    if is_open and isinstance(model, CRF) and not model.prepared and job.params is None:
+    takes_teachers = isinstance(model, CRF) and not isinstance(model, SemiMarkovCRF)
+    if is_open and isinstance(model, CRF) and takes_teachers and not model.prepared and job.params is None:
         return plan_with_teachers(job, model)
     if needs_stages(model, job.data):
         return plan_from_votes(job, model)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from emjax.data import spans
 from emjax.data.dataset import Dataset, Dictionary
-from emjax.data.formats import columns, conllu, exports, jsonl, label_matrix, roles, table, text, vote_table
+from emjax.data.formats import columns, conllu, exports, jsonl, label_matrix, pairs, roles, table, text, vote_table
 from emjax.data.formats.columns import split
 from emjax.data.formats.sheet import unquoted
 from emjax.data.formats.source import (
@@ -26,6 +26,7 @@ from emjax.data.formats.source import (
 )
 from emjax.data.formats.text import CutText, joined
 from emjax.data.formats.writing import Prediction
+from emjax.data.pairs import is_parallel
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 
@@ -38,9 +39,10 @@ FORMATS = {
     "table": table,
     "votes": vote_table,
     "wrench": label_matrix,
+    "pairs": pairs,
 }
 EXTENSIONS = dict.fromkeys(("conll", "tsv", "iob", "bio"), columns)
-EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": label_matrix, "txt": text, "csv": table}
+EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": label_matrix, "txt": text, "csv": table, "pairs": pairs}
 HOLD_TOP_K = (jsonl, exports, label_matrix)
 HAVE_NAMED_COLUMNS = (conllu, exports, table, vote_table)
 HOLD_RAW_TEXT = (text, exports)
@@ -106,8 +108,8 @@ def read(
     """Read a file, gzipped or not. An option that its format has no use for is ignored.
 
     Args:
-        format: "columns", "conllu", "jsonl", "text", "spans", "table", "votes" or "wrench", or an extension such as
-            "csv". By default the extension decides, and then the header or the fields.
+        format: "columns", "conllu", "jsonl", "text", "spans", "table", "votes", "wrench" or "pairs", or an extension
+            such as "csv". By default the extension decides, and then the header or the fields.
         column: what holds the labels. In CoNLL-U "upos", "xpos", or "head" for a parser; in a table any heading, by
             default one such as "label"; in a column file a number from 1; in an export a control or a field.
         dictionary: the labels that each listed word may take.
@@ -158,6 +160,8 @@ def write(
         raise InputError(f"{path}: exports and WRENCH's files are only read and filled in; write JSON Lines instead")
     if module is not conllu and is_treebank(data):
         raise InputError(f"{path}: tags and heads are written to CoNLL-U files only")
+    if module is not pairs and is_parallel(data):
+        raise InputError(f"{path}: pairs of sequences are written to .pairs files only")
     if tokenize == "none" and module in (text, columns) and (data.lengths > 1).any():
         raise InputError(f"{data.where(int(data.lengths.argmax()))}: has several tokens, so tokenize cannot be none")
     options = Options(column, encoding, delimiter, decimal, tokenize=tokenize)
