@@ -131,3 +131,12 @@ def wnut(split: str) -> emjax.Dataset:
     """Social media posts, with BIO entities."""
     name = {"train": "wnut17train.conll", "dev": "emerging.dev.conll", "test": "emerging.test.annotated"}[split]
     return emjax.read(fetch(f"wnut17/{name}.gz"), format="columns")
+
+
+@cache
+def hebrew_names(longest: int) -> list[tuple[str, str]]:
+    """English names and their Hebrew spellings of at most `longest` letters, in a fixed random order. None repeats."""
+    rows = (line.split("\t") for line in text("transliteration/wd_hebrew_20.gz").splitlines())
+    spellings = {english: hebrew.replace(" ", "") for english, hebrew, _ in rows}
+    names = [(english, hebrew) for hebrew, english in {h: e for e, h in spellings.items() if len(h) <= longest}.items()]
+    return [names[number] for number in np.random.default_rng(0).permutation(len(names))]
