@@ -14,7 +14,7 @@ from emjax import decoding
 from emjax.constraints import PrunedWarning
 from emjax.constraints.constrained import Precision
 from emjax.constraints.search import plain_refusals
-from emjax.data.batch import Batch
+from emjax.data.batch import Batch, Shape
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
@@ -67,7 +67,7 @@ class Inference:
 
     def best_scores(self) -> np.ndarray:
         """[examples]: the score of the best labelling."""
-        rows = make_batch(self._unweighted, *self._encoded, self.model.task.shape) if self.data.token_count else None
+        rows = self._one_a_row(self.model.task.shape)
         return self.data.per_example(self._per_token(decoding.best_score_terms, np.zeros(0), rows))
 
     def top_k(self, k: int) -> list[list[tuple[list[Label], float]]]:
@@ -76,7 +76,7 @@ class Inference:
         shape = self.model.task.shape
         # A block's memory grows with k.
         shape = shape._replace(block_tokens=(shape.block_tokens or BLOCK_TOKENS) // max(k // 8, 1))
-        rows = make_batch(self._unweighted, *self._encoded, shape) if self.data.token_count else None
+        rows = self._one_a_row(shape)
         labels, log_probabilities = self._per_token(KBest(int(k)), np.zeros((2, 0, k), int), rows)
         self._require(log_probabilities[:, 0] > -np.inf)
 
@@ -123,6 +123,10 @@ class Inference:
     def _encoded(self) -> tuple:
         task, data = self.model.task, self.data
         return self.model.encode(data), task.evidence(data), task.rulebook.factors(self.rules, data, self.precision)
+
+    def _one_a_row(self, shape: Shape) -> Batch | None:
+        tokens, evidence, factors = self._encoded
+        return make_batch(self._unweighted, tokens, evidence, factors, shape) if self.data.token_count else None
 
     def _per_token(self, function: Callable, if_empty: PyTree, batch: Batch | None = None) -> PyTree:
         if not self.data.token_count:
