@@ -56,7 +56,7 @@ def parallel(
             raise InputError(f"example {number}: split this text into a list of words or characters")
     data = Dataset([[*source, *target] for source, target in zip(sources, targets, strict=True)], **options)
     lengths = np.array([list(map(len, sources)), list(map(len, targets))], int).T
-    side = Column([0, 1], np.tile(np.int32([0, 1]), len(data)).repeat(lengths.ravel()))
+    side = Column([0, 1], np.tile(np.arange(2, dtype=np.int32), len(data)).repeat(lengths.ravel()))
     data = data.replace(token_columns=data.token_columns | {SIDE: side})
     nothing = [None] * len(data)
     pairs = zip(nothing if links is None else links, nothing if possible is None else possible, strict=True)

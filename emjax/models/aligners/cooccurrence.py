@@ -50,7 +50,8 @@ class Cooccurrences(Module):
         met = source.T.tocsr() @ target
         in_list = grown.ids(listed).reshape(-1, 2).T
         in_list = in_list if self.listed is None else np.hstack([in_list, old[:, np.asarray(self.listed)]])
-        met = met.T.tocsr().T.tocsr() + _marks(*np.hstack([old, in_list]), met.shape)  # transposing sorts fastest
+        others = np.hstack([old, in_list])
+        met = met.T.tocsr().T.tocsr() + _marks(others[0], others[1], met.shape)  # transposing sorts fastest
         met.sort_indices()
         first = np.arange(len(words), dtype=np.int32).repeat(np.diff(met.indptr))
         grown = grown.replace(pairs=np.stack([first, met.indices.astype(np.int32)]))

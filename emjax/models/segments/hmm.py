@@ -59,7 +59,7 @@ class SemiMarkovHMM(HMM, kw_only=True):
 
     def m_step(self, params: Any, statistics: Any) -> Any:
         counts = statistics.log_duration + self._length_prior
-        return super().m_step(params, statistics)._replace(log_duration=durations.estimate(self.duration, counts))
+        return super().m_step(params._replace(log_duration=durations.estimate(self.duration, counts)), statistics)
 
     def log_prior(self, params: Any) -> Array:
         return super().log_prior(params) + self._length_prior * params.log_duration.sum()
@@ -91,7 +91,7 @@ class SemiMarkovHMM(HMM, kw_only=True):
         stays = params.transition.diagonal().clip(0.01, 0.99)[:, None]
         geometric = stays ** jnp.arange(self.longest or 1)[None] + self._length_prior * 1e-3
         rows = self._rows(params)
-        rows = jnp.where(np.eye(*rows.shape, dtype=bool), 0, rows + 1e-6)
+        rows = jnp.where(np.eye(len(rows), rows.shape[1], dtype=bool), 0, rows + 1e-6)
         params = self._with_rows(params, rows / rows.sum(1, keepdims=True))
         return SemiMarkovHMMParams(**params._asdict(), log_duration=durations.estimate(self.duration, geometric))
 
@@ -102,6 +102,12 @@ class SemiMarkovHMM(HMM, kw_only=True):
             raise InputError("log_duration must be finite; give a length that should not occur a very low value")
         estimation.check_distributions("exp(log_duration)", np.exp(params.log_duration))
         super().check(params)
+
+    def reported(self, params: Any) -> Any:
+        """A mixture of two models' parameters, as some learners make, has durations that do not quite sum to 1."""
+        logs = np.asarray(params.log_duration)
+        total = np.logaddexp.reduce(logs, 1, keepdims=True)
+        return super().reported(params._replace(log_duration=logs - np.where(abs(total) > 1e-4, total, 0)))
 
     def trainable(self, params: Any) -> Any:
         raise InputError("gradient descent would not keep the durations in their family, so train it by EM")
@@ -130,6 +136,7 @@ class SemiMarkovHMM(HMM, kw_only=True):
         return (jnp.expand_dims(jnp.arange(steps), range(length.ndim - 1)) == length - 1) & (not self.end)
 
     def _segmented(self, chain: Chain, log_duration: Array) -> SemiMarkov:
+        log_duration = logspace.log_softmax(log_duration)
         is_cut_off = self._is_cut_off(len(chain.unary), chain.length)[:, None, None]
         segment = jnp.where(is_cut_off, durations.survival(log_duration)[None], log_duration[None])
         transition = jnp.where(np.eye(self.state_count, dtype=bool), 0, chain.transition)
