@@ -17,6 +17,7 @@ from emjax.models.crf import CRF
 from emjax.models.encoders import WordsAndCharacters
 from emjax.models.hmm import HMM
 from emjax.models.parsers import Biaffine, CRFParser, ValenceParser
+from emjax.models.segments import SemiMarkovCRF, SemiMarkovHMM
 from emjax.models.votes.base import MajorityVote
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText
@@ -27,6 +28,8 @@ MODELS: dict[str, Callable[..., Model]] = {
     "field-hmm": partial(HMM, emission=emissions.Views(), prior=0.01, end=True),
     "crf": CRF,
     "neural-crf": partial(CRF, encoder=WordsAndCharacters()),
+    "semi-markov-hmm": SemiMarkovHMM,
+    "semi-markov-crf": SemiMarkovCRF,
     "votes": VoteModel,
     "votes-and-text": VotesAndText,
     "majority-vote": MajorityVote,

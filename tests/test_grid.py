@@ -27,7 +27,8 @@ MODELS["neural-crf-parser"] = MODELS["neural-crf-parser"].replace(
 PARSERS = {name for name, model in MODELS.items() if isinstance(model, emjax.Parser)}
 CONDITIONAL = {name for name, model in MODELS.items() if not model.generative}
 OF_VOTES = {"votes", "votes-and-text", "majority-vote"}
-WITHOUT_GRADIENT = {"hmm", "field-hmm", "votes", "majority-vote"}
+OF_SEGMENTS = {"semi-markov-hmm", "semi-markov-crf"}
+WITHOUT_GRADIENT = {"hmm", "field-hmm", "semi-markov-hmm", "votes", "majority-vote"}
 WITHOUT_LABELS = {"none", "hard-rules", "soft-rules", "expectations", "example-labels"}
 WITH_MARGIN = {"latent-svm", "latent-perceptron"}
 
@@ -47,6 +48,8 @@ class Cell(NamedTuple):
         reasons = {
             "a parser takes no dictionary and no votes": model in PARSERS and supervision in ("dictionary", "votes"),
             "a head is a word's number.* not probabilities": model in PARSERS and supervision == "soft-labels",
+            "labels with probabilities": model in OF_SEGMENTS and supervision in ("soft-labels", "votes"),
+            "only local rules apply": model in OF_SEGMENTS and supervision == "example-labels",
             "learns from votes|data that has votes": model in OF_VOTES and supervision != "votes",
             "nothing here says anything about them": model in CONDITIONAL and supervision == "none",
             "needs some labels": model == "field-hmm" and supervision in WITHOUT_LABELS,
@@ -104,6 +107,8 @@ SAMPLE = {
     *cells(["crf"], ["label-sets", "soft-labels", "hard-rules", "example-labels", "votes"], ["marginal-likelihood"]),
     *cells(["feature-hmm", "field-hmm"], ["few"], ["em"]),
     *cells(["neural-crf", "neural-crf-parser", "nonprojective-crf-parser"], ["partial"], ["marginal-likelihood"]),
+    *cells(["semi-markov-hmm"], ["expectations"], ["pr"]),
+    *cells(["semi-markov-crf"], ["partial"], ["latent-svm"]),
     *cells(OF_VOTES, ["votes"], ["em"]),
 }
 

@@ -4,7 +4,10 @@ import csv
 from argparse import Action, ArgumentParser
 from typing import Any
 
-MODELS = "hmm, feature-hmm, field-hmm, crf, neural-crf, votes, votes-and-text, majority-vote"
+MODELS = (
+    "hmm, feature-hmm, field-hmm, crf, neural-crf, semi-markov-hmm, semi-markov-crf, votes, votes-and-text,"
+    " majority-vote"
+)
 PARSERS = "crf, nonprojective-crf, neural-crf, valence"
 LEARNERS = (
     "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron, codl, pr"

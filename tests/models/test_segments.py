@@ -71,8 +71,7 @@ def test_a_label_that_outlasts_the_longest_segment_is_named():
         emjax.fit(emjax.SemiMarkovHMM(longest=2), emjax.Dataset([list("abcd")], [list("xyyy")]))
 
 
-@pytest.mark.parametrize("learner", [None, "latent-svm"])
-def test_a_crf_finds_listed_phrases_whose_words_it_never_saw(learner, tmp_path):
+def test_a_crf_finds_listed_phrases_whose_words_it_never_saw(tmp_path):
     random, sentences, labels, gazetteer = np.random.default_rng(0), [], [], {}
     for number in range(40):
         words, first, length = (
@@ -85,7 +84,7 @@ def test_a_crf_finds_listed_phrases_whose_words_it_never_saw(learner, tmp_path):
         labels.append((["O"] * first + ["B-LOC"] + ["I-LOC"] * (length - 1) + ["O"] * 6)[:6])
     train = emjax.Dataset(sentences[:30], [[*own[:2], None, *own[3:]] for own in labels[:30]])
     blind = emjax.Features(templates=["shape"])  # which is the same for every word
-    fitted = emjax.fit(emjax.SemiMarkovCRF(encoder=blind, gazetteer=gazetteer, longest=3), train, learner=learner)
+    fitted = emjax.fit(emjax.SemiMarkovCRF(encoder=blind, gazetteer=gazetteer, longest=3), train)
     fitted.save(tmp_path)
     assert emjax.load(tmp_path).predict(sentences[30:]) == labels[30:]
 
@@ -96,3 +95,9 @@ def test_a_function_gives_features_to_every_span_within_an_example():
     bits = np.unpackbits(model.encode(data)[0], axis=-1)
     found = [(last, length + 1, model.span_names[name]) for last, length, name in np.argwhere(bits)]
     assert found == [(0, 1, "a"), (1, 1, "b"), (1, 2, "ab"), (2, 1, "a"), (3, 1, "a"), (3, 2, "aa")]
+
+
+def test_blended_durations_are_reported_as_distributions():
+    fitted = emjax.fit(emjax.SemiMarkovHMM(duration="free", longest=10), regimes(), learner="em", iterations=0)
+    blended = fitted.model.reported(fitted.params._replace(log_duration=fitted.params.log_duration - 0.5))
+    assert_allclose(np.exp(blended.log_duration).sum(1), 1, rtol=1e-5)
