@@ -20,7 +20,9 @@ nav:
       - numbers.md
       - series.md
       - crf.md
+      - segments.md
       - parsing.md
+      - alignment.md
   - Data:
       - data.md
       - files.md
@@ -50,6 +52,7 @@ nav:
       - reference/emissions.md
       - reference/encoders.md
       - reference/parsers.md
+      - reference/aligners.md
       - reference/learners.md
       - reference/constraints.md
       - reference/heuristics.md

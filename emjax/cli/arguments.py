@@ -4,7 +4,10 @@ import csv
 from argparse import Action, ArgumentParser
 from typing import Any
 
-MODELS = "hmm, feature-hmm, field-hmm, crf, neural-crf, votes, votes-and-text, majority-vote"
+MODELS = (
+    "hmm, feature-hmm, field-hmm, crf, neural-crf, semi-markov-hmm, semi-markov-crf, votes, votes-and-text,"
+    " majority-vote"
+)
 PARSERS = "crf, nonprojective-crf, neural-crf, valence"
 LEARNERS = (
     "em, hard-em, annealed-em, online-em, self-training, marginal-likelihood, latent-svm, latent-perceptron, codl, pr"
@@ -14,7 +17,7 @@ EMISSIONS = (
     " gaussian-mixture, regression, student-t, gamma, von-mises, negative-binomial, poisson-regression,"
     " logistic-regression"
 )
-FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench"
+FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench, pairs"
 
 
 class _Version(Action):
@@ -36,7 +39,7 @@ def parser() -> ArgumentParser:
     fit = command("fit", "Train a model and save it in a folder.")
     fit.add_argument("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
     fit.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
-    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; by default the data decides")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; for pairs hmm, model1")
     fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
     fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
     fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
@@ -66,11 +69,12 @@ def parser() -> ArgumentParser:
 
     predict = command("predict", "Write a file to standard output with its labels filled in.")
     evaluate = command("evaluate", "Score a model against the labels in a file.")
+    classify = command("classify", "Write the label of each whole example, and its tokens' labels, as JSON Lines.")
     sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
     suggest = command("suggest", "List the examples of a file that are most worth labelling by hand.")
     suggest.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
     summary = command("summary", "Show an HMM's parameters with their standard errors, on the file it was fitted to.")
-    for user in (predict, evaluate, sources, suggest, summary):
+    for user in (predict, evaluate, classify, sources, suggest, summary):
         user.add_argument("folder", metavar="DIR")
         user.add_argument("file", metavar="FILE")
     for user in (predict, evaluate):
@@ -87,7 +91,7 @@ def parser() -> ArgumentParser:
     check.add_argument("file", metavar="FILE")
     check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
 
-    for reader in (fit, predict, evaluate, sources, suggest, summary, check):
+    for reader in (fit, predict, evaluate, classify, sources, suggest, summary, check):
         _add_reading(reader, has_model=reader not in (fit, check))
         reader.add_argument(
             "--rules",
