@@ -55,3 +55,14 @@ LEAST_MARKED = 3  # different words, before a place counts as one where names st
 RECALL_QUANTILE = 0.9  # of the marked words; the clearest ones show the recall best
 LOW_RECALL = 0.25  # above this, most words that look missed are not
 MISSED = 0.7  # the probability from which an unmarked word is taught as part of a span
+
+# Pretrained encoders
+PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)  # of the layers that are read; the very last serves the pretraining task
+PRETRAINED_LENGTH = 12.0  # of a token's vector, beside features of 1; from 8 to 32 few labels score alike
+DENSE_STEP = 0.1  # of AdaGrad's step for a sparse feature, as one step moves thousands of weights of every token
+
+# Votes with a pretrained encoder. Its student sees past the sources' mistakes, if it is kept from learning them.
+FROZEN_STUDENT_L2 = 50.0  # at STUDENT_L2 the sparse features learn the rules by heart, which costs up to 4 points
+FROZEN_STUDENT_L2_A_TOKEN = 0.03  # the most, so that a small data set is still learned
+FROZEN_SPAN_TRUST = 0.15  # between poor sources, where 0.5 costs 9 points, and good ones, where 0.02 costs 7
+FROZEN_RULE_EVIDENCE = 300  # as RULE_EVIDENCE, but a broad rule gets nothing more; making it prevail costs up to 7

@@ -71,7 +71,7 @@ def packed(offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, sta
         members = members[np.argsort(-all_lengths[members], kind="stable")]
         lengths = all_lengths[members]
         steps, lanes = _block_shape(lengths, block_tokens, states)
-        lane, start, blocks = _fill_lanes(lengths, steps, lanes)
+        lane, start, blocks = fill_lanes(lengths, steps, lanes)
         slots = _slots(members, offsets[members], lengths, lane * steps + start, blocks * lanes * steps)
         # Consecutive lanes go to different blocks, so that every block is a fair sample of lengths.
         token, example = (part.reshape(lanes, -1).T.reshape(blocks, 1, -1) for part in slots)
@@ -107,7 +107,7 @@ def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> 
     return steps, min(needed, widened(wanted), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1))
 
 
-def _fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:
+def fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Each example's lane and first step, and the number of blocks. `lengths` is in decreasing order.
 
     In each round the longest waiting examples go to the emptiest lanes, one each. Short ones, last, fill the gaps.
