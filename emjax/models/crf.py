@@ -12,9 +12,10 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.base import ChainModel
+from emjax.models.base import ChainModel, Model
 from emjax.models.component import Descent
 from emjax.models.encoders import BagOfWords, Encoder, Features, Linear
+from emjax.models.encoders.vectors import Frozen
 from emjax.models.starts import short_example
 from emjax.module import PyTree
 from emjax.structures import Chain
@@ -88,6 +89,11 @@ class CRF(ChainModel, kw_only=True):
     @property
     def descent(self) -> Descent:
         return self.encoder.descent
+
+
+def has_frozen_vectors(model: Model) -> bool:
+    """Whether it knows more of words than its training text says."""
+    return isinstance(model, CRF) and isinstance(model.encoder, Frozen)
 
 
 @jax.jit

@@ -3,5 +3,17 @@
 from emjax.models.encoders.base import Encoder, Linear
 from emjax.models.encoders.features import BagOfWords, Features, WordsOfText
 from emjax.models.encoders.neural import Neural, WordsAndCharacters, WordsAndTags
+from emjax.models.encoders.vectors import Pretrained, Vectors
 
-__all__ = ["BagOfWords", "Encoder", "Features", "Linear", "Neural", "WordsAndCharacters", "WordsAndTags", "WordsOfText"]
+__all__ = [
+    "BagOfWords",
+    "Encoder",
+    "Features",
+    "Linear",
+    "Neural",
+    "Pretrained",
+    "Vectors",
+    "WordsAndCharacters",
+    "WordsAndTags",
+    "WordsOfText",
+]
