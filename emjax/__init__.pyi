@@ -42,6 +42,8 @@ from .models.encoders import Encoder as Encoder
 from .models.encoders import Features as Features
 from .models.encoders import Linear as Linear
 from .models.encoders import Neural as Neural
+from .models.encoders import Pretrained as Pretrained
+from .models.encoders import Vectors as Vectors
 from .models.encoders import WordsAndCharacters as WordsAndCharacters
 from .models.encoders import WordsAndTags as WordsAndTags
 from .models.hmm import HMM as HMM

@@ -1,5 +1,6 @@
 """The models, learners and emissions that `fit` and the command know by name."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from emjax.learners import Learner
 from emjax.models import emissions
 from emjax.models.base import Model
 from emjax.models.crf import CRF
-from emjax.models.encoders import WordsAndCharacters
+from emjax.models.encoders import Encoder, Pretrained, WordsAndCharacters
 from emjax.models.hmm import HMM
 from emjax.models.parsers import Biaffine, CRFParser, ValenceParser
 from emjax.models.votes.base import MajorityVote
@@ -63,7 +64,22 @@ EMISSIONS = {
 def model_named(name: str, data: Dataset) -> Callable[..., Model]:
     if not is_treebank(data) and name in PARSERS.keys() - MODELS:
         raise InputError(f"the model {name} is a parser, so it needs --column head")
-    return _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
+    make = _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
+    return lambda encoder=None, **settings: with_encoder(make(**settings), encoder)
+
+
+def with_encoder(model: Model, encoder: Encoder | str | os.PathLike | None) -> Model:
+    """The model, reading its tokens through this encoder, or through the pretrained one of this name."""
+    if encoder is None:
+        return model
+    encoder = Pretrained(os.fspath(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
+    if isinstance(model, VotesAndText):
+        return model.replace(text=with_encoder(model.text, encoder))
+    if isinstance(model, CRFParser):
+        return model.replace(scorer=Biaffine(encoder))
+    if isinstance(model, CRF):
+        return model.replace(encoder=encoder)
+    raise InputError(f"an encoder belongs to the model crf or votes-and-text, not {name_of(model)}")
 
 
 def learner_named(name: str) -> Learner:

@@ -30,7 +30,10 @@ from emjax.models.crf import CRF, CRFParams
 from emjax.models.emissions.lexicon import Spelling
 from emjax.models.encoders.features import FeatureParams, WordVectors
 from emjax.models.encoders.neural import NeuralParams
+from emjax.models.encoders.vectors import VectorParams
 from emjax.models.hmm import HMM, HMMParams
+from emjax.models.pretrained.architecture import Architecture
+from emjax.models.pretrained.transformer import Transformer
 from emjax.models.sparse import Rows, Table
 from emjax.models.taught import TaughtCRF, TaughtParams
 from emjax.models.votes.base import MajorityVote
@@ -65,6 +68,7 @@ SAVED_TYPES: dict[str, type] = {
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
         *(TaughtCRF, TaughtParams, Assessment, Trial),
         *(Gazetteer, Regex),
+        *(Architecture, Transformer, VectorParams),
         *(getattr(package, name) for package in (emissions, encoders, parsers) for name in package.__all__),
     )
 }
@@ -199,8 +203,10 @@ def encode(value: Any, arrays: dict[str, np.ndarray], path: str = "", users: dic
     if isinstance(value, np.generic):
         return encode(value.item(), arrays)
     if isinstance(value, np.ndarray | jax.Array):
-        arrays[f"{len(arrays)}:{path}"] = np.asarray(value, order="C")
-        return {"array": next(reversed(arrays))}
+        # A model and its teachers may share the weights of a pretrained encoder.
+        name = next((name for name, array in arrays.items() if array is value), f"{len(arrays)}:{path}")
+        arrays[name] = np.asarray(value, order="C")
+        return {"array": name}
     if (fields := _saved_fields(value)) is not None:
         kind = "type" if SAVED_TYPES.get(name_of(type(value))) is type(value) else "user type"
         return {kind: name_of(type(value)), "fields": each((name, getattr(value, name)) for name in fields)}

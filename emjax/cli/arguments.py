@@ -38,6 +38,9 @@ def parser() -> ArgumentParser:
     fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; by default the data decides")
     fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
     fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
+    fit.add_argument(
+        "--encoder", metavar="NAME", help="a pretrained model, such as FacebookAI/roberta-base, or its folder"
+    )
     fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
     fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
     fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")

@@ -29,6 +29,7 @@ from emjax.heuristics import Gazetteer
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission
+from emjax.models.encoders import Encoder
 from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
 from emjax.tasks.own_rules import with_indirect
@@ -45,7 +46,9 @@ def fit(options: Namespace) -> None:
     if options.checkpoint and Path(options.checkpoint).resolve().is_relative_to(Path(options.out).resolve()):
         raise InputError(f"{options.checkpoint}: the checkpoint must be outside the model's folder")
     rules = processes.in_each(lambda: read_rules(options.rules))
-    names_own = any(name in rules.definitions for name in (options.model, options.learner, options.emission))
+    names_own = any(
+        name in rules.definitions for name in (options.model, options.learner, options.emission, options.encoder)
+    )
     if options.rules and not rules.has_supervision and not names_own:
         raise InputError(f"{options.rules}: {NO_SUPERVISION}")
     model, settings = _model(options, rules)
@@ -193,14 +196,16 @@ def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, di
     if (options.model or "").endswith(".py"):
         raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
     settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
+    encoder = _own(options.encoder, rules, Encoder) or options.encoder
+    reading = {} if encoder is None else {"encoder": encoder}
     if options.emission is not None:
         if options.model not in (None, "hmm"):
             raise InputError(f"an emission belongs to the model hmm, not {options.model}")
         emission = _own(options.emission, rules, Emission) or recipes.emission_named(options.emission)
-        return "hmm", settings | {"emission": emission}
+        return "hmm", settings | reading | {"emission": emission}
     given = {name: value for name, value in settings.items() if value != (1 if name == "substates" else None)}
     own = _own(options.model, rules, Model, **given)
-    return (options.model, settings) if own is None else (own, {})
+    return (options.model, settings | reading) if own is None else (recipes.with_encoder(own, encoder), {})
 
 
 def _own(name: str | None, rules: RulesFile, kind: type, **settings: Any) -> Any:

@@ -55,6 +55,8 @@ def _usual_model(job: Job) -> str:
     data, m_step = job.data, job.learner and job.learner.m_step
     conditional, generative = "crf", "valence" if is_treebank(data) else "hmm"
     chooses_learner = job.learner is None and not has_expectations(job)
+    if job.settings.get("encoder") is not None:
+        return "votes-and-text" if data.votes and not (chooses_learner and data.annotated.any()) else conditional
     if data.votes and not is_treebank(data):
         return (
             "votes" if not has_text(data) else "crf" if chooses_learner and data.annotated.any() else "votes-and-text"
