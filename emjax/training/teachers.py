@@ -10,7 +10,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.observations import are_decimals
 from emjax.fitted import Fitted
 from emjax.models.base import Model
-from emjax.models.crf import CRF
+from emjax.models.crf import CRF, has_frozen_vectors
 from emjax.models.hmm import HMM
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText
@@ -64,11 +64,12 @@ def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
     return Teacher(_as_it_is_kept(fitted), tuned.TRUST_IN_VOTES)
 
 
-def of_unlabelled_data(job: Job, space: Model) -> Teacher | None:
+def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
     """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
     data = without_rules(job.data).replace(votes=None)
     cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
-    is_wanted = job.unlabelled_weight != 0 and (job.model is None or job.constraints or data.dictionary)
+    may_know_more = job.model is None and not has_frozen_vectors(given)
+    is_wanted = job.unlabelled_weight != 0 and (may_know_more or job.constraints or data.dictionary)
     is_supervised = data.annotated | np.repeat(has_own_rules(job.data), data.lengths)
     is_worth_it = is_supervised.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK
     if not is_wanted or not is_worth_it or data.kind == "features" or data.are_texts:

@@ -44,7 +44,7 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     crf = job.corpus.view(views.supervised).prepare(given if given.states else given.replace(labels=space.labels))
     assert isinstance(crf, CRF)
     job.check_rules(crf)
-    found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, space)}
+    found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, given, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
     choice, assessment = replace(school.led_by_votes, sources=school.sources), None

@@ -15,6 +15,7 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
+from emjax.models.crf import has_frozen_vectors
 from emjax.models.votes import silence
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
@@ -46,27 +47,34 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
 
     voting = replace(job, learner=first, unlabelled_weight=None)
     teacher = job.run(usual_stage(voting, votes), vote_params)
-    taught, rules = _with_lessons(teacher, job.corpus)
+    taught, rules = _with_lessons(teacher, job.corpus, has_frozen_vectors(text))
     text = text.replace(labels=text.labels or teacher.labels)
     studying = replace(job, learner=second, constraints=(), corpus=taught)
-    stage = usual_stage(studying, text, _student_learner(text), "on the vote model's posteriors")
+    stage = usual_stage(studying, text, _student_learner(text, job.data), "on the vote model's posteriors")
 
     def finish(student: Fitted) -> Fitted:
         student = replace(student, constraints=teacher.constraints)
         if not isinstance(model, VotesAndText):
             return student
         assert isinstance(teacher.model, VoteModel)
-        say = rules and rules.say(_marginals(replace(student, constraints=()), job.corpus.sample))
-        both = VotesAndText.of(teacher.model, student.model).replace(say=say)
+        both = VotesAndText.of(teacher.model, student.model)
+        if has_frozen_vectors(text):
+            say = rules and rules.spread(tuned.FROZEN_RULE_EVIDENCE)
+            both = both.replace(say=say, span_trust=tuned.FROZEN_SPAN_TRUST)
+        elif rules:
+            both = both.replace(say=rules.say(_marginals(replace(student, constraints=()), job.corpus.sample)))
         return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params))
 
     return Plan(stage, taught, text_params, finish=finish)
 
 
-def _student_learner(text: Model) -> Learner | None:
+def _student_learner(text: Model, data: Dataset) -> Learner | None:
     """Noisy targets are best not learned by heart, so a few passes and a firm penalty do better than the optimum."""
     if text.generative:
         return None
+    if has_frozen_vectors(text):
+        l2 = min(tuned.FROZEN_STUDENT_L2, tuned.FROZEN_STUDENT_L2_A_TOKEN * data.token_count)
+        return learners.marginal_likelihood(learners.Minibatch(l2=l2))
     is_linear = getattr(text, "encoder", None) is None or text.descent.linear
     return learners.marginal_likelihood(learners.Minibatch(l2=tuned.STUDENT_L2 if is_linear else None))
 
@@ -107,7 +115,7 @@ def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Datase
     return data.replace(example_columns=without_rules(data).example_columns | blanked)
 
 
-def _with_lessons(teacher: Fitted, corpus: Corpus) -> tuple[Corpus, RuleVotes | None]:
+def _with_lessons(teacher: Fitted, corpus: Corpus, evenly: bool) -> tuple[Corpus, RuleVotes | None]:
     """The corpus with the teacher's posteriors as targets; and the rules' votes, if they alone decide some items."""
     votes, sample = teacher.model, corpus.sample
     assert isinstance(votes, VoteModel)
@@ -119,7 +127,8 @@ def _with_lessons(teacher: Fitted, corpus: Corpus) -> tuple[Corpus, RuleVotes | 
     def lesson(part: Dataset) -> Dataset:
         posteriors = of_sample if part is sample else _marginals(teacher, part, keep_labels=True)
         if rules is not None:
-            part = part.replace(weights=part.weights * RuleVotes.of(votes, part, posteriors, whole=rules).emphasis())
+            emphasis = RuleVotes.of(votes, part, posteriors, whole=rules).emphasis(evenly)
+            part = part.replace(weights=part.weights * emphasis)
         return _labelled_by(votes, part, posteriors)
 
     return corpus.map(lesson), rules

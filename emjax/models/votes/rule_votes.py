@@ -48,13 +48,14 @@ class RuleVotes:
             self.ballots.tally(1.0 * self.is_rule).any(1) & ~self.ballots.tally(1.0 * ~self.is_rule).any(1)
         )
 
-    def emphasis(self) -> np.ndarray:
+    def emphasis(self, evenly: bool = False) -> np.ndarray:
         """[items]: weights that keep the items of broad rules from drowning those of narrow ones.
 
-        An item counts only as far as the votes settle it, so that the text model can settle the rest.
+        An item counts only as far as the votes settle it, so that the text model can settle the rest. If
+        `evenly`, all rules weigh the same, which suits a model that can generalise from a few items.
         """
         whole = self.whole or self
-        per_vote = self.shares * whole._cast**-0.5
+        per_vote = self.shares * whole._cast ** (-1 if evenly else -0.5)
         usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
         ranked = np.sort(np.pad(self.posteriors, ((0, 0), (1, 0))))
         margin = np.maximum(ranked[:, -1] - ranked[:, -2], 0.01)
@@ -77,8 +78,12 @@ class RuleVotes:
         unlearned = np.zeros(ballots.sources)
         for rule in np.intersect1d(np.flatnonzero(self.is_rule), ballots.source[counted]):
             unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], tuned.RULE_KEPT)
-        believed = (self._per_source(targets[ballots.token, ballots.voted]) + 1) / self._cast
-        return self.shares * (unlearned + believed * tuned.RULE_EVIDENCE / self._cast)
+        return self.shares * unlearned + self.spread(tuned.RULE_EVIDENCE)
+
+    def spread(self, evidence: float) -> np.ndarray:
+        """[sources]: what a vote adds if each rule has this many nats for all its votes, as far as it is believed."""
+        believed = (self._per_source(self.posteriors[self.ballots.token, self.ballots.voted]) + 1) / self._cast
+        return self.shares * believed * evidence / self._cast
 
     @cached_property
     def _cast(self) -> np.ndarray:

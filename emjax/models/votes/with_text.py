@@ -1,5 +1,6 @@
 """Votes and text together."""
 
+from dataclasses import field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -42,6 +43,7 @@ class VotesAndText(Model, kw_only=True):
     votes: VoteModel = VoteModel()
     text: Model = CRF()
     say: Any = None  # [sources + 1]: what a rule's vote on an item adds to the scores, in place of its likelihood
+    span_trust: float = field(default=tuned.SPAN_TRUST, repr=False)  # multiplies the scores of votes on spans
 
     @classmethod
     def of(cls, votes: VoteModel, text: Model) -> Self:
@@ -80,7 +82,7 @@ class VotesAndText(Model, kw_only=True):
             scores = jnp.where(cast[:, None] > 0, scores + self.votes.fit_to_votes(votes), 0)
             scores = scores if self.say is None else self._with_say(scores, votes)
         else:
-            scores = tuned.SPAN_TRUST * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
+            scores = self.span_trust * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
         return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.task.to_states(scores))
 
     @property
