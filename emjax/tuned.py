@@ -66,3 +66,7 @@ FROZEN_STUDENT_L2 = 50.0  # at STUDENT_L2 the sparse features learn the rules by
 FROZEN_STUDENT_L2_A_TOKEN = 0.03  # the most, so that a small data set is still learned
 FROZEN_SPAN_TRUST = 0.15  # between poor sources, where 0.5 costs 9 points, and good ones, where 0.02 costs 7
 FROZEN_RULE_EVIDENCE = 300  # as RULE_EVIDENCE, but a broad rule gets nothing more; making it prevail costs up to 7
+
+# Tag induction with a pretrained encoder
+CLUSTERED_DIMENSIONS = 64  # principal axes; 24 cost 8 points of many-to-one accuracy
+CLUSTERED_TOKENS = 100_000  # bounds the time spent on encoding

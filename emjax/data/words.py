@@ -158,7 +158,7 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int) -> np
     table = scipy.sparse.hstack([beside(-1), beside(1)], "csr").sqrt()
     rows, columns = (scipy.sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
     table = rows @ table @ columns
-    return _unit(table @ _principal_axes(table, dimensions))
+    return unit_length(table @ principal_axes(table, dimensions))
 
 
 def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
@@ -168,7 +168,7 @@ def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndar
     text = Column(lower.values, lower.ids[words.ids])
     own = context_vectors(text, offsets, dimensions)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
-    return _unit(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
+    return unit_length(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
 
 
 def group_means(vectors: np.ndarray, groups: Column) -> np.ndarray:
@@ -177,7 +177,7 @@ def group_means(vectors: np.ndarray, groups: Column) -> np.ndarray:
     return scipy.sparse.csr_array(members, dtype=np.float32) @ vectors
 
 
-def _principal_axes(table: "scipy.sparse.csr_array", count: int) -> np.ndarray:
+def principal_axes(table: "scipy.sparse.csr_array | np.ndarray", count: int) -> np.ndarray:
     """The leading right singular vectors, by subspace iteration (Halko et al. 2011)."""
     axes = np.random.default_rng(0).standard_normal((table.shape[1], count), np.float32)
     for _ in range(3):
@@ -196,5 +196,5 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
     return (columns @ np.linalg.inv(root).T).astype(np.float32)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

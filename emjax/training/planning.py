@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from emjax.data.observations import are_decimals
 from emjax.data.parsing import is_treebank
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
-from emjax.models.crf import CRF
+from emjax.models.crf import CRF, has_frozen_vectors
 from emjax.models.emissions import Gaussian, LogLinear, usual_emission
 from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
@@ -20,6 +20,7 @@ from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text
 from emjax.training import views
+from emjax.training.clusters import plan_from_clusters
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 from emjax.training.teaching import plan_with_teachers
@@ -44,8 +45,10 @@ def plan(job: Job) -> Plan:
         return _best_of(job, [*_generative_candidates(job, model)])
     if job.model is None and isinstance(model, HMM) and job.constraints and job.data.annotated.any():
         return _plan_with_best_emission(job, model)
-    is_induction = job.model is None and job.data.is_plain.all() and not (job.constraints or job.data.dictionary)
-    is_brief = is_induction and isinstance(model, HMM) and isinstance(model.emission, LogLinear)
+    is_induction = job.data.is_plain.all() and not (job.constraints or job.data.dictionary)
+    if is_induction and job.learner is None and job.params is None and has_frozen_vectors(model):
+        return plan_from_clusters(job, cast(CRF, model))
+    is_brief = is_induction and job.model is None and isinstance(model, HMM) and isinstance(model.emission, LogLinear)
     learner = learners.em().replace(iterations=tuned.INDUCTION_ITERATIONS) if is_brief else None
     return Plan(usual_stage(job, model, learner), job.corpus, job.params)
 

@@ -50,7 +50,7 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
     taught, rules = _with_lessons(teacher, job.corpus, has_frozen_vectors(text))
     text = text.replace(labels=text.labels or teacher.labels)
     studying = replace(job, learner=second, constraints=(), corpus=taught)
-    stage = usual_stage(studying, text, _student_learner(text, job.data), "on the vote model's posteriors")
+    stage = usual_stage(studying, text, student_learner(text, job.data), "on the vote model's posteriors")
 
     def finish(student: Fitted) -> Fitted:
         student = replace(student, constraints=teacher.constraints)
@@ -68,7 +68,7 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
     return Plan(stage, taught, text_params, finish=finish)
 
 
-def _student_learner(text: Model, data: Dataset) -> Learner | None:
+def student_learner(text: Model, data: Dataset) -> Learner | None:
     """Noisy targets are best not learned by heart, so a few passes and a firm penalty do better than the optimum."""
     if text.generative:
         return None
