@@ -191,7 +191,7 @@ class Vectors(Frozen):
 
     def read(self, data: Dataset) -> Iterable[tuple[int, np.ndarray]]:
         if not callable(self.function):
-            raise InputError(f"Vectors needs a function from an example's tokens to their vectors, not {self.function}")
+            raise InputError("Vectors needs a function from an example's tokens to their vectors")
         width = None if self.centre is None else len(self.centre)
         for number, tokens in enumerate(data.split(data.words().tolist())):
             if not tokens:
