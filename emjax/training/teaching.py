@@ -48,7 +48,9 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
     choice, assessment = replace(school.led_by_votes, sources=school.sources), None
-    if Contest.is_possible(job.data) and (job.model is None or school.teachers):
+    # With nothing to choose, validation only estimates the score, which is not worth a long wait.
+    is_worth_it = school.sources or job.constraints or job.data.token_count < tuned.VALIDATION_WORK
+    if Contest.is_possible(job.data) and is_worth_it and (job.model is None or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
     rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
     is_streamed = not job.corpus.sample_has_every_label
@@ -92,7 +94,7 @@ class School:
 
         def wins(name: str, choice: Choice, margin: float) -> bool:
             school = self if OWN_RULES in choice.sources else self._for_labelled_examples
-            stage = school.stage(choice, school.muffled(choice))
+            stage = school.stage(choice, school.muffled(choice), large=tuned.VALIDATION_WORK)
             return contest.offer(name, [replace(each, dictionary=None) for each in contest.trained(stage)], margin)
 
         wins("labels alone", best, BETTER)
@@ -112,9 +114,9 @@ class School:
             best = firmer if wins("with less weight on the labels", firmer, CLEARLY_BETTER) else best
         return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment
 
-    def stage(self, choice: Choice, model: CRF) -> Stage:
+    def stage(self, choice: Choice, model: CRF, large: int = tuned.LARGE_DATA) -> Stage:
         view = views.supervised if OWN_RULES in choice.sources else views.labelled
-        learner = to_the_optimum(model, view(self.job.data), self._l2(choice))
+        learner = to_the_optimum(model, view(self.job.data), self._l2(choice), large)
         heard = [name for name in (VOTES, TEXT) if name in choice.sources]
         job = replace(self.job, constraints=(), unlabelled_weight=1)
         stage = usual_stage(job, self.given, learner, "with the " + " and the ".join(heard) if heard else "")
