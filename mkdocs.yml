@@ -19,6 +19,7 @@ nav:
       - hmm.md
       - numbers.md
       - crf.md
+      - pretrained.md
       - parsing.md
   - Data:
       - data.md
