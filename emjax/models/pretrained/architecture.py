@@ -36,7 +36,11 @@ class Architecture(NamedTuple):
         if (family := config.get("model_type")) not in FAMILIES:
             raise InputError(f"its architecture is {family!r}, and emjax reads only {', '.join(FAMILIES)}")
         config = {DISTILBERT_SETTINGS.get(name, name): value for name, value in config.items()}
-        supported = {"hidden_act": [*ACTIVATIONS], "position_embedding_type": ["absolute"], "is_decoder": [False]}
+        supported: dict[str, list] = {
+            "hidden_act": [*ACTIVATIONS],
+            "position_embedding_type": ["absolute"],
+            "is_decoder": [False],
+        }
         for setting, values in supported.items():
             if config.setdefault(setting, values[0]) not in values:
                 raise InputError(f"its {setting} is {config[setting]!r}, which emjax does not support")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Splitter:
         from tokenizers import Tokenizer
 
         try:
-            tokenizer = Tokenizer.from_str(description)
+            tokenizer: Any = Tokenizer.from_str(description)
         except Exception as error:  # before version 1 the library raises nothing narrower
             raise ValueError(f"tokenizer.json: {error}") from None
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
