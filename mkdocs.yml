@@ -21,6 +21,7 @@ nav:
       - series.md
       - crf.md
       - segments.md
+      - pretrained.md
       - parsing.md
       - alignment.md
   - Data:

@@ -75,3 +75,18 @@ AGREEMENT_RATE = 0.5  # a multiplier moves both directions, so half of the gap i
 # Segments. These are not measured: they trade time, which is linear in them, for reach.
 LONGEST_DURATION = 50  # steps, where no label shows how long a state lasts
 LONGEST_SPAN = 8  # tokens; few names are longer, and longer spans are still allowed
+
+# Pretrained encoders
+PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)  # of the layers that are read; the very last serves the pretraining task
+PRETRAINED_LENGTH = 12.0  # of a token's vector, beside features of 1; from 8 to 32 few labels score alike
+DENSE_STEP = 0.1  # of AdaGrad's step for a sparse feature, as one step moves thousands of weights of every token
+
+# Votes with a pretrained encoder. Its student sees past the sources' mistakes, if it is kept from learning them.
+FROZEN_STUDENT_L2 = 50.0  # at STUDENT_L2 the sparse features learn the rules by heart, which costs up to 4 points
+FROZEN_STUDENT_L2_A_TOKEN = 0.03  # the most, so that a small data set is still learned
+FROZEN_SPAN_TRUST = 0.15  # between poor sources, where 0.5 costs 9 points, and good ones, where 0.02 costs 7
+FROZEN_RULE_EVIDENCE = 300  # as RULE_EVIDENCE, but a broad rule gets nothing more; making it prevail costs up to 7
+
+# Tag induction with a pretrained encoder
+CLUSTERED_DIMENSIONS = 64  # principal axes; 24 cost 8 points of many-to-one accuracy
+CLUSTERED_TOKENS = 100_000  # bounds the time spent on encoding

@@ -156,7 +156,7 @@ class WordsOfText(NamedTuple):
         paired = list(filter(str.isprintable, words)) if self.coarse else words
         names = [*words, *map(" ".join, pairwise(["<start>", *paired, "<end>"] if self.edges and paired else paired))]
         if self.coarse:
-            names += [f"{word[:4]}-" for word in words] + ["<digits>" for word in words if word.isdigit()]
+            names += [f"{word[:4]}-" for word in paired] + ["<digits>" for word in words if word.isdigit()]
             names.append(f"<length under {2 ** (len(paired) + 1).bit_length() - 1}>")
         distinct = dict.fromkeys(names)
         return dict.fromkeys(distinct, max(len(distinct), 1) ** -0.5)
