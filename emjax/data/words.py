@@ -169,12 +169,12 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int, endin
     return unit_length(table @ principal_axes(table, dimensions))
 
 
-def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
+def word_vectors(words: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
     """`context_vectors` for each distinct word, in which a rare word leans on the words that are spelled like it."""
     types = Column([word or "" for word in words.values], np.arange(len(words.values)))
     lower, spelling = types.map(str.lower), types.map(spelling_class)
     text = Column(lower.values, lower.ids[words.ids])
-    own = context_vectors(text, offsets, dimensions, endings=True)[lower.ids]
+    own = context_vectors(text, offsets, dimensions, endings)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
     return unit_length(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
 

@@ -38,7 +38,7 @@ class WordVectors(Module):
     @classmethod
     def of(cls, data: Dataset) -> Self:
         vocabulary = [word or "" for word in data.words().values]
-        vectors = tuned.VECTOR_LENGTH * words.word_vectors(data.words(), data.offsets, VECTOR_SIZE)
+        vectors = tuned.VECTOR_LENGTH * words.word_vectors(data.words(), data.offsets, VECTOR_SIZE, endings=True)
         spellings = Column.of(map(words.spelling_class, vocabulary))
         table = np.concatenate([vectors, words.group_means(vectors, spellings)])
         return cls(
