@@ -75,7 +75,8 @@ def test_words_and_labels_outside_the_sample_are_learned(small_sample):
     streamed, in_memory = (fit(emjax.HMM(), data) for data in (Shards(parts), Dataset.concatenate(parts)))
     assert sorted(streamed.model.emission.vocabulary) == sorted(in_memory.model.emission.vocabulary)
     assert streamed.labels == in_memory.labels
-    assert_allclose(streamed.log_likelihood(TEXT).sum(), in_memory.log_likelihood(TEXT).sum(), rtol=2e-3)
+    # The counts are exact, but the smoothing of rare words is estimated on the sample, which here has 60 tokens.
+    assert_allclose(streamed.log_likelihood(TEXT).sum(), in_memory.log_likelihood(TEXT).sum(), rtol=4e-3)
 
 
 def test_the_sample_is_weighted_to_stand_for_all(small_sample):
