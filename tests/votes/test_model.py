@@ -245,3 +245,24 @@ def test_the_items_of_a_bag_do_not_sway_each_other():
     fitted = emjax.fit(VoteModel(ordered=False), Dataset([[None] * 4] * 40, votes=runs))
     among_x, among_y = fitted.marginals(Dataset([[None] * 3] * 2, votes=tied))
     np.testing.assert_allclose([among_x[1], among_y[1]], 0.5, atol=1e-3)
+
+
+def test_sparse_confusion_tables_give_the_dense_model(monkeypatch):
+    data = emjax.from_label_matrix(synthetic.workers(30, [0.9, 0.7, 0.6], classes=20)[1])
+    dense = emjax.fit(VoteModel(), data, iterations=5, tolerance=0)
+    monkeypatch.setattr("emjax.models.votes.model.DENSE_LIMIT", 0)
+    sparse = emjax.fit(VoteModel(), data, iterations=5, tolerance=0)
+    assert sparse.params.confusion.size < dense.params.confusion.size
+    np.testing.assert_allclose(*(np.concatenate(each.marginals(data)) for each in (sparse, dense)), atol=1e-4)
+    assert (np.diff([line.objective for line in sparse.history]) > -1e-3).all()
+
+
+def test_memory_follows_the_votes_cast(tmp_path):
+    random = np.random.default_rng(0)
+    truth, items = random.integers(200, size=3000), np.repeat(np.arange(3000), 5)
+    labels = np.where(random.random(15_000) < 0.8, truth[items], random.integers(200, size=15_000))
+    data = emjax.from_vote_table(items, random.integers(5000, size=15_000), labels)
+    emjax.fit(None, data, iterations=3).save(tmp_path)
+    fitted = emjax.load(tmp_path)
+    assert fitted.params.confusion.size <= (15_000 + 200) * 200  # whole tables would have 60 times as many
+    assert synthetic.accuracy(fitted, data, truth) > 0.97
