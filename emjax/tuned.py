@@ -10,6 +10,7 @@ MANY_LABELS = 100_000  # other than `O`; from here three passes of AdaGrad score
 LARGE_DATA = 1_000_000  # tokens; from here L-BFGS would take minutes
 VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; at 1 the penalty costs few labels 1 to 4 points
 WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
+SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 cost 3 points on SNIPS
 
 # Cross-validation
 FOLDS = 5

@@ -106,7 +106,7 @@ def _start(stage: Stage, data: Dataset) -> Stage | None:
     model, learner = stage.model, stage.learner
     has_rules = bool(stage.constraints) or own_rules(data) is not None
     if (has_rules or learner.supervised_weight) and data.annotated.any() and not data.annotated.all():
-        return supervised_stage(model, tuned.WARM_UP)
+        return supervised_stage(model, tuned.WARM_UP if model.generative else tuned.SUPERVISED_PASSES)
     if own_rules(data) is not None and isinstance(model, HMM) and model.closed_form and not data.annotated.any():
         naming = learners.em(temperature=tuned.NAMING_TEMPERATURE).replace(iterations=1)
         return replace(stage, name=f"model {recipes.name_of(model)}, named by the examples' rules", learner=naming)
