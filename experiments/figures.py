@@ -96,17 +96,18 @@ def speed() -> Figure:
 def _by_corpus(record: Record) -> Figure:
     """A panel for each corpus, where methods are named "corpus: method"."""
     corpora = list(dict.fromkeys(method.split(": ")[0] for method in record.results))
-    figure = Figure(figsize=(4 * len(corpora), 4), layout="constrained")
+    figure = Figure(figsize=(4 * len(corpora), 4.6), layout="constrained")
+    colours = {"labels alone": "grey", "labels and text": OWN_PALE}
     panels = dict(zip(corpora, figure.subplots(1, len(corpora)), strict=True))
     for method, row in record.results.items():
         corpus, name = method.split(": ")
-        style = {"color": PEER, "fmt": "^-"} if "CRFsuite" in name else {"fmt": "o-"}
+        style = {"color": PEER, "fmt": "^--"} if "CRFsuite" in name else {"color": colours.get(name, OWN), "fmt": "o-"}
         _points(panels[corpus], list(map(record.columns.index, row)), row, label=name, **style)
     for corpus, axes in panels.items():
         axes.set(title=corpus, xlabel=record.setting, xticks=range(len(record.columns)), xticklabels=record.columns)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
-        axes.legend(loc="lower right", frameon=False, fontsize=9)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False, fontsize=9)
     figure.supylabel(record.value, fontsize=10)
     return figure
 

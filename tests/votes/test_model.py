@@ -257,7 +257,7 @@ def test_sparse_confusion_tables_give_the_dense_model(monkeypatch):
     assert (np.diff([line.objective for line in sparse.history]) > -1e-3).all()
 
 
-def test_memory_follows_the_votes_cast(tmp_path):
+def test_many_workers_and_classes_need_no_whole_tables(tmp_path):
     random = np.random.default_rng(0)
     truth, items = random.integers(200, size=3000), np.repeat(np.arange(3000), 5)
     labels = np.where(random.random(15_000) < 0.8, truth[items], random.integers(200, size=15_000))
