@@ -111,4 +111,4 @@ def _without_labels(data: Dataset) -> Dataset:
 
 
 def _in_labelled_examples(data: Dataset) -> np.ndarray:
-    return np.repeat(data.per_example(data.annotated) > 0, data.lengths)
+    return np.repeat(views.has_labels(data), data.lengths)
