@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from emjax import classifying, display, heuristics, metrics, storage
+from emjax.calibration import Calibration
 from emjax.constraints import Expectation
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
@@ -61,6 +62,7 @@ class Fitted:
         stages: what `fit` trained, in order.
         assessment: if `fit` had choices to make and labels to judge them by: what each source of supervision was
             worth, and the score to expect on new data. Otherwise None.
+        calibration: how its scores are rescaled in prediction, to suit the labels that validation held out; or None.
     """
 
     model: Model
@@ -80,6 +82,7 @@ class Fitted:
     named: bool | None = None  # whether supervision told the labels apart, or they are only clusters; None if unknown
     stages: Sequence[str] = ()
     assessment: Assessment | None = None
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
         if self.params is not None:
@@ -142,18 +145,15 @@ class Fitted:
             texts: strings, which are cut into tokens as the training text was. For a `Dataset` or lists of tokens, the
                 offsets are into the tokens joined by spaces, or by nothing for a model of characters.
         """
-        if isinstance(texts, str):
-            raise InputError("expected a list of texts, not one string")
-        self.check_marks_spans()
-        texts = texts if isinstance(texts, Dataset) else list(texts)
-        if isinstance(texts, list) and all(isinstance(text, str) for text in texts):
-            cuts = [CutText.of(text, self.tokenize) for text in texts]
-            data = Dataset([cut.words() for cut in cuts])
-        else:
-            data = self._dataset(texts)
-            cuts = joined(data, self.tokenize)
-        labels = self.predict(data, keep_labels=keep_labels, decode=decode)
-        return [cut.spans(own, self.labels) for cut, own in zip(cuts, labels, strict=True)]
+        cuts, on = self._on_texts(texts, keep_labels)
+        return [cut.spans(own, self.labels) for cut, own in zip(cuts, on.labels(decode), strict=True)]
+
+    def span_confidences(
+        self, texts: Any, *, keep_labels: bool = False, decode: Decode | None = None
+    ) -> list[np.ndarray]:
+        """For each span that `spans` gives, the probability that its type and both of its ends are right."""
+        _, on = self._on_texts(texts, keep_labels)
+        return on.span_confidences(on.labels(decode))
 
     def predict_with_confidences(
         self, data: Any, *, keep_labels: bool = False, decode: Decode | None = None
@@ -338,6 +338,17 @@ class Fitted:
             raise InputError(f"{expected}; for raw text, use `spans`: fitted.spans(['the dog'])")
         return data if isinstance(data, Dataset) else Dataset(data)
 
+    def _on_texts(self, texts: Any, keep_labels: bool) -> tuple[list[CutText], Inference]:
+        if isinstance(texts, str):
+            raise InputError("expected a list of texts, not one string")
+        self.check_marks_spans()
+        texts = texts if isinstance(texts, Dataset) else list(texts)
+        if isinstance(texts, list) and all(isinstance(text, str) for text in texts):
+            cuts = [CutText.of(text, self.tokenize) for text in texts]
+            return cuts, self._on(Dataset([cut.words() for cut in cuts]), keep_labels)
+        data = self._dataset(texts)
+        return joined(data, self.tokenize), self._on(data, keep_labels)
+
     def _on(self, data: Any, keep_labels: bool) -> Inference:
         data = self._dataset(data)
         data.warn_unless_cut(self.tokenize, "the model's training data")
@@ -345,7 +356,8 @@ class Fitted:
         data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
         data = self.model.task.in_own_scheme(data) if keep_labels else _unlabelled(data)
         data = data if data.dictionary is not None else data.replace(dictionary=self.dictionary)
-        return Inference(self.model, self.model.working(self.params), self.rules, self.precision, self.decode, data)
+        params = self.model.working(self.params)
+        return Inference(self.model, params, self.rules, self.precision, self.decode, data, self.calibration)
 
     def _criterion(self, on: Inference, price: float) -> float:
         if self.free_parameters is None:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from emjax import decoding
+from emjax.calibration import Calibrated, Calibration
 from emjax.constraints import PrunedWarning
 from emjax.constraints.constrained import Precision
 from emjax.constraints.search import plain_refusals
@@ -27,6 +28,7 @@ from emjax.models.component import Params
 from emjax.module import PyTree
 from emjax.runtime.preparation import make_batch, single_example, to_batch
 from emjax.runtime.runner import Runner
+from emjax.span_confidence import span_probabilities
 from emjax.structures import Structure
 from emjax.tasks.own_rules import without_rules
 
@@ -45,6 +47,7 @@ class Inference:
     precision: Precision
     decode: str  # the decoding to use where marginals are exact
     data: Dataset
+    calibration: Calibration | None = None
 
     def labels(self, decode: str | None) -> list[list[Label]]:
         return self._named(self._decoded(self._decoder(decode))[0])
@@ -55,6 +58,15 @@ class Inference:
             confidences = self.marginals()[np.arange(len(labels)), labels]
         return self._named(labels), self.data.split(confidences)
 
+    def span_confidences(self, labels: Sequence[Sequence[Label]]) -> list[np.ndarray]:
+        """For each example, the probability of each span that these labels mark."""
+        is_packed = self.model.packable and all(factor.packable for factor in self._encoded[2])
+
+        def terms(data: Dataset) -> np.ndarray:
+            return replace(self, data=data)._per_token(decoding.log_likelihood_terms, np.zeros(0))
+
+        return span_probabilities(self.data, labels, self.model.task.label_names, terms, is_packed)
+
     def marginals(self) -> np.ndarray:
         """[tokens, labels]."""
         marginals = self._per_token(decoding.label_marginals, np.zeros((0, len(self.model.task.label_names))))
@@ -63,14 +75,20 @@ class Inference:
 
     def filtered(self) -> np.ndarray:
         """[tokens, states] for a chain, without the rules, which may look ahead."""
-        free = replace(self, rules=(), data=without_rules(self.data))
+        free = replace(self, rules=(), data=without_rules(self.data), calibration=None)
         filtered = free._per_token(decoding.filtered_states, np.zeros((0, self.model.state_count)))
         free._require(filtered.sum(1) > 0)
         return filtered
 
     def log_likelihood(self) -> np.ndarray:
-        """[examples]."""
-        return self.data.per_example(self._per_token(decoding.log_likelihood_terms, np.zeros(0)))
+        """[examples]. Calibration says nothing of the tokens, so a generative model's is without it."""
+        on = replace(self, calibration=None) if self.model.generative else self
+        return self.data.per_example(on._per_token(decoding.log_likelihood_terms, np.zeros(0)))
+
+    def calibrated_log_likelihood(self, calibration: Calibration) -> np.ndarray:
+        """[examples]: log P(labels | x) under any calibration, without laying out the data again."""
+        on = replace(self, calibration=calibration)
+        return self.data.per_example(on._per_token(decoding.log_likelihood_terms, np.zeros(0), self._batch))
 
     def best_scores(self) -> np.ndarray:
         """[examples]: the score of the best labelling."""
@@ -101,7 +119,7 @@ class Inference:
     def posterior(self, number: int) -> Structure:
         """One example's structure, of its own length."""
         block = single_example(self.data, number, *self._encoded)
-        return _posterior(self.model, self.params, block.examples, block.factors)
+        return _posterior(self._predictor, self.params, block.examples, block.factors)
 
     def check_possible(self) -> None:
         """Raise InputError, naming the first example of some weight whose likelihood is not finite."""
@@ -117,6 +135,10 @@ class Inference:
             raise InputError(f"{example.where(0)}: cannot keep {' and '.join(map(repr, rules))}{given}")
         cause = "its labels or tokens need a transition or an emission that is ruled out"
         raise InputError(f"{example.where(0)}: impossible under the model: {cause}")
+
+    @property
+    def _predictor(self) -> Model:
+        return self.model if self.calibration is None else Calibrated(model=self.model, calibration=self.calibration)
 
     @cached_property
     def _unweighted(self) -> Dataset:
@@ -142,7 +164,7 @@ class Inference:
         if function is not decoding.by_viterbi:
             warn_if_pruned(batch, self.precision)
         with plain_refusals(), Runner(batch) as runner:
-            return runner.per_token(function, self.data.token_count, self.model, self.params)
+            return runner.per_token(function, self.data.token_count, self._predictor, self.params)
 
     def _decoder(self, decode: str | None) -> Callable:
         decode = decode or (self.decode if self.data.token_count and self._batch.exact else "viterbi")

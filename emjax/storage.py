@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
+from emjax.calibration import Calibration
 from emjax.constraints import Constraint
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import Quantity
@@ -69,7 +70,7 @@ SAVED_TYPES: dict[str, type] = {
         *(Design, Logit, LogitParams, Stationary),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
-        *(TaughtCRF, TaughtParams, Assessment, Trial),
+        *(TaughtCRF, TaughtParams, Assessment, Trial, Calibration),
         *(Gazetteer, Regex),
         *(
             getattr(package, name)

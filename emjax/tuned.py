@@ -19,6 +19,7 @@ VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold
 TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
 TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
 TRIAL_ITERATIONS = 15  # the same for EM and for networks
+CALIBRATION_DEVIATION = 0.5  # of the prior on the logs of its scales and on its bias; most are within 0.6 of 0
 AUTOMATON_COST = 8  # the work of a token under a rule that is not local
 NETWORK_COST = 20  # and under a neural encoder
 

@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import count
 from operator import or_
 from pathlib import Path
@@ -107,7 +108,8 @@ def predict(options: Namespace) -> None:
     data, keep_labels = with_indirect(given, rules.indirect), options.keep_labels
     asked = {"keep_labels": keep_labels, "decode": options.decode}
     if options.confidences:
-        prediction = Prediction(fitted.labels, *fitted.predict_with_confidences(data, **asked))
+        of_spans = cache(partial(fitted.span_confidences, data, **asked))
+        prediction = Prediction(fitted.labels, *fitted.predict_with_confidences(data, **asked), of_spans=of_spans)
     else:
         prediction = Prediction(fitted.labels, fitted.predict(data, **asked))
     if options.top_k is not None:

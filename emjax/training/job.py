@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from emjax import recipes
+from emjax.calibration import Calibration
 from emjax.constraints import Rule
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     corpus: Corpus
     params: Params = None
     assessment: Assessment | None = None
+    calibration: Calibration | None = None
     rules: Sequence[Any] | None = None  # for prediction, if they are not the job's
     finish: Callable[[Fitted], Fitted] = lambda fitted: fitted
 
@@ -121,6 +123,7 @@ class Job:
         def equipped(fitted: Fitted) -> Fitted:
             fitted = fitted if fitted.constraints else ruling.with_its_rules(fitted)
             needed = heuristics if reads_votes(fitted.model) else None
+            fitted = replace(fitted, calibration=plan.calibration if previous is None else previous.calibration)
             return replace(fitted, heuristics=needed, stages=tuple(self.stages), assessment=plan.assessment)
 
         return equipped(plan.finish(train(plan.stage, plan.corpus, self.options, plan.params, previous, equipped)))

@@ -88,17 +88,18 @@ def _best_of(job: Job, candidates: list[Candidate]) -> Plan:
     if job.params is not None or not Contest.is_possible(job.data) or (len(candidates) == 1 and job.model is not None):
         return Plan(candidates[0][1], job.corpus, job.params)
 
-    def hold_contest() -> tuple[int, Any]:
+    def hold_contest() -> tuple[int, Any, Any]:
         seed = job.options.seed
         contest = Contest(job, job.data[views.thinned(job.data, tuned.TRIAL_WORK / token_costs(job.data).max(), seed)])
         wins = [
             contest.offer(name, list(map(job.with_its_rules, contest.trained(stage))), margin)
             for name, stage, margin in candidates
         ]
-        return np.flatnonzero(wins)[-1], contest.assessment
+        calibration = contest.calibrate() if job.model is None and job.learner is None else None
+        return np.flatnonzero(wins)[-1], contest.assessment, calibration
 
-    best, assessment = job.corpus.agreed(hold_contest)
-    return Plan(candidates[best][1], job.corpus, None, assessment)
+    best, assessment, calibration = job.corpus.agreed(hold_contest)
+    return Plan(candidates[best][1], job.corpus, None, assessment, calibration)
 
 
 def _generative_candidates(job: Job, model: Model) -> Iterator[Candidate]:

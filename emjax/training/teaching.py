@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from emjax import display, tuned
+from emjax.calibration import Calibration
 from emjax.constraints import SoftRule
 from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted
@@ -47,15 +48,15 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, given, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
-    choice, assessment = replace(school.led_by_votes, sources=school.sources), None
+    choice, assessment, calibration = replace(school.led_by_votes, sources=school.sources), None, None
     # With nothing to choose, validation only estimates the score, which is not worth a long wait.
     is_worth_it = school.sources or job.constraints or job.data.token_count < tuned.VALIDATION_WORK
     if Contest.is_possible(job.data) and is_worth_it and (job.model is None or school.teachers):
-        choice, assessment = job.corpus.agreed(school.validated)
+        choice, assessment, calibration = job.corpus.agreed(school.validated)
     rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
     is_streamed = not job.corpus.sample_has_every_label
     corpus = job.corpus if is_streamed else job.corpus.sharing(school.lessons)
-    return Plan(school.stage(choice, school.pruned(choice)), corpus, None, assessment, rules)
+    return Plan(school.stage(choice, school.pruned(choice)), corpus, None, assessment, calibration, rules)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class School:
         opinions = {name: teacher.opinions(data) for name, teacher in self.teachers.items()}
         return data.replace(token_columns=data.token_columns | opinions)
 
-    def validated(self) -> tuple[Choice, Assessment]:
+    def validated(self) -> tuple[Choice, Assessment, Calibration | None]:
         """Start from the better of the labels and the votes, and add the sources one by one."""
         contest = Contest(self.job, self.lessons)
         best = grown = Choice()
@@ -112,7 +113,8 @@ class School:
         if self.teachers.keys() & set(best.sources) and best != VOTES_ALONE:
             firmer = replace(best, firmness=tuned.FIRMER * best.firmness)
             best = firmer if wins("with less weight on the labels", firmer, CLEARLY_BETTER) else best
-        return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment
+        calibration = contest.calibrate()
+        return replace(best, heeds_soft_rules=self._soft_rules_help(contest)), contest.assessment, calibration
 
     def stage(self, choice: Choice, model: CRF, large: int = tuned.LARGE_DATA) -> Stage:
         view = views.supervised if OWN_RULES in choice.sources else views.labelled

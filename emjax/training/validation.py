@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from emjax import metrics, tuned
+from emjax.calibration import Calibration
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import is_known
 from emjax.data.parsing import is_treebank
 from emjax.fitted import Fitted
+from emjax.inference import Inference
 from emjax.models.base import Model
 from emjax.reports.assessment import Assessment, Trial
+from emjax.tasks.own_rules import without_rules
 from emjax.training.job import Job
 from emjax.training.stage import Stage, train
 from emjax.training.usual import token_costs
@@ -67,10 +70,13 @@ class Folds:
         data, held_out = self.data, self.of_token == fold
         if self.by_example and not generative:
             return data.replace(weights=np.where(data.per_example(held_out) > 0, HELD_OUT, data.weights))
-        labels = data.annotations
-        return data.replace(
-            annotations=Column([*labels.values, None], np.where(held_out, len(labels.values), labels.ids))[:]
-        )
+        return self._without_labels(held_out)
+
+    def held_out(self, fold: int) -> Dataset:
+        """The examples of the fold, with no supervision but the labels that `training` lacks."""
+        held_out = self.of_token == fold
+        data = self._without_labels(~held_out)[self.data.per_example(held_out) > 0]
+        return without_rules(data).replace(dictionary=None)
 
     def out_of_fold(
         self, models: list[Fitted], ask: Callable[[Fitted, Dataset], list]
@@ -81,6 +87,12 @@ class Folds:
         # Every model is asked about the same examples, so that one compiled program serves them all.
         answers = [np.concatenate(ask(model, examples))[self.of_token[tokens] == f] for f, model in enumerate(models)]
         return np.concatenate([tokens[self.of_token[tokens] == f] for f in range(len(models))]), np.concatenate(answers)
+
+    def _without_labels(self, tokens: np.ndarray) -> Dataset:
+        labels = self.data.annotations
+        return self.data.replace(
+            annotations=Column([*labels.values, None], np.where(tokens, len(labels.values), labels.ids))[:]
+        )
 
     @cached_property
     def _example(self) -> np.ndarray:
@@ -134,7 +146,8 @@ class Contest:
             limit = tuned.TRIAL_GRADIENT_ITERATIONS if work < tuned.VALIDATION_WORK else 1
         options = replace(self._job.options.for_trial(), iterations=min(stage.learner.iterations or limit, limit))
         parts = (self._folds.training(fold, model.generative) for fold in range(count))
-        return [train(replace(stage, model=model), self._job.corpus.holding(part), options) for part in parts]
+        models = (train(replace(stage, model=model), self._job.corpus.holding(part), options) for part in parts)
+        return [replace(each, calibration=Calibration()) for each in models]  # so that `calibrate` compiles less
 
     def offer(self, name: str, models: list[Fitted], margin: float) -> bool:
         """Whether these models beat the best so far by more than `margin` standard errors. If so they replace it."""
@@ -149,6 +162,22 @@ class Contest:
         if wins:
             self._scores, self.models, self._expected = {count: score}, models, self.trials[-1].score
         return wins
+
+    def calibrate(self) -> Calibration | None:
+        """What makes the held-out labels likeliest under the best models so far, unless it clearly lowers the score."""
+        held_out = self._folds.held_out
+        passes = [
+            Inference(each.model, each.model.working(each.params), (), each.precision, each.decode, held_out(fold))
+            for fold, each in enumerate(self.models)
+        ]
+
+        def log_likelihood(calibration: Calibration) -> float:
+            terms = np.concatenate([on.data.weights * on.calibrated_log_likelihood(calibration) for on in passes])
+            return terms[np.isfinite(terms)].sum()  # no calibration makes an impossible label possible
+
+        calibration = Calibration.maximising(log_likelihood, spans.OUTSIDE in self.models[0].labels)
+        calibrated = [replace(each, calibration=calibration) for each in self.models]
+        return calibration if self.offer("calibrated", calibrated, NOT_CLEARLY_WORSE) else None
 
     @property
     def assessment(self) -> Assessment:

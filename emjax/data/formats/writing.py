@@ -25,6 +25,7 @@ class Prediction(NamedTuple):
     labels: Sequence[Sequence[Label]]
     confidences: Sequence[np.ndarray] | None = None
     top_k: Sequence[Sequence[tuple[Sequence[Label], float]]] | None = None
+    of_spans: Callable[[], Sequence[np.ndarray]] | None = None  # their probabilities, which only some formats need
 
     def in_scheme(self, scheme: str) -> "Prediction":
         """With any span labels rewritten."""
@@ -58,11 +59,8 @@ class Prediction(NamedTuple):
         return fields if self.confidences is None else fields | {"confidences": self.span_confidences(example)}
 
     def span_confidences(self, example: int) -> list[float]:
-        """That of each span's least certain token."""
-        if self.confidences is None:
-            return []
-        marked = spans.marked(self.labels[example], self.names)
-        return [rounded(self.confidences[example][first:last].min()) for first, last, _ in marked]
+        """The probability of each of its spans."""
+        return [] if self.of_spans is None else list(map(rounded, self.of_spans()[example]))
 
 
 def rounded(probability: float) -> float:

@@ -1,0 +1,56 @@
+"""Honest probabilities: a model's scores, rescaled so that they make held-out labels likeliest (Guo et al. 2017)."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from emjax import tuned
+from emjax.data import spans
+from emjax.data.block import Inputs
+from emjax.models.base import Model
+from emjax.models.component import Params
+from emjax.structures import Structure, logspace
+from emjax.tasks.base import Task
+
+
+class Calibration(NamedTuple):
+    """How prediction departs from the scores that training gave."""
+
+    unary: float = 1.0  # multiplies the scores of the tokens' labels
+    transition: float = 1.0  # multiplies all other scores
+    outside: float = 0.0  # is added to the score of `O`: on new text a model misses more spans than it expects
+
+    @classmethod
+    def maximising(cls, log_likelihood: Callable[["Calibration"], float], has_outside: bool) -> Self:
+        """The most probable one, under a prior that keeps a few labels from moving it far."""
+        from scipy.optimize import minimize
+
+        def at(point: np.ndarray) -> Self:
+            return cls(*np.exp(point[:2]).tolist(), *point[2:].tolist())
+
+        def loss(point: np.ndarray) -> float:
+            return point @ point / (2 * tuned.CALIBRATION_DEVIATION**2) - log_likelihood(at(point))
+
+        # Differences over smaller steps would be rounding errors of float32.
+        options = {"eps": 0.01, "ftol": 1e-3, "maxfun": 60}
+        return at(minimize(loss, np.zeros(2 + has_outside), method="L-BFGS-B", options=options).x)
+
+
+class Calibrated(Model, kw_only=True):
+    """A model's P(y | x) under a calibration."""
+
+    generative: ClassVar[bool] = False
+
+    model: Model
+    calibration: Calibration
+
+    @property
+    def task(self) -> Task:
+        return self.model.task
+
+    def structure(self, params: Params, inputs: Inputs) -> Structure:
+        structure, (unary, transition, outside) = self.model.structure(params, inputs), self.calibration
+        is_outside = self.task.to_states(np.array([[label == spans.OUTSIDE for label in self.task.label_names]]))
+        rest = (unary - transition) * logspace.or_zero(structure.scores.unary) + outside * is_outside
+        return structure.scale(transition).add(rest)
