@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Column:
     @classmethod
     def of(cls, items: Iterable[Any]) -> "Column":
         """Number hashable items in order of first appearance."""
-        index: dict[Any, int] = defaultdict(count().__next__)
+        index = numbering()
         ids = np.fromiter(map(index.__getitem__, items), np.int32)
         return cls(list(index), ids)
 
@@ -46,8 +46,7 @@ class Column:
     @classmethod
     def _of_small_integers(cls, items: np.ndarray) -> "Column":
         """`of`, without a Python loop."""
-        first = np.full(int(items.max()) + 1, len(items))
-        first[items[::-1]] = np.arange(len(items))[::-1]  # of repeated assignments, the last one stands
+        first = cls([None] * (int(items.max()) + 1), items).firsts()
         distinct = np.argsort(first)[: (first < len(items)).sum()]
         first[distinct] = np.arange(len(distinct))
         return cls(distinct.tolist(), first.astype(np.int32)[items])
@@ -58,7 +57,9 @@ class Column:
 
     @classmethod
     def concatenate(cls, columns: Sequence["Column"]) -> "Column":
-        merged = cls.of(value for column in columns for value in column.values)
+        if len(columns) == 1:
+            return columns[0]
+        merged = cls.of(chain.from_iterable(column.values for column in columns))
         starts = np.cumsum([0] + [len(column.values) for column in columns])
         parts = [merged.ids[start:][column.ids] for start, column in zip(starts, columns, strict=False)]
         return cls(merged.values, np.concatenate(parts))
@@ -70,7 +71,7 @@ class Column:
         """The chosen items, without the values that no longer occur."""
         ids = self.ids[positions]
         used = np.bincount(ids, minlength=len(self.values)) > 0
-        return Column([self.values[i] for i in np.flatnonzero(used)], (used.cumsum(dtype=np.int32) - 1)[ids])
+        return Column(list(compress(self.values, used.tolist())), (used.cumsum(dtype=np.int32) - 1)[ids])
 
     def map(self, function: Callable[[Any], Any]) -> "Column":
         mapped = Column.of(map(function, self.values))
@@ -85,6 +86,10 @@ class Column:
     def given(self) -> np.ndarray:
         """Which items are not None."""
         return self.array(lambda value: value is not None, bool)
+
+    def equals(self, value: Any) -> np.ndarray:
+        """Which items are this value."""
+        return self.ids == (self.values.index(value) if value in self.values else -1)
 
     def array(self, function: Callable[[Any], Any], dtype: Any = None) -> np.ndarray:
         """`function` of every item, as an array."""
@@ -107,8 +112,19 @@ class Column:
         """Where `values[value]` first occurs."""
         return int((self.ids == value).argmax())
 
+    def firsts(self) -> np.ndarray:
+        """Where each value first occurs, or the length if it does not."""
+        first = np.full(len(self.values), len(self))
+        np.minimum.at(first, self.ids, np.arange(len(self)))
+        return first
+
     def tolist(self) -> list[Any]:
         return np.fromiter(self.values, object, len(self.values))[self.ids].tolist()
+
+
+def numbering() -> dict[Any, int]:
+    """A dict that gives each new key the next number."""
+    return defaultdict(count().__next__)
 
 
 def checked(function: Callable[[Any], Any], values: Iterable[Any], locate: Locate) -> Iterator[Any]:

@@ -176,10 +176,8 @@ def _landmark_tokens(shard: Dataset) -> Iterator[Any]:
 
 def _first_of_each(column: Column) -> list[int]:
     """Where each value first occurs; of sets, just those that have a new member."""
-    first = np.full(len(column.values), len(column))
-    np.minimum.at(first, column.ids, np.arange(len(column)))
     found: dict[Any, int] = {}
-    for value, place in zip(column.values, first.tolist(), strict=True):
+    for value, place in zip(column.values, column.firsts().tolist(), strict=True):
         for member in value if isinstance(value, frozenset) and value else [value]:
             found[member] = min(place, found.get(member, place))
     return [place for place in found.values() if place < len(column)]

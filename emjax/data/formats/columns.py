@@ -1,17 +1,15 @@
 """Column files: token first, label last, a blank line between examples. A layout that looks unusual is refused."""
 
 import re
-import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
-from itertools import count
+from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from emjax.data import spans
-from emjax.data.column import Column
+from emjax.data.column import Column, numbering
 from emjax.data.dataset import Dataset
 from emjax.data.formats.source import (
     NEW_DOCUMENT,
@@ -37,42 +35,51 @@ PICK = "number the columns of the tokens and the labels, as in --features {} --c
 
 
 class Row(NamedTuple):
-    """What matters of a token's line."""
+    """What matters of a line beside its token. A file has few distinct ones."""
 
-    token: str
-    label: str | None  # None if the line has no such cell
-    width: int
+    width: int  # 0 between examples
+    label: str | None
     ends_in_tab: bool
-    is_numeric: bool  # before the last cell
-    has_confidence: bool  # where `predict` puts one
     comment: str | None  # the whole line, if it may be one
 
 
 class Layout(NamedTuple):
     is_token: np.ndarray  # for each line
-    rows: Column  # of those that are
+    tokens: Column
+    labels: Column
     width: int
 
 
 def parse(source: Source) -> Dataset:
-    is_token, rows, _ = _layout_of(source)
+    token, label = _given_places(source.options)
+    is_token, tokens, labels, width = layout = _layout_of(source, token, label)
+    if width > 1 and token != 0:
+        _refuse_labels_as_tokens(source, layout, token)
+    if width > 1 and token is None and source.options.tokenize != "none":
+        _refuse_numbers_as_tokens(source, layout)
+    if width > 2 and label is None:
+        _refuse_numbers_as_labels(source, layout)
     lengths, starts = _sentences(is_token)
     if source.options.tokenize == "none":
-        lengths, starts = np.ones(len(rows), int), np.flatnonzero(is_token) + 1
-    labels = rows.map(lambda row: alternatives(row.label))
-    data = Dataset(rows.map(lambda row: row.token), labels, lengths=lengths, example_columns=source.at_lines(starts))
-    token, label = _given_places(source.options)
+        lengths, starts = np.ones(len(tokens), int), np.flatnonzero(is_token) + 1
+    data = Dataset(tokens, labels.map(alternatives), lengths=lengths, example_columns=source.at_lines(starts))
     data = data.replace(column=None if label is None else source.options.column)
     return remembering(data, features=None if token is None else [str(token + 1)])
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     """A confidence goes before the label, which must be last, or at the end if --column says where the label is."""
-    is_token, rows, width = _layout_of(source)
     token, label = _given_places(source.options)
-    is_last, has_confidences = label is None or width == 1, all(row.has_confidence for row in rows.values)
+    is_token, _, _, width = _layout_of(source, token, label)
+    is_last = label is None or width == 1
     if label is None or width == 1:
         label = width - 1 if width > (token or 0) + 1 else width
+    rated = width - 1 - is_last
+    has_confidences = width > 2 and rated not in (token or 0, label)
+    has_confidences = has_confidences and all(
+        len(cells) == width and CONFIDENCE_CELL.fullmatch(cells[rated])
+        for cells in map(split, compress(source.lines(), is_token))
+    )
 
     @lru_cache(REMEMBERED_LINES)
     def around_label(line: str) -> tuple[str, str]:
@@ -106,10 +113,10 @@ def render(data: Dataset, options: Options) -> str:
 
 def split(line: str) -> list[str]:
     """A line's cells. Tabs win over spaces, so that a token may hold a space."""
-    if "\t" in line:
-        line = line.rstrip(" \t")
-        return [cell.strip(" ") for cell in line.split("\t")] if line else []
-    return [cell for cell in line.split(" ") if cell]
+    if "\t" not in line:
+        return list(filter(None, line.split(" ")))
+    cells = line.split("\t") if (line := line.rstrip(" \t")) else []
+    return [cell.strip(" ") for cell in cells] if " " in line else cells
 
 
 def _given_places(options: Options) -> tuple[int | None, int | None]:
@@ -119,69 +126,57 @@ def _given_places(options: Options) -> tuple[int | None, int | None]:
     return 1 if token is None and label == 0 else token, label
 
 
-def _layout_of(source: Source) -> Layout:
-    token, label = _given_places(source.options)
+def _layout_of(source: Source, token: int | None, label: int | None) -> Layout:
     if token is not None and token == label:
         raise InputError(f"{source}: --features and --column both pick column {token + 1}")
-    lines = _read_lines(source, partial(_row, token or 0, label))
-    is_token = lines.array(bool, bool)
+    tokens, rows = _read_lines(source, token := token or 0, label)
+    is_token = rows.array(lambda row: row.width > 0, bool)
     if source.options.tokenize != "none":
-        is_token[_comments(lines, is_token)] = False
-    rows = lines[is_token]
-    del lines
+        is_token[_comments(rows, is_token)] = False
+    tokens, rows = tokens[is_token], rows[is_token]
     width = max((row.width for row in rows.values), default=0)
 
-    def line_of(value: int) -> int:
-        return int(np.flatnonzero(is_token)[rows.first(value)]) + 1
+    def first_line(is_wrong: np.ndarray) -> int:
+        return int(np.flatnonzero(is_token)[is_wrong.argmax()]) + 1
 
-    for index, row in enumerate(rows.values):
-        if row.width + row.ends_in_tab < width:  # a spreadsheet saves an unknown label as an empty last cell
-            widest = line_of([row.width for row in rows.values].index(width))
-            advice = f"separate columns with tabs and write {UNKNOWN} for an unknown label"
-            raise source.error(line_of(index), f"{row.width} column(s), but line {widest} has {width}; {advice}")
-        if not row.token:
-            cause = "the token is empty" if (token or 0) < row.width else f"has no column {(token or 0) + 1}"
-            raise source.error(line_of(index), cause)
-    if label is None and (token or 0) < width - 1:
-        rows = rows.map(lambda row: row if row.width == width else row._replace(label=None))
-    elif label is not None and label > width > 1:  # the one after the last is where `predict` adds them
+    # A spreadsheet saves an unknown label as an empty last cell.
+    if (is_short := rows.array(lambda row: row.width + row.ends_in_tab < width, bool)).any():
+        widths = rows.array(lambda row: row.width)
+        cause = f"{widths[is_short.argmax()]} column(s), but line {first_line(widths == width)} has {width}"
+        advice = f"separate columns with tabs and write {UNKNOWN} for an unknown label"
+        raise source.error(first_line(is_short), f"{cause}; {advice}")
+    if (is_empty := tokens.equals("")).any():
+        raise source.error(
+            first_line(is_empty), "the token is empty" if token < width else f"has no column {token + 1}"
+        )
+    if label is not None and label > width > 1:  # the one after the last is where `predict` adds them
         raise InputError(f"{source}: has {width} columns, so --column cannot be {label + 1}")
     if width > 1 and label is None and all(row.ends_in_tab and row.width == width for row in rows.values):
         raise InputError(f"{source}: every line ends in a tab; remove those, or write {UNKNOWN} for the unknown labels")
-    layout = Layout(is_token, rows, width)
-    if width > 1 and token != 0:
-        _refuse_labels_as_tokens(source, layout, token)
-    if width > 1 and token is None and source.options.tokenize != "none":
-        _refuse_numbers_as_tokens(source, layout)
-    if width > 2 and label is None:
-        _refuse_numbers_as_labels(source, layout)
-    return layout
+    is_last = label is None and token < width - 1
+    return Layout(is_token, tokens, rows.map(lambda row: None if is_last and row.width < width else row.label), width)
 
 
-def _read_lines(source: Source, read: Callable[[str], Row | None]) -> Column:
-    """What `read` makes of each line. A line that was met lately costs only a lookup."""
-    index: dict[Row | None, int] = defaultdict(count().__next__)
-    number = lru_cache(REMEMBERED_LINES)(lambda line: index[read(line)])
-    ids = np.fromiter(map(number, source.lines()), np.int32)
-    return Column(list(index), ids)
+def _read_lines(source: Source, token: int, label: int | None) -> tuple[Column, Column]:
+    """Each line's token and `Row`. A line that was met lately costs only a lookup."""
+    words, rows = numbering(), numbering()
 
+    @lru_cache(REMEMBERED_LINES)
+    def both_ids(line: str) -> int:
+        cells = split(line)
+        width, ends_in_tab = len(cells), line.rstrip(" ")[-1:] == "\t"
+        word = cells[token] if token < width else ""
+        place = width - 1 if label is None else label
+        name = cells[place] or None if token != place and 0 <= place < width else None
+        if width == 1 and not ends_in_tab:  # a file of tokens alone, whatever the options say of others
+            word, name = cells[0], None
+        if NEW_DOCUMENT in line and (word == NEW_DOCUMENT or line.startswith(NEW_DOCUMENT)):
+            width = 0
+        comment = line if "#" in line and COMMENT.match(line) else None
+        return words[word] << 32 | rows[width, name, ends_in_tab, comment]
 
-def _row(token: int, label: int | None, line: str) -> Row | None:
-    if line.startswith(NEW_DOCUMENT) or not (cells := split(line)) or cells[min(token, len(cells) - 1)] == NEW_DOCUMENT:
-        return None
-    width, ends_in_tab = len(cells), line.rstrip(" ").endswith("\t")
-    if width == 1 and not ends_in_tab:  # a file of tokens alone, whatever the options say of others
-        token, label = 0, None
-    place, rated = (width - 1, width - 2) if label is None else (label, width - 1)
-    return Row(
-        token=cells[token] if token < width else "",
-        label=sys.intern(cells[place]) if place != token and place < width and cells[place] else None,
-        width=width,
-        ends_in_tab=ends_in_tab,
-        is_numeric=NUMBERS.fullmatch(" ".join(cells[:-1])) is not None,
-        has_confidence=width > 2 and rated not in (token, place) and bool(CONFIDENCE_CELL.fullmatch(cells[rated])),
-        comment=line if line[0] == "#" and COMMENT.match(line) else None,
-    )
+    ids = np.fromiter(map(both_ids, source.lines()), np.int64)
+    return Column(list(words), (ids >> 32).astype(np.int32)), Column(list(map(Row._make, rows)), ids.astype(np.int32))
 
 
 def _sentences(is_token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -192,10 +187,10 @@ def _sentences(is_token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _comments(lines: Column, is_filled: np.ndarray) -> np.ndarray:
     """The lines above an example that start with # and could not be one of this file's tokens."""
-    tokens = [row for row in lines.values if row and not row.comment]
-    if not tokens or not any(row and row.comment for row in lines.values):
+    tokens = [row for row in lines.values if row.width and not row.comment]
+    if not tokens or not any(row.comment for row in lines.values):
         return np.zeros(0, int)
-    lengths, numbers = _sentences(lines.array(lambda row: bool(row and row.comment), bool))
+    lengths, numbers = _sentences(lines.array(lambda row: bool(row.comment), bool))
     runs = zip(numbers - 1, lengths, strict=True)
     on_top = [range(start, start + length) for start, length in runs if not start or not is_filled[start - 1]]
     is_comment = _comment_test(tokens, is_habit=2 * len(on_top) > max(len(_sentences(is_filled)[0]), 2))
@@ -220,27 +215,33 @@ def _comment_test(tokens: list[Row], is_habit: bool) -> Callable[[Row], bool]:
 
 
 def _refuse_labels_as_tokens(source: Source, layout: Layout, token: int | None) -> None:
-    tokens, labels = _names(row.token for row in layout.rows.values), _names(row.label for row in layout.rows.values)
-    if spans.are_prefixed(labels):
+    tokens, labels = layout.tokens.values, _names(layout.labels.values)
+    if spans.are_prefixed(labels) or len(tokens) > max(len(labels), MANY_LABELS_OF_CHARACTERS):
         return
-    many = MANY_LABELS if any(len(each) > 1 for each in tokens) else MANY_LABELS_OF_CHARACTERS
-    are_too_many = token is None and len(labels) > max(2 * len(tokens), many)
-    are_all_outside = tokens <= {spans.OUTSIDE} and len(labels) > 2
-    if are_too_many or are_all_outside or spans.are_prefixed(tokens):
+    names = _names(tokens)
+    are_characters = all(len(name) == 1 for name in names)
+    are_too_many = len(labels) > max(2 * len(names), MANY_LABELS_OF_CHARACTERS if are_characters else MANY_LABELS)
+    # A small file has too few words for that. But they seldom repeat, and tags are often in capitals.
+    are_words = 2 * len(labels) > max(len(layout.labels), 4) and not _are_capitals(labels) and not are_characters
+    are_words &= len(labels) >= len(names) + (0 if _are_capitals(names) else 2)
+    are_all_outside = names <= {spans.OUTSIDE} and len(labels) > 2
+    if (token is None and (are_too_many or are_words)) or are_all_outside or spans.are_prefixed(names):
         cause = f"column {(token or 0) + 1} looks like labels, not tokens"
         advice = PICK.format(1, layout.width) if token else PICK.format(layout.width, 1)
         raise InputError(f"{source}: {cause}; {advice}")
 
 
 def _refuse_numbers_as_tokens(source: Source, layout: Layout) -> None:
-    rows, width, (lengths, _) = layout.rows, layout.width, _sentences(layout.is_token)
-    is_numeric = all(row.is_numeric if row.width > 1 else NUMBERS.fullmatch(row.token) for row in rows.values)
-    ends_in_decimal = (row.label and "." in row.label and NUMBERS.fullmatch(row.label) for row in rows.values)
-    if is_numeric and (width > 2 or any(ends_in_decimal)):
+    (_, tokens, labels, width), (lengths, _) = layout, _sentences(layout.is_token)
+    is_numeric = all(map(NUMBERS.fullmatch, tokens.values))
+    top = (split(line) for number, line in source.top if layout.is_token[number - 1])
+    ends_in_decimal = (label and "." in label and NUMBERS.fullmatch(label) for label in labels.values)
+    if is_numeric and (
+        all(NUMBERS.fullmatch(" ".join(row[:-1])) for row in top) if width > 2 else any(ends_in_decimal)
+    ):
         advice = f"separate a token's numbers by spaces, then add a tab and its label or {UNKNOWN}"
         cause = "has several columns of numbers, of which only the first would be read"
         raise InputError(f"{source}: {cause}; {advice}, or add a header and use --format csv, or give --features 1")
-    tokens = rows.map(lambda row: row.token)
     is_bookkeeping = width > 2 and all(map(POSITION.fullmatch, tokens.values))
     if lengths.max() > 2:
         is_bookkeeping |= width > 2 and not steps_within(tokens.ids, lengths).any()  # they name the examples
@@ -253,7 +254,7 @@ def _refuse_numbers_as_tokens(source: Source, layout: Layout) -> None:
 
 def _refuse_numbers_as_labels(source: Source, layout: Layout) -> None:
     """Many tools write each token's score or offsets after its label."""
-    labels = layout.rows.map(lambda row: row.label or "")
+    labels = layout.labels.map(lambda label: label or "")
     if len(labels.values) <= MANY_LABELS or not all(map(NUMBER.fullmatch, labels.values)):
         return
     numbers = labels.array(lambda label: float(label.replace(",", ".")), float)
@@ -261,6 +262,10 @@ def _refuse_numbers_as_labels(source: Source, layout: Layout) -> None:
     if (numbers % 1).any() or (len(steps) > MANY_LABELS and (steps > 0).all()):
         cause = f"column {layout.width} looks like scores or offsets, not labels"
         raise InputError(f"{source}: {cause}; give the number of the labels' column as --column")
+
+
+def _are_capitals(names: Iterable[str]) -> bool:
+    return "".join(names).isupper()
 
 
 def _names(cells: Iterable[str | None]) -> set[str]:

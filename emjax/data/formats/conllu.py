@@ -2,14 +2,12 @@
 
 import re
 from array import array
-from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count
 
 import numpy as np
 
 from emjax.data import parsing
-from emjax.data.column import Column
+from emjax.data.column import Column, numbering
 from emjax.data.dataset import Dataset
 from emjax.data.formats.source import Options, Source
 from emjax.data.formats.writing import CONFIDENCE_CELL, Prediction, check_writable, is_cell, label_cell
@@ -26,7 +24,7 @@ def parse(source: Source) -> Dataset:
     """With heads as the labels, the words keep their tags: UPOS, or XPOS if the file has no UPOS."""
     column = source.options.column
     field, position = _field(column), 0
-    words, others = defaultdict[str, int](count().__next__), defaultdict[tuple, int](count().__next__)
+    words, others = numbering(), numbering()
     word_ids, other_ids, starts, first_lines = array("i"), array("i"), array("q"), array("q")
     for number, line in enumerate(source.lines(), 1):
         row = line.rstrip(" \t").split("\t")

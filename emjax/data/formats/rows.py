@@ -1,20 +1,24 @@
 """The rows of any table, as columns of cells and of numbers. Arrow parses them, and is imported when first needed."""
 
 import re
-from collections.abc import Collection, Sequence
-from itertools import chain, compress, pairwise
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax.data.column import Column
-from emjax.data.formats.sheet import MISSING, NOT_CLOSED, Sheet, contents, split_cells
-from emjax.data.formats.source import NUMBER
+from emjax.data.formats.sheet import MISSING, NO_LABEL, NOT_CLOSED, Sheet, contents, name_of
+from emjax.data.formats.source import NUMBER, Options
 from emjax.errors import InputError
 
 WHAT_IS_IT = "if it holds the labels give --column, if it names sequences --sequence, or else list the --features"
 VOTES = "A table of votes needs a header with item, worker and label"
 SUMMARY = re.compile(r'"?(grand )?(total|sum|mean|average)s?\b', re.IGNORECASE)
+THREADS = 2
 
 
 class Rows(NamedTuple):
@@ -29,7 +33,7 @@ class Rows(NamedTuple):
     def where(self, chosen: np.ndarray) -> "Rows":
         return self if chosen.all() else self.at(chosen)
 
-    def at(self, chosen: np.ndarray) -> "Rows":
+    def at(self, chosen: np.ndarray | slice) -> "Rows":
         texts = {column: cells[chosen] for column, cells in self.texts.items()}
         return Rows(self.place[chosen], self.line[chosen], self.is_empty[chosen], texts, self.numbers[chosen])
 
@@ -42,7 +46,7 @@ def read_rows(
     numbers: Sequence[int] = (),
     needed: int | None = None,
 ) -> Rows:
-    """Read some columns of a table.
+    """Read some columns of a table, which must have a row that is not empty.
 
     Args:
         names: the columns of ids, labels or words, where a line break betrays a stray quotation mark.
@@ -52,119 +56,147 @@ def read_rows(
     """
     if not numbers:
         _refuse_units(sheet)
-    short = [column for column in names if column is not None]
-    texts: dict[int, list[Column]] = {column: [Column.of([])] for column in (*short, text) if column is not None}
-    places, lines, are_empty = [np.zeros(0, int)], [np.zeros(0, int)], [np.zeros(0, bool)]
-    values, count = bytearray(), 0  # it grows in place, where a list of arrays is copied
-    for (rows, line), (following, _) in pairwise(chain(sheet.pieces(), [([], np.zeros(0))])):
-        is_kept = sheet.hold_cells(rows)
-        if numbers and not following:
-            is_kept[_footer(sheet, rows, line) :] = False
-        place, count = np.flatnonzero(is_kept) + count, count + len(rows)
-        if not len(place):
-            continue
-        rows, line = list(compress(rows, is_kept.tolist())), line[is_kept]
-        columns = _parsed(sheet, rows if needed is None else _evened(sheet, rows, needed), line, numbers)
-        for column, parts in texts.items():
-            encoded = columns[column].dictionary_encode()
-            parts.append(cells := Column(encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)))
-            if column in short and (broken := cells.array(lambda cell: "\n" in cell.strip(), bool)).any():
-                raise sheet.source.error(line[broken.argmax()], NOT_CLOSED)
-        if numbers:
-            values += np.column_stack([_floats(columns[column]) for column in numbers]).tobytes()
-        places.append(place)
-        lines.append(line)
-        are_empty.append(_are_empty(columns))
-    place, line, is_empty = map(np.concatenate, (places, lines, are_empty))
-    joined = {column: Column.concatenate(parts) for column, parts in texts.items()}
-    return Rows(place, line, is_empty, joined, np.frombuffer(values).reshape(len(place), len(numbers)))
+    texts = [column for column in (*names, text) if column is not None]
+
+    def read(piece: str, lines: np.ndarray, is_last: bool) -> tuple[dict[int, Column], np.ndarray, tuple]:
+        if numbers and is_last:
+            _refuse_totals(sheet, piece, lines)
+        cells, floats = _columns(sheet, piece, lines, texts, numbers, needed)
+        return cells, floats, (lines, *_vacant(sheet, piece, cells, floats))
+
+    parts, facts, values = [], [], bytearray()  # it grows in place, where a list of arrays is copied
+    for cells, floats, own in _on_threads(read, sheet.pieces()):
+        parts.append(cells)
+        facts.append(own)
+        values += floats.ravel().data
+    if all((is_idle | is_empty).all() for _, is_idle, is_empty in facts):
+        raise InputError(f"{sheet.source}: the file has no examples")
+    line, is_idle, is_empty = map(np.concatenate, zip(*facts, strict=True))
+    joined = {column: Column.concatenate([cells[column] for cells in parts]) for column in texts}
+    for column in joined.keys() & names:
+        if "\n" in "".join(map(str.strip, joined[column].values)):
+            raise sheet.source.error(line[joined[column].array(lambda cell: "\n" in cell.strip()).argmax()], NOT_CLOSED)
+    floats = np.frombuffer(values).reshape(len(line), len(numbers))
+    return Rows(np.arange(len(line)), line, is_empty, joined, floats).where(~is_idle)
 
 
-def _parsed(sheet: Sheet, rows: list[str], lines: np.ndarray, numbers: Sequence[int]) -> list[Any]:
-    """An Arrow array for each column."""
-    import pyarrow as arrow
-    import pyarrow.csv as reader
+def labels_in(sheet: Sheet, rows: Rows, column: int) -> Column:
+    """The labels in a column, with a warning about markers such as NA, which may be meant as classes."""
+    options, names = sheet.source.options, rows.texts[column].map(name_of)
+    markers = [name for name in MISSING if name in names.values and name not in NO_LABEL]
+    if markers and options.labelled and options.missing is None:
+        found = ", ".join(f"{names.counts()[names.values.index(name)]:,} x {name!r}" for name in markers)
+        advice = "to keep a class of that name give --missing '' (in Python: missing=[]), or list the real markers"
+        warnings.warn(f"{sheet.source}: {found} in {sheet.names[column]!r} read as no label; {advice}", stacklevel=2)
+    return rows.texts[column].map(lambda cell: label_in(cell, options))
 
-    delimiter, text = sheet.delimiter, "\n".join([*rows, ""])
-    if '"' in text and ' "' in text:  # Arrow sees no quotation after a space
-        text = "".join(delimiter.join(cell.lstrip(" ") for cell in split_cells(row, delimiter)) + "\n" for row in rows)
-    content, names = text.encode(errors="replace"), list(map(str, range(len(sheet.names))))
-    types = dict.fromkeys(names, arrow.string()) | {str(column): arrow.float64() for column in numbers}
+
+def label_in(cell: str, options: Options) -> str | None:
+    """None if the cell says that there is no label."""
+    markers = MISSING if options.missing is None else (*NO_LABEL, *options.missing)
+    return None if (name := name_of(cell)) in markers else name
+
+
+def _on_threads(read: Callable[..., Any], pieces: Iterator[tuple[str, np.ndarray]]) -> Iterator[Any]:
+    """`read` of each piece in turn. Arrow lets other threads run, so a few pieces are parsed while the next is cut."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        waiting: deque = deque()
+        for piece, following in pairwise(chain(pieces, [()])):
+            if following or waiting:
+                waiting.append(pool.submit(read, *piece, not following))
+            else:  # a small file starts no thread
+                yield read(*piece, True)
+            if len(waiting) > 2 * THREADS:
+                yield waiting.popleft().result()
+        yield from (work.result() for work in waiting)
+
+
+def _columns(
+    sheet: Sheet, piece: str, lines: np.ndarray, texts: Sequence[int], numbers: Sequence[int], needed: int | None
+) -> tuple[dict[int, Column], np.ndarray]:
+    """A piece's texts and numbers. Its rows are looked at one by one only if Arrow would refuse or misread some."""
+    if sheet.text not in piece and not ('"' in piece and ' "' in piece):  # Arrow sees no quotation after a space
+        with suppress(ValueError):
+            return _parsed(sheet, piece, texts, numbers)
+    rows = [_tidied(sheet, row, needed) for row in sheet.rows_of(piece)]
     try:
-        table = reader.read_csv(
-            arrow.BufferReader(content),
-            reader.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
-            reader.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
-            reader.ConvertOptions(
-                column_types=types,
-                null_values=[*MISSING, *(f" {cell}" for cell in MISSING)],
-                decimal_point=sheet.source.options.decimal,
-            ),
-        )
-    except arrow.ArrowInvalid as error:
+        return _parsed(sheet, "\n".join(rows) + "\n", texts, numbers)
+    except ValueError as error:
         for row, line in zip(rows, lines, strict=True):
-            if fault := _fault(sheet, numbers, row):
+            if row and (fault := _fault(sheet, numbers, row)):
                 raise sheet.source.error(line, fault) from None
         raise InputError(f"{sheet.source}, from line {lines[0]}: {str(error)[:200]!r}") from None
-    return [column.combine_chunks() for column in table.columns]
 
 
-def _evened(sheet: Sheet, rows: list[str], needed: int) -> list[str]:
-    """With empty cells added or taken off at the end, where that gives a row the header's width."""
-    delimiter, width = sheet.delimiter, len(sheet.names)
+def _parsed(sheet: Sheet, text: str, texts: Sequence[int], numbers: Sequence[int]) -> tuple[dict[int, Column], Any]:
+    import pyarrow as arrow
+    from pyarrow import csv
 
-    def evened(row: str) -> str:
-        cells = sheet.cells_of(row)
-        is_enough = len(cells) >= needed or not "".join(cells).strip()
-        fits = is_enough and not "".join(cells[width:]).strip()
-        return delimiter.join((cells + [""] * width)[:width]) if fits else row
+    content = f"\n{text}".encode(errors="replace")  # after a first line, no byte-order mark is skipped
+    names = list(map(str, range(len(sheet.names))))
+    types = {names[column]: arrow.float64() for column in numbers}
+    types |= {names[column]: arrow.dictionary(arrow.int32(), arrow.string()) for column in texts}
+    table = csv.read_csv(
+        arrow.BufferReader(content),
+        csv.ReadOptions(use_threads=False, block_size=len(content) + 1, skip_rows=1, column_names=names),
+        csv.ParseOptions(delimiter=sheet.delimiter, newlines_in_values='"' in text, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=MISSING,
+            decimal_point=sheet.source.options.decimal,
+        ),
+    )
+    # Arrow's usual conversions to NumPy would import pandas, which takes longer than most tables.
+    encoded = {column: table[names[column]].combine_chunks() for column in texts}
+    cells = {column: Column(own.dictionary.to_pylist(), np.from_dlpack(own.indices)) for column, own in encoded.items()}
+    if not numbers:
+        return cells, np.zeros((len(table), 0))
+    (batch,) = table.select(range(len(numbers))).combine_chunks().to_batches()
+    return cells, batch.to_tensor(null_to_nan=True).to_numpy()
 
-    return [row if row.count(delimiter) == width - 1 and '"' not in row else evened(row) for row in rows]
+
+def _tidied(sheet: Sheet, row: str, needed: int | None) -> str:
+    """Without padding, and with empty cells added or taken off at the end if the `needed` ones allow it."""
+    if sheet.is_idle(row):
+        return ""
+    cells, width = [cell.strip(" ") for cell in sheet.cells_of(row)], len(sheet.names)
+    if not any(cells) or (needed is not None and len(cells) >= needed and not any(cells[width:])):
+        cells = (cells + [""] * width)[:width]
+    return sheet.delimiter.join(cells)
+
+
+def _vacant(sheet: Sheet, piece: str, texts: dict[int, Column], numbers: np.ndarray) -> np.ndarray:
+    """Which rows are idle, and which have only empty cells. The columns that were read rule out most rows."""
+    suspects = np.flatnonzero(np.isnan(numbers[:, :1]).all(1))
+    for column, cells in sorted(texts.items(), key=lambda pair: len(pair[1].values)):
+        suspects = suspects[cells[suspects].map(str.strip).array({"", sheet.names[column]}.__contains__, bool)]
+    found, rows = np.zeros((2, len(numbers)), bool), sheet.rows_of(piece) if len(suspects) else []
+    chosen = Column.of(map(rows.__getitem__, suspects.tolist()))
+    found[:, suspects] = chosen.array(sheet.is_idle), chosen.array(lambda row: not any(contents(row, sheet.delimiter)))
+    return found
 
 
 def _refuse_units(sheet: Sheet) -> None:
     """In a table of words or votes they would pass for an example. They stand over numbers, and nothing else."""
     if len(sheet.sample) < 3 or not 1 < len(sheet.names) == len(sheet.sample[0]):
         return
-    filled = [column for column, cell in enumerate(sheet.sample[0]) if cell.strip() not in MISSING]
-    are_numbers = [[bool(NUMBER.fullmatch(cell)) for cell in sheet.first_cells(column)] for column in filled]
-    if filled and all(not first and len(rest) > 1 and all(rest) for first, *rest in are_numbers):
+    filled = [sheet.first_cells(column) for column, cell in enumerate(sheet.sample[0]) if cell not in MISSING]
+    are_units = (
+        len(rest) > 1 and not NUMBER.fullmatch(top) and all(map(NUMBER.fullmatch, rest)) for top, *rest in filled
+    )
+    if filled and all(are_units):
         line = next(number for number, _ in sheet.source.top if number > sheet.last_line)
         raise sheet.source.error(line, "this row looks like the columns' units; remove it")
 
 
-def _footer(sheet: Sheet, rows: list[str], lines: np.ndarray) -> int:
-    """Where the empty rows start that a spreadsheet leaves at the end of a table of numbers."""
-    end = len(rows)
-    while end and not rows[end - 1].strip(sheet.delimiter + " \t"):
-        end -= 1
-    if end > 1 and SUMMARY.match(rows[end - 1]) and not SUMMARY.match(rows[end - 2]):
-        raise sheet.source.error(lines[end - 1], "this row sums up the others; remove it")
-    return end
-
-
-def _are_empty(columns: list[Any]) -> np.ndarray:
-    import pyarrow.compute as compute
-
-    is_empty = np.ones(len(columns[0]), bool)
-    for cells in columns:
-        if not is_empty.any():
-            break
-        if cells.type == "string":
-            is_empty &= np.from_dlpack(compute.binary_length(compute.utf8_trim_whitespace(cells))) == 0
-        else:
-            is_empty &= np.isnan(_floats(cells))
-    return is_empty
-
-
-def _floats(cells: Any) -> np.ndarray:
-    """With NaN where missing. Arrow's own conversions would import pandas, which takes longer than most tables."""
-    validity, content = cells.buffers()
-    values = np.frombuffer(content or b"", float, len(cells))
-    if validity is None:
-        return values
-    is_given = np.unpackbits(np.frombuffer(validity, np.uint8), count=len(cells), bitorder="little")
-    return np.where(is_given, values, np.nan)
+def _refuse_totals(sheet: Sheet, piece: str, lines: np.ndarray) -> None:
+    text = piece.rstrip(sheet.delimiter + " \t\n")
+    *others, last = text.rsplit("\n", 2)
+    if others and SUMMARY.match(last) and not SUMMARY.match(others[-1]):
+        raise sheet.source.error(lines[0] + text.count("\n"), "this row sums up the others; remove it")
 
 
 def _fault(sheet: Sheet, numbers: Sequence[int], row: str) -> str | None:
@@ -174,9 +206,9 @@ def _fault(sheet: Sheet, numbers: Sequence[int], row: str) -> str | None:
         advice = "fill or remove the line, quote cells that hold the separator, or give --delimiter or --decimal"
         table = f"the header at line {sheet.line}" if sheet.line else "the table"
         return NOT_CLOSED if "\n" in row else f"{len(cells)} cell(s), but {table} has {width}; {advice}"
-    decimal = sheet.source.options.decimal
+    other = ",."[sheet.source.options.decimal == ","]
     for column in numbers:
-        if (cell := cells[column].strip(" \t")) in MISSING:
+        if (cell := cells[column]) in MISSING:
             continue
         what = f"{cell[:40]!r} in the column {sheet.names[column]!r} is not a number"
         if not NUMBER.fullmatch(cell) or not cell.isascii():
@@ -185,6 +217,6 @@ def _fault(sheet: Sheet, numbers: Sequence[int], row: str) -> str | None:
             if width == 1 and len(cell.split()) > 1:
                 return f"{what}; if spaces separate the columns, give --delimiter ' '"
             return f"{what}; remove units and thousands separators, and leave a missing one empty"
-        if (other := ",."[decimal == ","]) in cell:
+        if other in cell:
             return f"{what}; if {other!r} is a decimal mark give --decimal {other} or else remove it"
     return None

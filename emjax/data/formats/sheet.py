@@ -3,34 +3,32 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
-from functools import cache
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain, islice, repeat
 
 import numpy as np
 
 from emjax.data.column import Column
-from emjax.data.formats.source import NUMBER, Options, Source
+from emjax.data.formats.source import NUMBER, Source
 from emjax.data.formats.writing import Prediction
 from emjax.data.labels import UNKNOWN
-from emjax.errors import unknown_name
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "|\t;,"  # the comma is last, since a heading may well hold one
 CONFIDENCE = "emjax_confidence"  # a heading that no column of the user's will have
 NO_LABEL = ("", UNKNOWN)
 MISSING = (*NO_LABEL, "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 WHOLE_NUMBER = re.compile(r"-?\d+[.,]0")  # as pandas writes the integers of a column that has gaps
 # A spreadsheet would run such a cell. An apostrophe in front keeps it text, and is taken off again on reading.
 FORMULA = re.compile(rf"'*(?!{NUMBER.pattern}\Z)[-=+@\t\r]")
-FORMULA_STARTS = frozenset("'-=+@\t\r")
+QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 LONGEST_ROW = 2**24  # characters; past that, a quotation mark will not be closed
 NOT_CLOSED = 'a quotation mark is not closed on this line; as a token, one is written """"'
 
 
-class Sheet(NamedTuple):
+@dataclass(frozen=True)
+class Sheet:
     """A table in a file, known by its header."""
 
     source: Source
@@ -41,14 +39,19 @@ class Sheet(NamedTuple):
     sample: list[list[str]]  # the first rows under the header
 
     @classmethod
-    def at(cls, source: Source, start: int, delimiter: str) -> "Sheet":
-        """With the row that starts at one of the file's top lines as the header."""
-        line, first = source.top[start]
-        rows, _ = _split_rows("".join(f"{text}\n" for _, text in source.top[start:]), delimiter)
-        if not rows:
+    def at(cls, source: Source, start: int, delimiter: str | None = None) -> "Sheet":
+        """With the row that starts at one of the file's top lines as the header.
+
+        The delimiter is the user's, or the given one, or else the header's one that most lines have.
+        """
+        (line, first), text = source.top[start], "".join(f"{text}\n" for _, text in source.top[start:])
+        lines = QUOTED.sub("", text).split("\n")
+        counts = {mark: sum(mark in each for each in lines) for mark in DELIMITERS if mark in lines[0]}
+        delimiter = source.options.delimiter or delimiter or max(counts, key=counts.__getitem__, default=" ")
+        if not (rows := _split_rows(text, delimiter)[0]):  # a quotation mark is not closed
             return cls(source, line, first, delimiter, [first], [])
         names, *sample = (contents(row, delimiter) for row in rows)
-        names = [name.strip() for name in [names[0].removeprefix("# "), *names[1:]]]
+        names = [name.removeprefix("# ").strip() for name in names[:1]] + names[1:]
         # R writes a first column of quoted row names, with no heading at all.
         has_row_names = bool(sample) and rows[1].startswith('"') and all(len(row) == len(names) + 1 for row in sample)
         return cls(source, line, rows[0], delimiter, [""] * has_row_names + names, sample)
@@ -59,66 +62,58 @@ class Sheet(NamedTuple):
 
     def first_cells(self, column: int) -> list[str]:
         """Those of the column's sample that are not missing."""
-        return [cell for row in self.sample if column < len(row) and (cell := row[column].strip()) not in MISSING]
+        return [row[column] for row in self.sample if column < len(row) and row[column] not in MISSING]
 
     def holds_words(self, column: int) -> bool:
         cells = self.first_cells(column)
         return 2 * sum(NUMBER.match(cell) is None for cell in cells) > len(cells)
 
-    def find(self, name: str) -> int | None:
-        """Where the column of this name is. Case matters only between headings that differ in nothing else."""
-        name = name.strip()
-        places = [place for place, own in enumerate(self.names) if own == name]
-        places = places or [place for place, own in enumerate(self.names) if own.casefold() == name.casefold()]
-        if len(places) > 1:
-            raise self.source.error(self.line, f"two columns are called {name!r}")
-        return places[0] if places else None
-
-    def require(self, name: str, advice: str = "") -> int:
-        if (place := self.find(name)) is None:
-            raise self.source.error(self.line, unknown_name("column", name.strip(), self.names) + advice)
-        return place
-
-    def named_labels(self) -> int | None:
-        """The column that --column names. A file may have no labels, but a heading much like the name is a slip."""
-        if (name := self.source.options.named_column) is None:
-            return None
-        is_near = get_close_matches(name.lower(), [heading.lower() for heading in self.names], cutoff=0.8)
-        return self.require(name) if is_near and self.source.options.labelled else self.find(name)
-
-    def pieces(self) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Runs of the rows under the header, with the line where each starts."""
+    def pieces(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Runs of whole rows under the header, with the line where each row starts."""
         rest, line = "", self.last_line + 1
+        # Read from its end, a line that may leave a quotation open: its last single mark could start a cell.
+        left_open = re.compile(rf'\n(?:[^"\n]++|"")*+"(?![^{re.escape(self.delimiter)}\n ])')
         for piece in self.source.pieces(skip=self.last_line):
             text = rest + piece + ("" if piece.endswith("\n") else "\n")
-            rows, rest = _split_rows(text, self.delimiter)
-            heights = np.ones(len(rows), int)
-            if text.count("\n") != len(rows):
-                heights += np.array([row.count("\n") for row in rows], int)
-            if rows:
-                yield rows, line + heights.cumsum() - heights
+            if '"' in text and left_open.search(text[::-1]):
+                rows, rest = _split_rows(text, self.delimiter)
+                heights = 1 + np.fromiter(map(str.count, rows, repeat("\n")), int)
+            else:  # `str.count` would take four times as long
+                characters = np.frombuffer(text.encode(errors="replace"), np.uint8)
+                heights = np.ones(np.count_nonzero(characters == ord("\n")), int)
+            if len(heights):
+                yield text.removesuffix(rest), line + heights.cumsum() - heights
             line += heights.sum()
             if len(rest) > LONGEST_ROW:
                 break
         if rest:
             raise self.source.error(line, NOT_CLOSED)
 
-    def hold_cells(self, rows: list[str]) -> np.ndarray:
-        """Which rows are neither blank lines nor the header again, as it stands in files that were joined."""
-        width, idle = len(self.names), {"", *filter(str.isspace, rows)}
-        if width > 1:
-            idle = {row for row in idle if row.count(self.delimiter) != width - 1} | {self.text, f"\ufeff{self.text}"}
-        return ~np.fromiter(map(idle.__contains__, rows), bool, len(rows))
+    def rows_of(self, piece: str) -> list[str]:
+        return _split_rows(piece, self.delimiter)[0]
 
     def cells_of(self, row: str) -> list[str]:
         """Spaces that only align the columns separate nothing."""
-        cells = split_cells(row, self.delimiter)
+        cells = _split_cells(row, self.delimiter)
         return list(filter(None, cells)) if self.delimiter == " " and len(cells) > len(self.names) else cells
 
-    def filled(
-        self, heading: str, prediction: Prediction, places: np.ndarray, tokens: np.ndarray | slice
-    ) -> Iterator[str]:
-        """The row at each of the `places` gets the label of one of the `tokens`, in a column that is added if need be.
+    def is_idle(self, row: str) -> bool:
+        """Whether a row is a blank line, or the header again, as in joined files. That may lack added columns."""
+        if not row.strip():
+            return len(self.names) == 1 or row.count(self.delimiter) != len(self.names) - 1
+        if len(headings := self._headings) < 2 or headings[1] not in row:
+            return False
+        cells = contents(row.removeprefix("\ufeff"), self.delimiter)
+        return cells == headings[: max(len(cells), 2)]
+
+    @cached_property
+    def _headings(self) -> list[str]:
+        """None of them, if they are whole numbers like the rows: then a row may equal the header by chance."""
+        headings = contents(self.text, self.delimiter)
+        return [] if all(map(str.isdecimal, chain(headings, *self.sample[:1]))) else headings
+
+    def filled(self, heading: str, prediction: Prediction, lines: np.ndarray, tokens: np.ndarray) -> Iterator[str]:
+        """The row at each of the `lines` gets the label of one of the `tokens`, in a column that is added if need be.
 
         Every cell that is not the prediction's comes back as it was written.
         """
@@ -135,77 +130,63 @@ class Sheet(NamedTuple):
         def new_cells(label: str, confidence: str = "") -> tuple[str, str]:  # an earlier confidence would be stale
             return cell(label), cell(confidence.replace(".", decimal))
 
-        new = Column.of(prediction.by_token()).map(lambda cells: new_cells(*cells))
-        choices, chosen = [*new.values, ()], np.full(places.max() + 1, -1)  # other rows get no cells
-        chosen[places] = new.ids[tokens]
-        of_rows = map(choices.__getitem__, chosen)
-        top = delimiter.join([self.text or delimiter.join(self.names), *map(cell, added)])
+        def new_row(row: str, line: int) -> str:
+            own = new.values[chosen[line]] if line < len(chosen) and chosen[line] >= 0 else ()
+            if not own and self.is_idle(row):
+                return top if row.strip() else row
+            cells = self.cells_of(row)
+            cells += [""] * (len(names) - len(cells))
+            for column, text in zip(columns, own, strict=False):
+                cells[column] = text
+            return delimiter.join(cells)
+
+        new, chosen = (
+            Column.of(prediction.by_token()).map(lambda cells: new_cells(*cells)),
+            np.full(lines.max() + 1, -1),
+        )
+        chosen[lines] = new.ids[tokens]
+        top = delimiter.join([self.text, *map(cell, added)])
         yield "".join(f"{line}\n" for line in [*islice(self.source.lines(), max(self.line - 1, 0)), top])
-        for rows, _ in self.pieces():
-            for number, has_cells in enumerate(self.hold_cells(rows).tolist()):
-                own = next(of_rows, ())
-                if has_cells:
-                    cells = self.cells_of(rows[number])
-                    cells += [""] * (len(names) - len(cells))
-                    for column, text in zip(columns, own, strict=False):
-                        cells[column] = text
-                    rows[number] = delimiter.join(cells)
-                elif rows[number].strip():
-                    rows[number] = top
-            yield "\n".join([*rows, ""])
-
-
-def labels_in(source: Source, heading: str, cells: Column) -> Column:
-    """The labels in a column, with a warning about markers such as NA, which may be meant as classes."""
-    options, names = source.options, cells.map(name_of)
-    if options.labelled and options.missing is None:
-        counts = dict(zip(names.values, names.counts().tolist(), strict=True))
-        if found := [f"{counts[name]:,} x {name!r}" for name in MISSING if name in counts and name not in NO_LABEL]:
-            advice = "to keep a class of that name give --missing '' (in Python: missing=[]), or list the real markers"
-            warnings.warn(f"{source}: {', '.join(found)} in {heading!r} read as no label; {advice}", stacklevel=2)
-    return cells.map(lambda cell: label_in(cell, options))
-
-
-def label_in(cell: str, options: Options) -> str | None:
-    """None if the cell says that there is no label."""
-    markers = MISSING if options.missing is None else (*NO_LABEL, *options.missing)
-    return None if (name := name_of(cell)) in markers else name
+        for piece, starts in self.pieces():
+            yield "\n".join(map(new_row, self.rows_of(piece), starts.tolist())) + "\n"
 
 
 def name_of(cell: str) -> str:
     """The label or id in a cell."""
-    return name[:-2] if WHOLE_NUMBER.fullmatch(name := unguarded(cell).strip()) else name
+    name = unguarded(cell).strip()
+    return name[:-2] if name.endswith((".0", ",0")) and WHOLE_NUMBER.fullmatch(name) else name
 
 
 def is_fraction(cell: str) -> bool:
     return NUMBER.fullmatch(name := name_of(cell)) is not None and not name.lstrip("-").isalnum()
 
 
-def guarded(cells: Iterable[str]) -> list[str]:
-    return ["'" + cell if cell[:1] in FORMULA_STARTS and FORMULA.match(cell) else cell for cell in cells]
+def guarded(cell: str) -> str:
+    return "'" + cell if cell[:1] in "'-=+@\t\r" and FORMULA.match(cell) else cell
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
 
 
 def written(rows: Iterable[Sequence[str]], delimiter: str) -> str:
     output = io.StringIO()
-    csv.writer(output, delimiter=delimiter, lineterminator="\n").writerows(map(guarded, rows))
+    csv.writer(output, delimiter=delimiter, lineterminator="\n").writerows(map(guarded, row) for row in rows)
     return output.getvalue()
 
 
 def contents(row: str, delimiter: str) -> list[str]:
     """What a row's cells hold."""
-    return [unquoted(cell.strip(" ")) for cell in split_cells(row, delimiter)]
+    cells = map(str.strip, _split_cells(row, delimiter))
+    return [unquoted(cell).strip() for cell in cells] if '"' in row else list(cells)
 
 
 def unquoted(cell: str) -> str:
     """Without the quotation marks that R and spreadsheets put around a whole cell."""
-    return found[1].replace('""', '"') if (found := re.fullmatch(r'"((?:[^"]|"")*+)"', cell)) else cell
+    return found[1].replace('""', '"') if (found := QUOTED.fullmatch(cell)) else cell
 
 
-def split_cells(row: str, delimiter: str) -> list[str]:
+def _split_cells(row: str, delimiter: str) -> list[str]:
     return _patterns(delimiter)[0].findall(row + delimiter) if '"' in row else row.split(delimiter)
 
 

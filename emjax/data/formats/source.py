@@ -84,6 +84,11 @@ class Options:
         """The labels' column, if the user chose one."""
         return None if self.column == USUAL_COLUMN else self.column
 
+    @property
+    def separator(self) -> str:
+        """A table's delimiter, where no header shows it."""
+        return self.delimiter or ("," if self.decimal == "." else ";")
+
 
 OPTIONS = tuple(vars(Options()))
 
@@ -105,11 +110,11 @@ class Source:
             vars(changed)["_piped"] = self._piped
         return changed
 
-    def pieces(self, skip: int = 0) -> Iterator[str]:
-        """Runs of whole lines, after the first `skip` lines."""
+    def pieces(self, skip: int = 0, length: int | None = None) -> Iterator[str]:
+        """Runs of whole lines, of about `length` characters, after the first `skip` lines."""
         with self._opened() as file:
             size = sum(len(file.readline(MAX_AT_ONCE)) for _ in range(skip))
-            while piece := file.read(PIECE):
+            while piece := file.read(length or PIECE):
                 piece += file.readline(MAX_AT_ONCE)
                 self._check_size(len(piece), MAX_AT_ONCE)
                 self._check_size(size := size + len(piece), MAX_CHARACTERS)
@@ -117,13 +122,13 @@ class Source:
                     raise self._not_text(", as it holds zero bytes")
                 yield piece
 
-    def filled_lines(self) -> Iterator[tuple[int, str]]:
+    def filled_lines(self, length: int | None = None) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
-        return ((number, line) for number, line in enumerate(self.lines(), 1) if line.strip())
+        return ((number, line) for number, line in enumerate(self.lines(length), 1) if line.strip())
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, length: int | None = None) -> Iterator[str]:
         """The lines, without their ends."""
-        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces())
+        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces(0, length))
 
     def text(self) -> str:
         pieces, size = [], 0
@@ -134,7 +139,7 @@ class Source:
 
     @cached_property
     def top(self) -> list[tuple[int, str]]:
-        return list(islice(self.filled_lines(), TOP_LINES))
+        return list(islice(self.filled_lines(io.DEFAULT_BUFFER_SIZE), TOP_LINES))
 
     def at_lines(self, lines: np.ndarray) -> dict[str, Column]:
         """The columns that let an error name this file and each example's first line."""
@@ -197,5 +202,6 @@ def alternatives(cell: str | None) -> tuple[str, ...] | None:
 
 
 def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The changes from row to row within each sequence."""
-    return np.delete(np.diff(values), lengths.cumsum()[:-1] - 1)
+    """The changes from row to row within each sequence, as far as the values go."""
+    ends = lengths.cumsum()
+    return np.delete(np.diff(values, axis=0), ends[ends < len(values)] - 1, axis=0)

@@ -10,18 +10,10 @@ from emjax.data import intake
 from emjax.data.column import Column
 from emjax.data.covariates import check_complete
 from emjax.data.dataset import Dataset
-from emjax.data.formats.roles import (
-    EMPTY,
-    ENOUGH_ROWS,
-    Roles,
-    assign_roles,
-    find_header,
-    refuse_doubtful,
-    with_possible_measurements,
-    with_real_measurements,
-)
-from emjax.data.formats.rows import Rows, read_rows
-from emjax.data.formats.sheet import CONFIDENCE, Sheet, label_in, labels_in, name_of, unguarded, written
+from emjax.data.formats.measurements import EMPTY, ENOUGH_ROWS, kind_by_values, kinds_by_first_cells, refuse_doubtful
+from emjax.data.formats.roles import Roles, assign_roles, find, find_header
+from emjax.data.formats.rows import Rows, label_in, labels_in, read_rows
+from emjax.data.formats.sheet import CONFIDENCE, Sheet, name_of, unguarded, written
 from emjax.data.formats.source import NEW_DOCUMENT, Options, Source, alternatives, remembering
 from emjax.data.formats.writing import Prediction, check_writable, fits_cell, is_cell, label_cell
 from emjax.data.labels import Annotation, mentioned
@@ -39,32 +31,35 @@ class Table(NamedTuple):
     roles: Roles
     rows: Rows  # those that are tokens, with each sequence's together
     data: Dataset  # without labels
+    left_out: dict[int, str]  # the columns that measure nothing, and what they are
 
 
 def parse(source: Source) -> Dataset:
-    (sheet, roles, rows, data), options = _table(source), source.options
+    (sheet, roles, rows, data, left_out), options = _table(source), source.options
     if roles.label is not None:
-        labels = labels_in(source, sheet.names[roles.label], rows.texts[roles.label])
-        data = data.replace(annotations=intake.checked_annotations(data, labels.map(alternatives)))
+        labels = labels_in(sheet, rows, roles.label).map(alternatives)
+        data = data.replace(annotations=intake.checked_annotations(data, labels))
     heading = None if roles.sequence is None or options.sequence else sheet.names[roles.sequence]
     if heading not in (None, "sequence") and len(data) == data.token_count >= ENOUGH_ROWS:
         advice = f"give --sequence {heading!r} if each row is a sequence, or --sequence '' and the --features if not"
         raise InputError(f"{source}: the column {heading!r} differs in every row; {advice}")
     if roles.token is None and not options.features:
-        refuse_doubtful(sheet, roles, data)
-    if roles.left_out:
-        listed = (f"{sheet.names[place] or place + 1!r} ({kind})" for place, kind in sorted(roles.left_out.items()))
-        log.info("%s: left out the column(s) %s; --features lists those to use", source, ", ".join(listed))
-    features = [sheet.names[place] for place in roles.numbers] or options.features
-    data = data.replace(column=options.named_column)
-    data = remembering(data, covariates=data.covariate_names)
-    return remembering(data, features=features, sequence=options.sequence, missing=options.missing)
+        refuse_doubtful(sheet, roles, data.numbers(), data.lengths)
+    if listed := ", ".join(f"{sheet.names[place] or place + 1!r} ({kind})" for place, kind in left_out.items()):
+        log.info("%s: left out the column(s) %s; --features lists those to use", source, listed)
+    return remembering(
+        data.replace(column=options.named_column),
+        features=[sheet.names[place] for place in roles.numbers] or options.features,
+        covariates=data.covariate_names,
+        sequence=options.sequence,
+        missing=options.missing,
+    )
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    sheet, roles, rows, _ = _table(source)
+    sheet, roles, rows, _, _ = _table(source)
     heading = (source.options.named_column or "label") if roles.label is None else sheet.names[roles.label]
-    return sheet.filled(heading, prediction, rows.place, slice(None))
+    return sheet.filled(heading, prediction, rows.line, np.arange(len(rows.line)))
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -84,8 +79,7 @@ def render(data: Dataset, options: Options) -> str:
         names, cells = ["token"], [data.words().tolist()]
     sequences = map(str, np.repeat(np.arange(1, len(data) + 1), data.lengths).tolist())
     rows = zip(sequences, *cells, data.annotations.map(label_cell).tolist(), strict=True)
-    delimiter = options.delimiter or ("," if options.decimal == "." else ";")
-    return written([["sequence", *names, options.named_column or "label"], *rows], delimiter)
+    return written([["sequence", *names, options.named_column or "label"], *rows], options.separator)
 
 
 def _table(source: Source) -> Table:
@@ -95,73 +89,67 @@ def _table(source: Source) -> Table:
 
 
 def _of_words(sheet: Sheet, roles: Roles, token: int) -> Table:
-    is_whole = sheet.source.options.tokenize == "none"
+    source, is_whole = sheet.source, sheet.source.options.tokenize == "none"
     holds_texts = is_whole or are_texts(Column.of(cell.partition("\n")[0] for cell in sheet.first_cells(token)))
     rows = read_rows(sheet, names=[roles.sequence, roles.label, None if holds_texts else token], text=token)
-    is_token = rows.texts[token].array(lambda cell: unguarded(cell) != NEW_DOCUMENT, bool)
-    rows = _filled_rows(sheet, rows.where(is_token))
-    words = rows.texts[token].map(lambda cell: unguarded(cell).strip() or None)
+    rows.texts[token] = rows.texts[token].map(lambda cell: unguarded(cell).strip() or None)
+    rows = rows.where(~rows.is_empty & ~rows.texts[token].equals(NEW_DOCUMENT))
+    words = rows.texts[token]
     if roles.sequence is not None:
-        starts = _sentence_starts(sheet.source, _sequences(rows.texts[roles.sequence]), rows.line)
+        starts = _sentence_starts(source, _sequences(rows.texts[roles.sequence]), rows.line)
     elif is_whole:
         starts = np.arange(len(words))
     elif len(starts := np.flatnonzero(np.diff(rows.place, prepend=-2) > 1)) == 1 < len(words) and are_texts(words):
         advice = "give --tokenize none for a label on each, or save them as .txt for a label on each word"
-        raise InputError(f"{sheet.source}: the column {sheet.names[token]!r} holds whole texts; {advice}")
-    origins = sheet.source.at_lines(rows.line[starts])
-    return Table(
-        sheet, roles, rows, Dataset(words, lengths=np.diff(starts, append=len(words)), example_columns=origins)
-    )
+        raise InputError(f"{source}: the column {sheet.names[token]!r} holds whole texts; {advice}")
+    origins = source.at_lines(rows.line[starts])
+    data = Dataset(words, lengths=np.diff(starts, append=len(words)), example_columns=origins)
+    return Table(sheet, roles, rows, data, {})
 
 
 def _of_numbers(sheet: Sheet, roles: Roles) -> Table:
-    are_listed = bool(roles.numbers)
-    roles = roles if are_listed else with_possible_measurements(sheet, roles)
-    rows = read_rows(sheet, names=[roles.sequence, roles.label], numbers=[*roles.numbers, *roles.covariates])
-    table = _series(sheet, roles, _filled_rows(sheet, rows))
-    kept = roles if are_listed else with_real_measurements(sheet, roles, table.data)
-    # With only measurements and labels, a row of empty cells is a missing observation. Elsewhere it is a blank line.
-    idle = list(kept.left_out.values()).count(EMPTY) + sheet.names.count(CONFIDENCE)
-    if rows.is_empty.any() and len(sheet.names) <= idle + len(kept.numbers) + (kept.label is not None):
-        table = _series(sheet, roles, rows)
-    numbers = table.data.numbers()
-    numbers = numbers if kept.numbers == roles.numbers else numbers[:, np.isin(roles.numbers, kept.numbers)]
-    for place, values in zip(kept.numbers, numbers.T, strict=True):
-        if name := sheet.names[place]:
-            sheet.find(name)  # a model knows its columns by name, so there must be just one
-        if (is_huge := abs(values) >= LARGEST).any():
-            cause = f"{values[is_huge.argmax()]:g} in the column {name!r} is not under {LARGEST:g}"
-            raise sheet.source.error(table.rows.line[is_huge.argmax()], cause)
-    check_complete(table.data, table.data.covariate_values, table.data.covariate_names)
-    return table._replace(roles=kept, data=table.data.replace(observations=numbers))
-
-
-def _series(sheet: Sheet, roles: Roles, rows: Rows) -> Table:
-    """The rows of different series may alternate."""
-    if roles.sequence is None:
-        lengths, origins = np.array([len(rows.place)]), sheet.source.at_lines(np.array([sheet.last_line + 1]))
-    else:
+    source, names = sheet.source, sheet.names
+    kinds = dict.fromkeys(roles.numbers) or kinds_by_first_cells(sheet, roles)
+    read = [place for place, kind in kinds.items() if not kind]
+    every = read_rows(sheet, names=[roles.sequence, roles.label], numbers=[*read, *roles.covariates])
+    rows = every.where(~every.is_empty)
+    lengths, origins = np.array([len(rows.line)]), source.at_lines(np.array([sheet.last_line + 1]))
+    if roles.sequence is not None:  # the rows of different series may alternate
         sequence = _sequences(rows.texts[roles.sequence])
-        lengths, origins = sequence.counts(), sheet.source.at_items(sequence.values)
+        lengths, origins = sequence.counts(), source.at_items(sequence.values)
         rows = rows if (np.diff(sequence.ids) >= 0).all() else rows.at(np.argsort(sequence.ids, kind="stable"))
-    data = Dataset(Column.full(len(rows.place)), lengths=lengths, example_columns=origins)
-    numbers, covariates = np.hsplit(rows.numbers, [len(roles.numbers)])
+    for place, values in zip(read, rows.numbers.T, strict=False) if not roles.numbers else ():
+        kinds[place] = kind_by_values(sheet, names[place], values, lengths)
+    left_out = {place: kind for place, kind in kinds.items() if kind}
+    roles = roles._replace(numbers=[place for place in read if place not in left_out])
+    # With only measurements and labels, a row of empty cells is a missing observation, unless a spreadsheet left it
+    # at the end. Elsewhere it is a blank line.
+    idle = list(left_out.values()).count(EMPTY) + names.count(CONFIDENCE)
+    if rows is not every and len(names) <= idle + len(roles.numbers) + (roles.label is not None):
+        rows = every if len(names) == 1 else every.where(every.line <= rows.line[-1])
+        lengths = np.array([len(rows.line)])
+
+    numbers, covariates = rows.numbers[:, : len(read)], rows.numbers[:, len(read) :]
+    numbers = numbers if roles.numbers == read else numbers[:, np.isin(read, roles.numbers)]
+    for name in filter(None, map(names.__getitem__, roles.numbers)):
+        find(sheet, name)  # a model knows its columns by name, so there must be just one
+    if (is_huge := (numbers >= LARGEST) | (numbers <= -LARGEST)).any():
+        row, column = np.argwhere(is_huge)[0]
+        cause = f"{numbers[row, column]:g} in the column {names[roles.numbers[column]]!r} is not under {LARGEST:g}"
+        raise source.error(rows.line[row], cause)
+    data = Dataset(Column.full(len(numbers)), lengths=lengths, example_columns=origins)
+    data = data.replace(observations=numbers)  # whose gaps are NaN already
     if roles.covariates:
-        data = data.replace(covariates=covariates, covariate_names=[sheet.names[place] for place in roles.covariates])
-    return Table(sheet, roles, rows, data.replace(observations=numbers))  # whose gaps are NaN already
-
-
-def _filled_rows(sheet: Sheet, rows: Rows) -> Rows:
-    if rows.is_empty.all():
-        raise InputError(f"{sheet.source}: the file has no examples")
-    return rows.where(~rows.is_empty)
+        data = data.replace(covariates=covariates, covariate_names=[names[place] for place in roles.covariates])
+        check_complete(data, covariates, data.covariate_names)
+    return Table(sheet, roles, rows, data, left_out)
 
 
 def _sequences(cells: Column) -> Column:
     """The name of each row's sequence. An empty cell goes on with the one above it."""
     if "" not in (sequence := cells.map(name_of)).values:
         return sequence
-    return sequence[np.maximum.accumulate(np.where(sequence.array(bool, bool), np.arange(len(sequence)), 0))]
+    return sequence[np.maximum.accumulate(np.where(sequence.equals(""), 0, np.arange(len(sequence))))]
 
 
 def _sentence_starts(source: Source, sequence: Column, lines: np.ndarray) -> np.ndarray:

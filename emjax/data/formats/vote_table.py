@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,35 +12,19 @@ import numpy as np
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats.roles import role_of
-from emjax.data.formats.rows import Rows, read_rows
-from emjax.data.formats.sheet import (
-    DELIMITERS,
-    Sheet,
-    guarded,
-    is_fraction,
-    label_in,
-    labels_in,
-    name_of,
-    unguarded,
-    written,
-)
+from emjax.data.formats.roles import HEADINGS, find, named_labels, require, usual, words_of
+from emjax.data.formats.rows import Rows, label_in, labels_in, read_rows
+from emjax.data.formats.sheet import Sheet, contents, guarded, is_fraction, name_of, unguarded, written
 from emjax.data.formats.source import Options, Source, remembering
 from emjax.data.formats.writing import PLACES, Prediction
 from emjax.data.labels import mentioned
 from emjax.data.votes import Votes
 from emjax.errors import InputError
 
-HEADINGS = {
-    "item": ("item", "task", "question", "example"),
-    "worker": ("worker", "source", "annotator", "rater"),
-    "label": ("label", "vote", "answer"),
-    "text": ("text",),
-    "gold": ("gold", "truth"),
-}
-NEEDED = ("item", "worker", "label")
+HEADER = {"item": "item", "worker": "worker", "vote": "label", "text": "text", "gold": "gold"}  # by role
+NEEDED = ("item", "worker", "vote")
+NAMES_WORKERS = re.compile("worker|source|annotator|rater")
 PREDICTION = "prediction"  # a column of its own, since a model's guess read as gold would overrule later votes
-SEARCHED_ROWS = 100_000
 
 
 def from_vote_table(items: Any, workers: Any, labels: Any) -> Dataset:
@@ -65,7 +51,7 @@ def is_vote_table(source: Source, *, needs_header: bool) -> bool:
         return False
     if needs_header and sheet.line != source.top[0][0]:
         return False
-    if "token" in map(role_of, sheet.names):
+    if usual(sheet.names, "token"):
         raise InputError(f"{source}: its header suits both votes and tokens; give --format votes or --format table")
     if not sheet.line and spans.are_prefixed({name_of(row[-1]) for row in sheet.sample}):
         raise InputError(f"{source}: has no header, and its labels mark spans; add one, such as sequence,token,label")
@@ -78,16 +64,15 @@ def parse(source: Source) -> Dataset:
     def column(role: str) -> Column:
         if role not in places:
             return Column.full(len(rows.line))
-        cells = rows.texts[places[role]]
-        if role in ("label", "gold"):
-            return labels_in(source, sheet.names[places[role]], cells)
-        return cells.map(lambda cell: _value(role, cell, options))
+        if role in ("vote", "gold"):
+            return labels_in(sheet, rows, places[role])
+        return rows.texts[places[role]].map(_text if role == "text" else _name)
 
     item, worker, label = map(column, NEEDED)
     for cause, wrong in (("item", ~item.given), ("worker", label.given & ~worker.given)):
         if wrong.any():
             raise source.error(rows.line[wrong.argmax()], f"the {cause} is empty")
-    first = np.unique(item.ids, return_index=True)[1]
+    first = item.firsts()
 
     def of_items(role: str) -> Column:
         """A fact about each item, which any of its rows may give."""
@@ -108,9 +93,9 @@ def parse(source: Source) -> Dataset:
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     sheet, places, rows = _table(source)
-    own = sheet.find(PREDICTION)
+    own = find(sheet, PREDICTION)
     heading, item = PREDICTION if own is None else sheet.names[own], rows.texts[places["item"]].map(name_of)
-    return sheet.filled(heading, prediction, rows.place, item.ids)
+    return sheet.filled(heading, prediction, rows.line, item.ids)
 
 
 def render(data: Dataset, options: Options) -> str:
@@ -119,19 +104,17 @@ def render(data: Dataset, options: Options) -> str:
         raise InputError("a table holds only items of one text with their votes and labels; write JSON Lines instead")
     names = data.example_columns["item"].tolist() if "item" in data.example_columns else []
     items = names if len(set(names) - {None}) == len(data) else range(len(data))
-    rows: list[list[Any]] = [["item", "worker", "label", "text", "gold"]]
-    records = data.cast_votes.records(data.offsets)
-    for number, (item, (text,), (gold,), votes) in enumerate(
-        zip(items, data.tokens(), data.labels(), records, strict=True)
-    ):
+    rows, records = [list(HEADER.values())], data.cast_votes.records(data.offsets)
+    readers = _name, _name, partial(label_in, options=options), _text, partial(label_in, options=options)
+    examples = zip(items, data.tokens(), data.labels(), records, strict=True)
+    for number, (item, (text,), (gold,), votes) in enumerate(examples):
         for worker, (vote,) in (votes or {"": [None]}).items():
             for label in vote if isinstance(vote, list) else [vote]:
                 cells = [None if cell is None else str(cell) for cell in (item, worker or None, label, text, gold)]
-                saved = zip(HEADINGS, guarded(cell or "" for cell in cells), strict=True)
-                if isinstance(gold, list | dict) or [_value(role, cell, options) for role, cell in saved] != cells:
+                rows.append([cell or "" for cell in cells])
+                if isinstance(gold, list | dict) or list(map(call, readers, map(guarded, rows[-1]))) != cells:
                     cause = "a table cannot hold this text, label or name; write JSON Lines instead"
                     raise InputError(f"{data.where(number)}: {cause}")
-                rows.append([cell or "" for cell in cells])
     return written(rows, options.delimiter or ",")
 
 
@@ -164,52 +147,47 @@ def _with_vote_rows(data: Dataset, item: np.ndarray, worker: Column, label: Colu
     return data.with_votes(Votes.checked(votes.token[first], votes.source[first], label, votes.polled, data.where))
 
 
-def _value(role: str, cell: str, options: Options) -> str | None:
-    if role in ("label", "gold"):
-        return label_in(cell, options)
-    return (unguarded(cell).strip() if role == "text" else name_of(cell)) or None
+def _name(cell: str) -> str | None:
+    return name_of(cell) or None
+
+
+def _text(cell: str) -> str | None:
+    return unguarded(cell).strip() or None
 
 
 def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
     """The header, the place of each role's column, and the rows that hold anything."""
     if (sheet := _find_header(source)) is None:
         raise InputError(f"{source}: a table of votes needs a header with the columns item, worker and label")
-    options, places = source.options, _usual_places(source, sheet.names)
-    needed = [places[role] for role in NEEDED]
-    named = {"gold": sheet.named_labels()}
-    if options.features:  # a file to be filled may lack the texts
-        named["text"] = (sheet.require if options.labelled else sheet.find)(options.features[0])
+    places = {role: found[0] for role in HEADER if (found := usual(sheet.names, role))}
+    headings = list(map(words_of, sheet.names))
+    if twice := [headings[place] for place in places.values() if headings.count(headings[place]) > 1]:
+        raise source.error(sheet.line, f"two columns are called {twice[0]}")
+    needed, named = [places[role] for role in NEEDED], {"gold": named_labels(sheet)}
+    if features := source.options.features:  # a file to be filled may lack the texts
+        named["text"] = (require if source.options.labelled else find)(sheet, features[0])
     places |= {role: place for role, place in named.items() if place is not None and place not in needed}
     rows = read_rows(sheet, names=[*needed, places.get("gold")], text=places.get("text"), needed=max(needed) + 1)
-    # Votes that were appended to a prediction bring a header without its column.
-    are_headings = [rows.texts[place].map(str.strip).array(sheet.names[place].__eq__, bool) for place in needed]
-    return sheet, places, rows.where(~rows.is_empty & ~np.all(are_headings, axis=0))
+    return sheet, places, rows.where(~rows.is_empty)
 
 
 def _find_header(source: Source) -> Sheet | None:
     """The file's own, or one for three bare columns."""
-    given = source.options.delimiter
     for start, (_, line) in enumerate(source.top):
-        for delimiter in given or (" " if line.startswith(" ".join(NEEDED)) else DELIMITERS):
-            if _usual_places(source, line.replace('"', "").split(delimiter)).keys() >= set(NEEDED):
-                sheet = Sheet.at(source, start, delimiter)
-                return sheet if _usual_places(source, sheet.names).keys() >= set(NEEDED) else None
-    for delimiter in given or DELIMITERS + " ":
-        top = [line.strip().split(delimiter) for _, line in source.top]
-        if top and all(len(row) == 3 and not any(map(is_fraction, row[:2])) for row in top):
-            sheet = Sheet(source, 0, "", delimiter, list(NEEDED), top)
-            rows = chain.from_iterable(rows for rows, _ in sheet.pieces())
-            labels = (row.strip().rpartition(delimiter)[2].strip() for row in rows if row.strip())
-            # If the first label occurs again, the first row is no header in other words.
-            if (first := next(labels, "")) and first in islice(labels, SEARCHED_ROWS):
+        if NAMES_WORKERS.search(line.lower()):
+            sheet = Sheet.at(source, start)
+            if all(usual(sheet.names, role) for role in NEEDED):
                 return sheet
-    return None
-
-
-def _usual_places(source: Source, headings: list[str]) -> dict[str, int]:
-    """Where each known column is. "Task ID" is "task"; of two names for one column the earlier in `HEADINGS` wins."""
-    cells = [re.sub(r"[ _-]?id\Z", "", cell.strip().lower()) for cell in headings]
-    found = {role: next((each for each in names if each in cells), None) for role, names in HEADINGS.items()}
-    if all(found[role] for role in NEEDED) and (twice := [h for h in found.values() if cells.count(h or "\n") > 1]):
-        raise InputError(f"{source}: two columns are called {twice[0]}")
-    return {role: cells.index(heading) for role, heading in found.items() if heading}
+    if not source.top:
+        return None
+    sheet, names = Sheet.at(source, 0), [HEADER[role] for role in NEEDED]
+    top = [contents(line.strip(), sheet.delimiter) for _, line in source.top]
+    if any(len(row) != 3 or is_fraction(row[0]) or is_fraction(row[1]) for row in top):
+        return None
+    if not top[0][2] or any(usual(top[0][:2], role) for role in HEADINGS):
+        return None
+    # If the first label occurs again, the first row is no header in other words.
+    others = next(source.pieces(skip=sheet.line), "")
+    if not re.search(rf'{re.escape(sheet.delimiter)}[ "]*{re.escape(top[0][2])}[ "]*$', others, re.MULTILINE):
+        return None
+    return replace(sheet, line=0, text=sheet.delimiter.join(names), names=names, sample=top)
