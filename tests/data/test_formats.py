@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -103,6 +105,18 @@ def test_a_token_costs_few_bytes_to_read(tmp_path, monkeypatch, name):
     tokens, peak = emjax.read(path).token_count, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * tokens
+
+
+def test_reading_imports_only_what_it_needs(saved):
+    """Arrow takes longer to import than a small column file takes to read, and pandas longer than a large table."""
+    program = (
+        "import sys, emjax\n"
+        "for path in sys.argv[1:]:\n"
+        "    emjax.read(path)\n"
+        "    print(*sorted({'jax', 'pandas', 'pyarrow', 'pyarrow.compute'} & sys.modules.keys()))"
+    )
+    paths = saved("a.conll", COLUMNS), saved("a.csv", "x,label\n1.5,A\n,B\n")
+    assert subprocess.check_output([sys.executable, "-c", program, *paths], text=True).splitlines() == ["", "pyarrow"]
 
 
 def test_json_lines(saved):
@@ -274,6 +288,8 @@ def test_a_first_column_that_holds_no_tokens_is_refused_until_the_columns_are_pi
     ("content", "options", "message"),
     [
         (NOUNS, {}, "column 1 looks like labels"),
+        ("DET the\nNOUN dog\nVERB runs\n", {}, "column 1 looks like labels"),
+        ("author Lee\nauthor Ann\ntitle Tagging\ntitle text\n", {}, "column 1 looks like labels"),
         ("_\thot\n_\tsoup\n_\tnow\n", {}, "column 1 looks like labels"),
         ("1\ta\n2\tb\n3\tc\n", {}, "column 1 looks like positions"),
         ("s1_1\ta\tX\ns1_2\tb\tY\ns1_3\tc\tX\n", {}, "column 1 looks like positions"),
@@ -298,6 +314,9 @@ def test_an_unusual_layout_may_be_the_right_one(saved):
     assert emjax.read(saved("a.conll", NOUNS), features=1).tokens()[0][:2] == ["VERB", "NOUN"]
     for content in ("3\tlow\n4\tlow\n9\thigh\n", "".join(f"{'AC'[n % 2]}\tstate{n}\n" for n in range(20))):
         assert emjax.read(saved("a.conll", content)).annotated.all()
+    for content in ("can MD\ncan VB\ncan NN\n", "NASA org\nIBM org\nUK place\n", "the det\nbank noun\nbank verb\n"):
+        assert emjax.read(saved("a.conll", content)).tokens() == [content.split()[::2]]
+    assert emjax.read(saved("a.conll", "12 number\nELM street\nROAD kind\n")).tokens() == [["12", "ELM", "ROAD"]]
     numbered = "".join(f"w{2 * n}\t_\t{7 * n % 17}\n" for n in range(20))
     assert len(emjax.read(saved("a.conll", numbered)).label_names) == 17
 

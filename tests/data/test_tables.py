@@ -1,14 +1,16 @@
 """Tables of tokens and of numbers."""
 
+import csv
 import gzip
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import emjax
 from emjax import Dataset, InputError
-from emjax.data.formats import Document, source
+from emjax.data.formats import Document, rows, source
 from emjax.data.formats.writing import Prediction
 from tests.data.documents import filled
 
@@ -80,7 +82,16 @@ def test_empty_columns_and_last_rows_are_left_out_but_a_gap_is_missing(saved):
     assert (numbers(data), data.feature_names) == ([[[1, 2], [None, None], [3, None]]], ["x", "y"])
 
 
-@pytest.mark.parametrize("content", ["x,y,\n1,2,\n3,4,\n", "x, in m;y\n1;2\n3;4\n", "year|x|y\n1900|1|2\n1901|3|4\n"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y,\n1,2,\n3,4,\n",
+        "x, in m;y\n1;2\n3;4\n",
+        "|x|,y\n1,2\n3,4\n",
+        "Rooms, March\nx;y\n1;2\n3;4\n",
+        "year|x|y\n1900|1|2\n1901|3|4\n",
+    ],
+)
 def test_two_columns_of_numbers(saved, content):
     assert numbers(emjax.read(saved("a.csv", content))) == [[[1, 2], [3, 4]]]
 
@@ -132,6 +143,32 @@ def noisy(name, values):
 def test_a_doubtful_table_is_refused_with_the_cure(saved, content, message):
     with pytest.raises(InputError, match=message):
         emjax.read(saved("a.csv", content))
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_many_pieces_give_what_pandas_wrote_and_keep_their_lines(saved, monkeypatch, quoting):
+    monkeypatch.setattr(source, "PIECE", 300)
+    monkeypatch.setattr(rows, "_tidied", None)  # a clean file is never looked at row by row
+    random = np.random.default_rng(0)
+    values = np.where(random.random((400, 2)) < 0.1, np.nan, random.normal(size=(400, 2)))
+    notes, labels = random.choice(["", "a, b", '5"', 'two\n"lines",'], 400), random.choice(["on", "off"], 400)
+    frame = pd.DataFrame({"seq": np.arange(400) // 40, "x": values[:, 0], "note": notes, "y": values[:, 1]})
+    content = frame.assign(label=labels).to_csv(index=False, quoting=quoting, lineterminator="\n")
+    data = emjax.read(saved("a.csv", content), features=["x", "y"])
+    np.testing.assert_array_equal(data.numbers(), values)
+    assert data.labels() == labels.reshape(10, 40).tolist()
+    with pytest.raises(InputError, match=f"line {content.count(chr(10)) + 1}: inf in the column 'y'"):
+        emjax.read(saved("a.csv", content + "9,1,,inf,on\n"), features=["x", "y"])
+
+
+def test_counts_that_equal_a_numbered_header_are_kept(saved):
+    assert numbers(emjax.read(saved("a.csv", "0,1\n4,2\n0,1\n3,5\n"))) == [[[4, 2], [0, 1], [3, 5]]]
+    assert numbers(emjax.read(saved("a.csv", "0,1\n4.5,2\n0,1\n3,5\n"))) == [[[4.5, 2], [3, 5]]]
+
+
+def test_a_table_of_words_joined_to_itself_is_no_table_of_votes(saved):
+    content = "sequence,token,label\n{0},a,X\n{0},b,Y\n"
+    assert emjax.read(saved("a.csv", content.format(1) + content.format(2))).tokens() == [["a", "b"]] * 2
 
 
 def test_a_misspelt_label_column_does_not_become_a_feature(saved):

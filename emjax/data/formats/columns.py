@@ -219,11 +219,12 @@ def _refuse_labels_as_tokens(source: Source, layout: Layout, token: int | None) 
     if spans.are_prefixed(labels) or len(tokens) > max(len(labels), MANY_LABELS_OF_CHARACTERS):
         return
     names = _names(tokens)
-    are_characters = all(len(name) == 1 for name in names)
-    are_too_many = len(labels) > max(2 * len(names), MANY_LABELS_OF_CHARACTERS if are_characters else MANY_LABELS)
-    # A small file has too few words for that. But they seldom repeat, and tags are often in capitals.
-    are_words = 2 * len(labels) > max(len(layout.labels), 4) and not _are_capitals(labels) and not are_characters
-    are_words &= len(labels) >= len(names) + (0 if _are_capitals(names) else 2)
+    many = MANY_LABELS if any(len(name) > 1 for name in names) else MANY_LABELS_OF_CHARACTERS
+    are_too_many = len(labels) > max(2 * len(names), many)
+    # A small file has too few words for that. But words seldom repeat, and tags are no numbers and often in capitals.
+    are_words = 2 * len(labels) > max(len(layout.labels), 4) and not "".join(labels).isupper()
+    are_words &= many == MANY_LABELS and not any(map(NUMBER.match, names))
+    are_words &= len(labels) >= len(names) + (0 if "".join(names).isupper() else 2)
     are_all_outside = names <= {spans.OUTSIDE} and len(labels) > 2
     if (token is None and (are_too_many or are_words)) or are_all_outside or spans.are_prefixed(names):
         cause = f"column {(token or 0) + 1} looks like labels, not tokens"
@@ -262,10 +263,6 @@ def _refuse_numbers_as_labels(source: Source, layout: Layout) -> None:
     if (numbers % 1).any() or (len(steps) > MANY_LABELS and (steps > 0).all()):
         cause = f"column {layout.width} looks like scores or offsets, not labels"
         raise InputError(f"{source}: {cause}; give the number of the labels' column as --column")
-
-
-def _are_capitals(names: Iterable[str]) -> bool:
-    return "".join(names).isupper()
 
 
 def _names(cells: Iterable[str | None]) -> set[str]:

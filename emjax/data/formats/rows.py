@@ -18,7 +18,7 @@ from emjax.errors import InputError
 WHAT_IS_IT = "if it holds the labels give --column, if it names sequences --sequence, or else list the --features"
 VOTES = "A table of votes needs a header with item, worker and label"
 SUMMARY = re.compile(r'"?(grand )?(total|sum|mean|average)s?\b', re.IGNORECASE)
-THREADS = 2
+THREADS = 2  # the rest of the work holds the interpreter's lock, so more would wait
 
 
 class Rows(NamedTuple):
@@ -101,6 +101,8 @@ def _on_threads(read: Callable[..., Any], pieces: Iterator[tuple[str, np.ndarray
     """`read` of each piece in turn. Arrow lets other threads run, so a few pieces are parsed while the next is cut."""
     from concurrent.futures import ThreadPoolExecutor
 
+    import pyarrow.csv  # noqa: F401  # here, so that no short-lived thread is the one to load it
+
     with ThreadPoolExecutor(THREADS) as pool:
         waiting: deque = deque()
         for piece, following in pairwise(chain(pieces, [()])):
@@ -170,12 +172,12 @@ def _tidied(sheet: Sheet, row: str, needed: int | None) -> str:
 
 def _vacant(sheet: Sheet, piece: str, texts: dict[int, Column], numbers: np.ndarray) -> np.ndarray:
     """Which rows are idle, and which have only empty cells. The columns that were read rule out most rows."""
-    suspects = np.flatnonzero(np.isnan(numbers[:, :1]).all(1))
-    for column, cells in sorted(texts.items(), key=lambda pair: len(pair[1].values)):
+    found, suspects = np.zeros((2, len(numbers)), bool), np.flatnonzero(np.isnan(numbers[:, :1]).all(1))
+    for column, cells in sorted(texts.items(), key=lambda pair: len(pair[1].values)):  # the cheapest first
         suspects = suspects[cells[suspects].map(str.strip).array({"", sheet.names[column]}.__contains__, bool)]
-    found, rows = np.zeros((2, len(numbers)), bool), sheet.rows_of(piece) if len(suspects) else []
-    chosen = Column.of(map(rows.__getitem__, suspects.tolist()))
-    found[:, suspects] = chosen.array(sheet.is_idle), chosen.array(lambda row: not any(contents(row, sheet.delimiter)))
+    if len(suspects):
+        rows = Column.of(map(sheet.rows_of(piece).__getitem__, suspects.tolist()))
+        found[:, suspects] = rows.array(sheet.is_idle), rows.array(lambda row: not any(contents(row, sheet.delimiter)))
     return found
 
 

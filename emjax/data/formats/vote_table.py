@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,7 @@ from emjax.errors import InputError
 
 HEADER = {"item": "item", "worker": "worker", "vote": "label", "text": "text", "gold": "gold"}  # by role
 NEEDED = ("item", "worker", "vote")
-NAMES_WORKERS = re.compile("worker|source|annotator|rater")
+NAMES_WORKERS = re.compile("|".join(filter(str.isalpha, HEADINGS["worker"])))  # which spares parsing every top line
 PREDICTION = "prediction"  # a column of its own, since a model's guess read as gold would overrule later votes
 
 
@@ -99,20 +97,22 @@ def fill(source: Source, prediction: Prediction) -> Iterator[str]:
 
 
 def render(data: Dataset, options: Options) -> str:
+    def read_back(item: str, worker: str, label: str, text: str, gold: str) -> list[str | None]:
+        return [_name(item), _name(worker), label_in(label, options), _text(text), label_in(gold, options)]
+
     extras = data.example_columns.keys() - PLACES
     if extras or data.kind != "words" or (data.lengths != 1).any() or (data.weights != 1).any():
         raise InputError("a table holds only items of one text with their votes and labels; write JSON Lines instead")
     names = data.example_columns["item"].tolist() if "item" in data.example_columns else []
     items = names if len(set(names) - {None}) == len(data) else range(len(data))
     rows, records = [list(HEADER.values())], data.cast_votes.records(data.offsets)
-    readers = _name, _name, partial(label_in, options=options), _text, partial(label_in, options=options)
     examples = zip(items, data.tokens(), data.labels(), records, strict=True)
     for number, (item, (text,), (gold,), votes) in enumerate(examples):
         for worker, (vote,) in (votes or {"": [None]}).items():
             for label in vote if isinstance(vote, list) else [vote]:
                 cells = [None if cell is None else str(cell) for cell in (item, worker or None, label, text, gold)]
                 rows.append([cell or "" for cell in cells])
-                if isinstance(gold, list | dict) or list(map(call, readers, map(guarded, rows[-1]))) != cells:
+                if isinstance(gold, list | dict) or read_back(*map(guarded, rows[-1])) != cells:
                     cause = "a table cannot hold this text, label or name; write JSON Lines instead"
                     raise InputError(f"{data.where(number)}: {cause}")
     return written(rows, options.delimiter or ",")
