@@ -15,7 +15,7 @@ from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import as_json
-from emjax.data.ragged import Ragged
+from emjax.data.layout import Ragged
 from emjax.models import sparse
 from emjax.models.crf import CRF, CRFParams
 from emjax.module import PyTree, host, static

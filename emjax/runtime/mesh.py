@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from emjax.data.batch import Batch, Blocks, Total
 from emjax.data.block import Block
-from emjax.data.ragged import Entries
+from emjax.data.layout import Entries
 from emjax.module import Module, PyTree, static
 from emjax.runtime.processes import AXIS, local_copy
 from emjax.runtime.runner import Driver, Runner, donatable

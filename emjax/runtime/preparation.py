@@ -15,8 +15,7 @@ from emjax.data.batch import SAMPLE_SIZE, Attached, Batch, Sample, Shape, with_w
 from emjax.data.block import Block, Example, Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
-from emjax.data.layout import Placement
-from emjax.data.ragged import ByRow
+from emjax.data.layout import ByRow, Placement
 from emjax.errors import InputError
 from emjax.learners import Learner
 from emjax.models.base import Model

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import emjax
 from emjax import InputError, cli
 from emjax.data import shards
-from emjax.data.key_index import KeyIndex
+from emjax.data.column import KeyIndex
 from emjax.learners.methods.agreement import Symmetric
 from emjax.tasks import aligning
 from tests.structures.test_alignment import drawn

@@ -9,10 +9,9 @@ import numpy as np
 import scipy
 
 from emjax.data import pairs
-from emjax.data.column import Column
+from emjax.data.column import Column, KeyIndex
 from emjax.data.dataset import Dataset
-from emjax.data.key_index import KeyIndex
-from emjax.data.ragged import ByRow
+from emjax.data.layout import ByRow
 from emjax.module import Module, host, static
 from emjax.tasks.aligning import MAX_WORDS
 

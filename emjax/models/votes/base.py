@@ -15,7 +15,7 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.formats.vote_table import refuse_split_items
 from emjax.data.labels import Label, in_order
-from emjax.data.ragged import Ragged
+from emjax.data.layout import Ragged
 from emjax.errors import InputError
 from emjax.models.base import ChainModel
 from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
