@@ -62,7 +62,7 @@ class Column:
             return columns[0]
         merged = cls.of(chain.from_iterable(column.values for column in columns))
         starts = np.cumsum([0] + [len(column.values) for column in columns])
-        parts = [merged.ids[start:][column.ids] for start, column in zip(starts, columns, strict=False)]
+        parts = [merged.ids[start:].take(column.ids) for start, column in zip(starts, columns, strict=False)]
         return cls(merged.values, np.concatenate(parts))
 
     def __len__(self) -> int:
@@ -72,16 +72,16 @@ class Column:
         """The chosen items, without the values that no longer occur."""
         ids = self.ids[positions]
         used = np.bincount(ids, minlength=len(self.values)) > 0
-        return Column(list(compress(self.values, used.tolist())), (used.cumsum(dtype=np.int32) - 1)[ids])
+        return Column(list(compress(self.values, used.tolist())), (used.cumsum(dtype=np.int32) - 1).take(ids))
 
     def map(self, function: Callable[[Any], Any]) -> "Column":
         mapped = Column.of(map(function, self.values))
-        return Column(mapped.values, mapped.ids[self.ids])
+        return Column(mapped.values, mapped.ids.take(self.ids))
 
     def checked(self, function: Callable[[Any], Any], locate: Locate) -> "Column":
         """`map`, where a ValueError becomes an InputError at the first item that has the value."""
         mapped = Column.of(checked(function, self.values, lambda value: locate(self.first(value))))
-        return Column(mapped.values, mapped.ids[self.ids])
+        return Column(mapped.values, mapped.ids.take(self.ids))
 
     @property
     def given(self) -> np.ndarray:
@@ -94,7 +94,7 @@ class Column:
 
     def array(self, function: Callable[[Any], Any], dtype: Any = None) -> np.ndarray:
         """`function` of every item, as an array."""
-        return np.array([function(value) for value in self.values], dtype)[self.ids]
+        return np.array([function(value) for value in self.values], dtype).take(self.ids, 0)
 
     def zip(self, other: "Column") -> "Column":
         """The items of two columns, in pairs."""

@@ -10,7 +10,7 @@ import pytest
 
 import emjax
 from emjax import Dataset, InputError
-from emjax.data.formats import Document, jsonl, source
+from emjax.data.formats import Document, columns, jsonl, source
 from emjax.data.formats.writing import Prediction
 from tests.data.documents import filled
 
@@ -66,11 +66,11 @@ def test_conllu(saved):
 
 def test_confidences_leave_a_file_readable(saved):
     prediction = Prediction("ABC", [["A", "B"], ["C"]], [[0.5, 0.25], [1]])
-    columns, conllu = (
+    bio, conllu = (
         "".join(Document.load(saved(*file)).fill(prediction))
         for file in (("a.bio", "a X\nb Y\n\nc Z"), ("a.conllu", CONLLU))
     )
-    assert columns == "a 0.5000 A\nb 0.2500 B\n\nc 1.0000 C\n"
+    assert bio == "a 0.5000 A\nb 0.2500 B\n\nc 1.0000 C\n"
     assert "\tobj\t_\tSpaceAfter=No|Confidence=0.2500\n" in conllu
     assert "".join(Document.load(saved("a.conllu", conllu)).fill(prediction)) == conllu
 
@@ -105,6 +105,14 @@ def test_a_token_costs_few_bytes_to_read(tmp_path, monkeypatch, name):
     tokens, peak = emjax.read(path).token_count, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * tokens
+
+
+def test_a_column_file_is_the_same_in_any_batches(saved, monkeypatch):
+    monkeypatch.setattr(columns, "LINES_AT_ONCE", 2)
+    data = emjax.read(saved("a.conll", f"{COLUMNS}\n" * 2))
+    assert data.tokens() == [["#", "_", "New York"], ["NA"]] * 2
+    assert data.labels() == [["SYM", None, ["NOUN", "PROPN"]], ["X"]] * 2
+    assert data.where(3).endswith("line 11")
 
 
 def test_reading_imports_only_what_it_needs(saved):

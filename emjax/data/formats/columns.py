@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from emjax.errors import InputError
 COMMENT = re.compile(r"#+[ \t]+\S|#\S*=")  # or a token's line, as only the rest of the file can tell
 POSITION = re.compile(r"\d+([-.]\d+)?")
 LAST_NUMBER = re.compile(r"[0-9]{1,15}\Z")
+LINES_AT_ONCE = 2**18
 MANY_LABELS = 10
 MANY_LABELS_OF_CHARACTERS = 200  # a few letters or symbols may well have more labels than there are of them
 PICK = "number the columns of the tokens and the labels, as in --features {} --column {}"
@@ -158,11 +159,10 @@ def _layout_of(source: Source, token: int | None, label: int | None) -> Layout:
 
 
 def _read_lines(source: Source, token: int, label: int | None) -> tuple[Column, Column]:
-    """Each line's token and `Row`. A line that was met lately costs only a lookup."""
+    """Each line's token and `Row`. Most lines repeat an earlier one, and cost only a lookup."""
     words, rows = numbering(), numbering()
 
-    @lru_cache(REMEMBERED_LINES)
-    def both_ids(line: str) -> int:
+    def both_ids(line: str) -> tuple[int, int]:
         cells = split(line)
         width, ends_in_tab = len(cells), line.rstrip(" ")[-1:] == "\t"
         word = cells[token] if token < width else ""
@@ -173,10 +173,14 @@ def _read_lines(source: Source, token: int, label: int | None) -> tuple[Column, 
         if NEW_DOCUMENT in line and (word == NEW_DOCUMENT or line.startswith(NEW_DOCUMENT)):
             width = 0
         comment = line if "#" in line and COMMENT.match(line) else None
-        return words[word] << 32 | rows[width, name, ends_in_tab, comment]
+        return words[word], rows[width, name, ends_in_tab, comment]
 
-    ids = np.fromiter(map(both_ids, source.lines()), np.int64)
-    return Column(list(words), (ids >> 32).astype(np.int32)), Column(list(map(Row._make, rows)), ids.astype(np.int32))
+    lines, ids = source.lines(), bytearray()
+    while batch := Column.of(islice(lines, LINES_AT_ONCE)):
+        pairs = np.fromiter(chain.from_iterable(map(both_ids, batch.values)), np.int32).reshape(-1, 2)
+        ids += pairs.take(batch.ids, 0).tobytes()
+    word_ids, row_ids = np.frombuffer(ids, np.int32).reshape(-1, 2).T
+    return Column(list(words), word_ids), Column(list(map(Row._make, rows)), row_ids)
 
 
 def _sentences(is_token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

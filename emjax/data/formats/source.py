@@ -30,6 +30,7 @@ USUAL_COLUMN = "upos"  # outside CoNLL-U it stands for wherever the format keeps
 MAX_CHARACTERS = 2**32
 MAX_AT_ONCE = 2**30  # of a line, a JSON file or a pipe
 PIECE = 2**20
+SHORT_PIECE = 2**14  # whose lines stay in the processor's cache while they are read
 TOP_LINES = 50
 REMEMBERED_LINES = 2**17
 NEW_DOCUMENT = "-DOCSTART-"
@@ -122,13 +123,13 @@ class Source:
                     raise self._not_text(", as it holds zero bytes")
                 yield piece
 
-    def filled_lines(self, length: int | None = None) -> Iterator[tuple[int, str]]:
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
-        return ((number, line) for number, line in enumerate(self.lines(length), 1) if line.strip())
+        return ((number, line) for number, line in enumerate(self.lines(), 1) if line.strip())
 
-    def lines(self, length: int | None = None) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         """The lines, without their ends."""
-        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces(0, length))
+        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces(length=SHORT_PIECE))
 
     def text(self) -> str:
         pieces, size = [], 0
@@ -139,7 +140,7 @@ class Source:
 
     @cached_property
     def top(self) -> list[tuple[int, str]]:
-        return list(islice(self.filled_lines(io.DEFAULT_BUFFER_SIZE), TOP_LINES))
+        return list(islice(self.filled_lines(), TOP_LINES))
 
     def at_lines(self, lines: np.ndarray) -> dict[str, Column]:
         """The columns that let an error name this file and each example's first line."""
