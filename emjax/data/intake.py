@@ -80,12 +80,19 @@ def _align_frames(data: Examples, examples: list[Any]) -> list[str] | None:
     return names
 
 
+def places_of(name: str, headings: Sequence[str]) -> list[int]:
+    """The columns of this name. Case matters only between headings that differ in nothing else."""
+    if headings.count(name) == 1:
+        return [headings.index(name)]
+    return [place for place, heading in enumerate(headings) if heading.casefold() == name.casefold()]
+
+
 def column_places(own: Sequence[str], names: Sequence[str], where: str) -> list[int]:
-    """Where each of the names is among a table's own. Case matters only between names that differ in nothing else."""
-    places = {name.casefold(): place for place, name in enumerate(own)}
-    if missing := [name for name in names if name.casefold() not in places]:
-        raise InputError(f"{where}: needs a column {missing[0]!r}, but has {', '.join(own)}")
-    return [own.index(name) if name in own else places[name.casefold()] for name in names]
+    """Where each of the names is among a table's own."""
+    places = [places_of(name, own) for name in names]
+    if [] in places:
+        raise InputError(f"{where}: needs a column {names[places.index([])]!r}, but has {', '.join(own)}")
+    return [found[0] for found in places]
 
 
 def _take_flat(data: Examples, tokens: Any, labels: Any, lengths: Any) -> None:

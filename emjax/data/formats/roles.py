@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from emjax.data.formats.sheet import DELIMITERS, Sheet
 from emjax.data.formats.source import NUMBER, USUAL_COLUMN, Source
+from emjax.data.intake import places_of
 from emjax.errors import InputError, unknown_name
 
 
@@ -55,11 +56,7 @@ def usual(headings: Sequence[str], role: str) -> list[int]:
 
 
 def find(sheet: Sheet, name: str) -> int | None:
-    """Where the column of this name is. Case matters only between headings that differ in nothing else."""
-    name = name.strip()
-    places = [place for place, own in enumerate(sheet.names) if own == name]
-    places = places or [place for place, own in enumerate(sheet.names) if own.casefold() == name.casefold()]
-    if len(places) > 1:
+    if len(places := places_of(name.strip(), sheet.names)) > 1:
         raise sheet.source.error(sheet.line, f"two columns are called {name!r}")
     return places[0] if places else None
 
@@ -150,5 +147,5 @@ def assign_roles(sheet: Sheet) -> Roles:
 
 def _names_texts(source: Source, cells: list[str]) -> bool:
     """Whether whole texts are expected, and one of the cells is their heading."""
-    heading = next(iter(source.options.features or ()), "text").casefold()
-    return source.options.tokenize == "none" and heading in [cell.strip('" ').casefold() for cell in cells]
+    heading, headings = (source.options.features or ["text"])[0], [cell.strip('" ') for cell in cells]
+    return source.options.tokenize == "none" and bool(places_of(heading, headings))
