@@ -30,6 +30,7 @@ USUAL_COLUMN = "upos"  # outside CoNLL-U it stands for wherever the format keeps
 MAX_CHARACTERS = 2**32
 MAX_AT_ONCE = 2**30  # of a line, a JSON file or a pipe
 PIECE = 2**20
+SHORT_PIECE = 2**14  # whose lines stay in the processor's cache while they are read
 TOP_LINES = 50
 REMEMBERED_LINES = 2**17
 NEW_DOCUMENT = "-DOCSTART-"
@@ -84,6 +85,11 @@ class Options:
         """The labels' column, if the user chose one."""
         return None if self.column == USUAL_COLUMN else self.column
 
+    @property
+    def separator(self) -> str:
+        """A table's delimiter, where no header shows it."""
+        return self.delimiter or ("," if self.decimal == "." else ";")
+
 
 OPTIONS = tuple(vars(Options()))
 
@@ -105,11 +111,11 @@ class Source:
             vars(changed)["_piped"] = self._piped
         return changed
 
-    def pieces(self, skip: int = 0) -> Iterator[str]:
-        """Runs of whole lines, after the first `skip` lines."""
+    def pieces(self, skip: int = 0, length: int | None = None) -> Iterator[str]:
+        """Runs of whole lines, of about `length` characters, after the first `skip` lines."""
         with self._opened() as file:
             size = sum(len(file.readline(MAX_AT_ONCE)) for _ in range(skip))
-            while piece := file.read(PIECE):
+            while piece := file.read(length or PIECE):
                 piece += file.readline(MAX_AT_ONCE)
                 self._check_size(len(piece), MAX_AT_ONCE)
                 self._check_size(size := size + len(piece), MAX_CHARACTERS)
@@ -123,7 +129,7 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """The lines, without their ends."""
-        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces())
+        return chain.from_iterable(piece.removesuffix("\n").split("\n") for piece in self.pieces(length=SHORT_PIECE))
 
     def text(self) -> str:
         pieces, size = [], 0
@@ -197,5 +203,6 @@ def alternatives(cell: str | None) -> tuple[str, ...] | None:
 
 
 def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The changes from row to row within each sequence."""
-    return np.delete(np.diff(values), lengths.cumsum()[:-1] - 1)
+    """The changes from row to row within each sequence, as far as the values go."""
+    ends = lengths.cumsum()
+    return np.delete(np.diff(values, axis=0), ends[ends < len(values)] - 1, axis=0)
