@@ -60,7 +60,7 @@ class BioRule(Rule):
         if not np.isin(prefixes, [*OPENING, *CONTINUING]).any():
             raise InputError("no label starts with 'B-' or 'I-'")
         span_types = np.array([label[2:] for label in alphabet.labels])
-        is_open = np.isin(prefixes, ["B", "I"])
+        is_open = np.isin(prefixes, ["B", "I", "M"])
         needs_previous = np.isin(prefixes, ["B"] if alphabet.iob1 else [*CONTINUING])
         needs_next = is_open & np.isin(prefixes, ["E", "L", "S", "U"]).any()
         joins = is_open[:, None] & needs_previous & (span_types[:, None] == span_types)

@@ -12,6 +12,7 @@ SCHEMES = {
     "IOB1": lambda size, touches: ["B" if touches else "I"] + ["I"] * (size - 1),
     "BIOES": lambda size, touches: ["S"] if size == 1 else ["B"] + ["I"] * (size - 2) + ["E"],
     "BILOU": lambda size, touches: ["U"] if size == 1 else ["B"] + ["I"] * (size - 2) + ["L"],
+    "BMES": lambda size, touches: ["S"] if size == 1 else ["B"] + ["M"] * (size - 2) + ["E"],
 }
 PIECES = [("O", 1), ("X", 1), ("X", 2), ("X", 3), ("Y", 1)]
 EXAMPLES = list(itertools.product(PIECES, repeat=3))
