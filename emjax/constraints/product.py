@@ -20,7 +20,6 @@ from emjax.module import PyTree
 from emjax.structures import Chain, decode, forward_backward, hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, Lattice, StepOperator
 
-FEW_STATES = 4  # up to here, comparing against every state beats a scatter or a gather
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 Combine = Callable[[Array, Array], Array]
@@ -46,10 +45,10 @@ class AutomatonSteps(StepOperator):
         return pull(self._in_each_state(message, bank.mT), self.targets)
 
     def count(self, leaving: Array, arriving: Array, matrices: int) -> Array:
+        leaving = jax.vmap(push)(leaving, self.targets)
         if matrices > SMALL_BANK:
-            pairs = jnp.matmul(_push_all(leaving, self.targets, 1).mT, arriving, precision="highest")
+            pairs = jnp.matmul(leaving.mT, arriving, precision="highest")
             return jax.ops.segment_sum(pairs, self.link, matrices)
-        leaving = _push_all(leaving, self.targets, 0)
         by_matrix = (jnp.where(self.link[:, None, None] == index, arriving, 0) for index in range(matrices))
         return jnp.stack([jnp.einsum("tsi,tsj->ij", leaving, each, precision="highest") for each in by_matrix])
 
@@ -64,30 +63,17 @@ class AutomatonSteps(StepOperator):
 
 def push(mass: Array, targets: Array) -> Array:
     """Move the mass of each arc [S, K] to the state that it leads to."""
-    states, labels = mass.shape
-    if states > FEW_STATES:  # one flat index is faster than two
-        flat = targets * labels + jnp.arange(labels)[None]
-        return jnp.zeros_like(mass.ravel()).at[flat].add(mass, **IN_BOUNDS).reshape(mass.shape)
-    here = jnp.arange(states)[:, None]
-    return sum((jnp.where(targets[s, None] == here, mass[s, None], 0) for s in range(states)), jnp.zeros_like(mass))
+    return jnp.zeros_like(mass.ravel()).at[_flat(targets)].add(mass, **IN_BOUNDS).reshape(mass.shape)
 
 
 def pull(values: Array, targets: Array) -> Array:
     """The transpose of `push`: give each arc the value of the state that it leads to."""
-    states, labels = values.shape
-    if states > FEW_STATES:
-        return values.ravel().at[targets * labels + jnp.arange(labels)[None]].get(**IN_BOUNDS)
-    return sum((jnp.where(targets == s, values[s, None], 0) for s in range(states)), jnp.zeros_like(values))
+    return values.ravel().at[_flat(targets)].get(**IN_BOUNDS)
 
 
-def _push_all(mass: Array, targets: Array, label_axis: int) -> Array:
-    """`push` at every step [T, S, K]. In memory the labels are at `label_axis`, so a matrix product needs no copy."""
-    if (states := mass.shape[1]) <= FEW_STATES:
-        return jax.vmap(push)(mass, targets)
-    stored = jnp.zeros_like(jnp.moveaxis(mass, -1, label_axis))
-    first_state = jnp.moveaxis(states * jnp.arange(mass.size // states).reshape(*stored.shape[:2], 1), label_axis, -1)
-    pushed = stored.ravel().at[first_state + targets].add(mass, **IN_BOUNDS)
-    return jnp.moveaxis(pushed.reshape(stored.shape), label_axis, -1)
+def _flat(targets: Array) -> Array:
+    """One index is faster than two."""
+    return targets * targets.shape[1] + jnp.arange(targets.shape[1])[None]
 
 
 def best_transition(message: Array, matrix: Array) -> Array:
