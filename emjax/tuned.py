@@ -52,6 +52,12 @@ RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
 LEAST_KAPPA = 0.75  # between copies
 COPY_EVIDENCE = 3.0  # standard errors, by which workers must share mistakes to be taken for copies
 
+# Known shares, and proposals for a gazetteer
+LEAST_UNLABELLED_ITEMS = 100  # to measure the model's shares on; with fewer, their standard error is over 5 points
+SHARE_TEMPERATURE = 0.5  # at which the shares are met; at 1 an unsure model overshoots, which costs up to 3 points
+PROPOSED_PRECISION = 0.7
+KEYWORD_PRIOR = 1  # occurrences that say nothing; without it, any word of a sure text is proposed
+
 # Silence
 LEAST_MARKED = 3  # different words, before a place counts as one where names stand; fewer may be one phrase
 RECALL_QUANTILE = 0.9  # of the marked words; the clearest ones show the recall best

@@ -11,7 +11,19 @@ from typing import Any, Literal
 
 from emjax.data import spans
 from emjax.data.dataset import Dataset, Dictionary
-from emjax.data.formats import columns, conllu, exports, jsonl, label_matrix, pairs, roles, table, text, vote_table
+from emjax.data.formats import (
+    columns,
+    conllu,
+    exports,
+    items,
+    jsonl,
+    label_matrix,
+    pairs,
+    roles,
+    table,
+    text,
+    vote_table,
+)
 from emjax.data.formats.columns import split
 from emjax.data.formats.sheet import unquoted
 from emjax.data.formats.source import (
@@ -35,6 +47,7 @@ FORMATS = {
     "conllu": conllu,
     "jsonl": jsonl,
     "text": text,
+    "items": items,
     "spans": exports,
     "table": table,
     "votes": vote_table,
@@ -43,8 +56,8 @@ FORMATS = {
 }
 EXTENSIONS = dict.fromkeys(("conll", "tsv", "iob", "bio"), columns)
 EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": label_matrix, "txt": text, "csv": table, "pairs": pairs}
-HOLD_TOP_K = (jsonl, exports, label_matrix)
-HAVE_NAMED_COLUMNS = (conllu, exports, table, vote_table)
+HOLD_TOP_K = (jsonl, items, exports, label_matrix)
+HAVE_NAMED_COLUMNS = (conllu, items, exports, table, vote_table)
 HOLD_RAW_TEXT = (text, exports)
 HABITS = ("encoding", "delimiter", "decimal", "unmarked", "overlaps")  # options that the next file may or may not need
 
@@ -109,8 +122,8 @@ def read(
     """Read a file, gzipped or not. An option that its format has no use for is ignored.
 
     Args:
-        format: "columns", "conllu", "jsonl", "text", "spans", "table", "votes", "wrench" or "pairs", or an extension
-            such as "csv". By default the extension decides, and then the header or the fields.
+        format: "columns", "conllu", "jsonl", "text", "items", "spans", "table", "votes", "wrench" or "pairs", or an
+            extension such as "csv". By default the extension decides, and then the header or the fields.
         column: what holds the labels. In CoNLL-U "upos", "xpos", or "head" for a parser; in a table any heading, by
             default one such as "label"; in a column file a number from 1; in an export a control or a field.
         dictionary: the labels that each listed word may take.
@@ -222,7 +235,7 @@ def _by_content(source: Source, extension: str) -> ModuleType:
     if EXTENSIONS[extension] is columns and source.top and roles.names_token_and_label(source.top[0][1]):
         raise source.error(source.top[0][0], "looks like a header; remove it, or give --format table or columns")
     if extension in ("json", "jsonl") and exports.is_list(source):
-        return exports
+        return items if items.holds_items(source) else exports
     if extension == "jsonl" and exports.is_export(source):
-        return exports
+        return items if items.holds_items(source) else exports
     return EXTENSIONS[extension]

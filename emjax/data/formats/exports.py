@@ -27,7 +27,7 @@ from emjax.data.formats.export_records import (
 )
 from emjax.data.formats.jsonl import Record
 from emjax.data.formats.source import Source, remembering
-from emjax.data.formats.text import CutText, TextSpan
+from emjax.data.formats.text import CutText, TextSpan, spacing
 from emjax.data.formats.writing import Prediction, rounded, without_earlier
 from emjax.data.labels import Label, mentioned
 from emjax.data.spans import OUTSIDE
@@ -61,7 +61,7 @@ def is_list(source: Source) -> bool:
 
 
 def parse(source: Source) -> Dataset:
-    options, tokens, opinions = source.options, [], []
+    options, cuts, opinions = source.options, [], []
     export = _export(source)
     span_count, cut_count, elsewhere = 0, 0, OUTSIDE if options.unmarked == OUTSIDE else None
     for place, text in zip(export.places, export.texts, strict=True):
@@ -75,7 +75,7 @@ def parse(source: Source) -> Dataset:
         cut_count += sum(span.quote is None and cuts_a_word(cut.text, span) for span in marked)
         with _naming(source, place):
             said = {who: labels_of(cut.tokens, own, elsewhere, options.overlaps) for who, own in people.items()}
-        tokens.append(cut.words())
+        cuts.append(cut)
         opinions.append(said)
     if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
         advice = "mend the offsets, or give --tokenize characters"
@@ -84,7 +84,8 @@ def parse(source: Source) -> Dataset:
         _warn_if_unfinished(source, export)
     origins = source.at_items(export.places) if is_list(source) else source.at_lines(np.array(export.places, int))
     labels, votes = _labels_and_votes(source, opinions)
-    data = Dataset(tokens, labels, votes=votes, example_columns=origins)
+    tokens = [cut.words() for cut in cuts]
+    data = Dataset(tokens, labels, votes=votes, token_columns=spacing(cuts), example_columns=origins)
     return remembering(data, tokenize=options.tokenize, **export.names)
 
 
