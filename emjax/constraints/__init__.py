@@ -27,6 +27,7 @@ from emjax.constraints.rules import (
     holds,
     implies,
     share,
+    shares,
     soft,
     violations,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "report",
     "run_length",
     "share",
+    "shares",
     "single_run",
     "soft",
     "starts_with",

@@ -1,6 +1,6 @@
 """Rules on the arcs of a dependency tree. Logic joins them arc by arc, and each arc that fails is one violation."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from emjax.constraints.rules import (
     checked_whole,
     expect,
     implies,
+    parts,
     soft,
 )
 from emjax.errors import InputError, unknown_name
@@ -142,26 +143,18 @@ def counted(constraint: Constraint | Quantity, arcs: Arcs) -> np.ndarray:
 
 
 def named_tags(constraints: Iterable[Constraint]) -> list[str]:
-    named = (getattr(part, field, None) for part in _parts(constraints) for field in ("head", "dependent", "among"))
+    named = (getattr(part, field, None) for part in parts(constraints) for field in ("head", "dependent", "among"))
     return sorted({tag for tags in named if isinstance(tags, tuple) for tag in tags} - {ROOT})
 
 
 def reach(constraints: Iterable[Constraint]) -> int:
     """A length from which on the rules treat all arcs alike."""
-    rules = [part for part in _parts(constraints) if isinstance(part, ArcRule)]
+    rules = [part for part in parts(constraints) if isinstance(part, ArcRule)]
     return 1 + max((length or 0 for rule in rules for length in (rule.min_length, rule.max_length)), default=0)
 
 
 def is_among(tags: np.ndarray, chosen: tuple[str, ...] | None) -> np.ndarray:
     return np.ones(tags.shape, bool) if chosen is None else np.isin(tags, chosen)
-
-
-def _parts(values: Iterable[Any]) -> Iterator[Constraint | Quantity]:
-    for value in values:
-        if isinstance(value, tuple):
-            yield from _parts(value)
-        elif isinstance(value, Constraint | Quantity):
-            yield from (value, *_parts(vars(value).values()))
 
 
 def _checked_tags(tags: Tags) -> tuple[str, ...] | None:

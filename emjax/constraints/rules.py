@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from emjax import display
@@ -13,6 +13,7 @@ from emjax.errors import InputError, unknown_name
 from emjax.module import Module
 
 SCOPES = ("corpus", "example")
+ROUNDING = 0.02  # of shares that are given to two decimals
 
 
 class Constraint(Module):
@@ -170,11 +171,26 @@ def as_rule(value: Any) -> Rule:
 
 
 def as_constraints(rules: Constraint | Iterable[Constraint] | None) -> tuple[Constraint, ...]:
-    """One rule, several or none, as a checked tuple."""
+    """One rule, several or none, as a checked tuple. A tuple of rules, as `shares` gives, may stand among them."""
     if rules is None:
         return ()
-    listed = rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
-    return tuple(rule if isinstance(rule, Constraint) else as_rule(rule) for rule in listed)
+    listed = rules if isinstance(rules, Iterable) and not isinstance(rules, str | Mapping) else [rules]
+    flat = (rule for each in listed for rule in (each if isinstance(each, tuple) else [each]))
+    return tuple(rule if isinstance(rule, Constraint) else as_rule(rule) for rule in flat)
+
+
+def parts(values: Iterable[Any]) -> Iterator["Constraint | Quantity"]:
+    """The constraints among the values, and all those and the quantities that they are made of."""
+    for value in values:
+        if isinstance(value, tuple):
+            yield from parts(value)
+        elif isinstance(value, Constraint | Quantity):
+            yield from (value, *parts(vars(value).values()))
+
+
+def token_patterns(rule: Constraint) -> list[str]:
+    named = (getattr(part, field, None) for part in parts([rule]) for field in ("token_pattern", "among"))
+    return [pattern for pattern in named if isinstance(pattern, str)]
 
 
 def terms_of(rule: Constraint, alphabet: Alphabet) -> list[Term]:
@@ -261,6 +277,20 @@ class Expectation(Constraint):
         return call("expect", self.quantity, at_least=self.at_least, at_most=self.at_most, over=over)
 
 
+class Tilt(Constraint):
+    """An expectation's quantity at the price that meets its bounds, so that it applies in prediction too."""
+
+    quantity: Quantity
+    multiplier: float
+
+    def terms(self, alphabet: Alphabet) -> list[Term]:
+        return self.quantity.numerator(alphabet)
+
+    @property
+    def cost(self) -> float:
+        return self.multiplier
+
+
 def share(*labels: str, among: str | None = None) -> Quantity:
     """The share of tokens that take one of these labels, among all tokens or those that a token pattern matches."""
     return ShareQuantity(checked_labels(labels), None if among is None else checked_pattern(among))
@@ -298,6 +328,20 @@ def expect(
     if lower is not None and lower > 1 and not isinstance(quantity, ViolationsQuantity):
         raise InputError(f"{quantity!r} is a share from 0 to 1, so it cannot be at least {lower}")
     return Expectation(quantity, lower, upper, over)
+
+
+def shares(known: Mapping[Any, float]) -> tuple[Expectation, ...]:
+    """Each of these labels has this share of the items, or of the tokens. The other labels have what is left.
+
+    >>> shares({"spam": 0.2})
+    (C.expect(C.share('spam'), at_least=0.2, at_most=0.2),)
+    """
+    if not isinstance(known, Mapping) or not known:
+        raise InputError(f"expected a dict from labels to their shares, not {known!r}")
+    total = sum(checked_number(f"the share of {label}", value, least=0) for label, value in known.items())
+    if total > 1 + ROUNDING:
+        raise InputError(f"shares are numbers from 0 to 1 that sum to at most 1, not to {total:g}")
+    return tuple(expect(share(str(label)), value, value) for label, value in known.items())
 
 
 def checked_label(name: Any) -> str:

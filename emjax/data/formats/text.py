@@ -6,10 +6,10 @@ Those have no place for labels, so a prediction comes out as a column file.
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, count, pairwise
-from typing import NamedTuple
+from itertools import accumulate, chain, count, pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from emjax.data.dataset import Dataset
 from emjax.data.formats.source import NEW_DOCUMENT, REMEMBERED_LINES, Options, Source, remembering
 from emjax.data.formats.writing import Prediction, check_writable
 from emjax.data.labels import UNKNOWN, Label
-from emjax.data.words import token_pattern
-from emjax.errors import InputError
+from emjax.data.words import TOKENIZERS, token_pattern
+from emjax.errors import InputError, unknown_name
 
 ENOUGH_LINES = 5  # to tell a table from text
+GAP = "gap"  # the token column with what stood before each token, where the raw text is known
 Extent = tuple[int, int]
 
 
@@ -45,8 +46,19 @@ class CutText(NamedTuple):
     def of(cls, text: str, tokenize: str) -> "CutText":
         return cls(text, [match.span() for match in token_pattern(tokenize).finditer(text)])
 
+    @classmethod
+    def joining(cls, words: Sequence[str], gaps: Iterable[str]) -> "CutText":
+        """From the tokens, and what stands between each and the next."""
+        pieces = [*chain.from_iterable(zip(words, chain(gaps, [""]), strict=False))][:-1]
+        edges = list(accumulate(map(len, pieces), initial=0))
+        return cls("".join(pieces), list(zip(edges[::2], edges[1::2], strict=False)))
+
     def words(self) -> list[str]:
         return [self.text[start:end] for start, end in self.tokens]
+
+    def gaps(self) -> list[str]:
+        """What stands before each token."""
+        return [self.text[end:start] for (_, end), (start, _) in pairwise([(0, 0), *self.tokens])]
 
     def spans(self, labels: Sequence[Label], names: Sequence[Label]) -> list[TextSpan]:
         """The spans that a label on each token marks, for a model whose labels are `names`."""
@@ -57,16 +69,66 @@ class CutText(NamedTuple):
 
 def joined(data: Dataset, tokenize: str) -> list[CutText]:
     """A text for each example that has only tokens: a space stands between them, unless they are characters."""
-    gap, texts = "" if tokenize == "characters" else " ", []
-    for words in data.split(data.words().map(lambda word: UNKNOWN if word is None else word).tolist()):
-        starts = accumulate((len(word) + len(gap) for word in words), initial=0)
-        texts.append(CutText(gap.join(words), [(at, at + len(word)) for word, at in zip(words, starts, strict=False)]))
-    return texts
+    examples = data.split(data.words().map(lambda word: UNKNOWN if word is None else word).tolist())
+    return [CutText.joining(words, repeat("" if tokenize == "characters" else " ")) for words in examples]
+
+
+def spacing(cuts: Iterable[CutText]) -> dict[str, Column]:
+    """The token column from which these texts can be put together again."""
+    return {GAP: Column.of(chain.from_iterable(cut.gaps() for cut in cuts))}
+
+
+def gaps_of(data: Dataset) -> Column:
+    """What stood before each token in the raw text, or None if the example came as tokens."""
+    return data.token_columns.get(GAP, Column.full(data.token_count))
+
+
+def holds_texts(examples: Any) -> bool:
+    """Whether a list, or a column of a data frame, has strings for its examples."""
+    is_column = getattr(examples, "ndim", None) == 1 and not isinstance(examples, np.ndarray)
+    return (is_column or isinstance(examples, Sequence)) and any(isinstance(each, str) for each in examples)
+
+
+def from_texts(texts: Iterable[str], labels: Any = None, *, tokenize: str | None = None, **options: Any) -> Dataset:
+    """Examples from raw texts. They keep their spacing, so that a pattern can match them as they were written.
+
+    Args:
+        labels: for each text its class, or None. Each text is then one item.
+        tokenize: as for `emjax.read`. By default "none" if there are labels, and otherwise "words".
+        options: further arguments of `Dataset`, such as `kinds`.
+
+    >>> from_texts(["Call 555-0100."]).tokens()
+    [['Call', '555', '-', '0100', '.']]
+    >>> from_texts(["Buy now!", "Nice song"], ["spam", None]).labels()
+    [['spam'], [None]]
+    """
+    if isinstance(texts, str):
+        raise InputError("expected a list of texts, not one string")
+    texts, tokenize = list(texts), tokenize or ("words" if labels is None else "none")
+    if tokenize not in TOKENIZERS:
+        raise InputError(unknown_name("value of tokenize", tokenize, TOKENIZERS))
+    for number, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"example {number}: expected a text, not {text!r:.60}")
+    if tokenize == "none":
+        of_items = None if labels is None else [[label] for label in labels]
+        data = Dataset([[text.strip() or None] for text in texts], of_items, **options)
+    elif labels is None:
+        cuts = [CutText.of(text, tokenize) for text in texts]
+        data = Dataset([cut.words() for cut in cuts], token_columns=spacing(cuts), **options)
+    else:
+        raise InputError("a class belongs to a whole text; label the tokens of cut texts with `with_labels`")
+    return remembering(data, tokenize=tokenize)
 
 
 def parse(source: Source) -> Dataset:
     pattern, words = token_pattern(source.options.tokenize), defaultdict[str, int](count().__next__)
-    cut = lru_cache(REMEMBERED_LINES)(lambda chunk: [words[word] for word in pattern.findall(chunk)])
+
+    @lru_cache(REMEMBERED_LINES)
+    def cut(chunk: str) -> list[int]:
+        """Twice each token's id, plus 1 if no space stands before it."""
+        return [2 * words[word] + (place > 0) for place, word in enumerate(pattern.findall(chunk))]
+
     ids, ends = array("i"), array("q")
     for line in source.lines():
         chunks = [" ".join(line.split())] if source.options.tokenize == "none" else line.split()
@@ -74,7 +136,8 @@ def parse(source: Source) -> Dataset:
         ends.append(len(ids))
     lengths = np.diff(np.asarray(ends), prepend=0)
     places = source.at_lines(np.flatnonzero(lengths) + 1)
-    data = Dataset(Column(list(words), np.asarray(ids)), lengths=lengths[lengths > 0], example_columns=places)
+    tokens, gaps = map(Column, (list(words), [" ", ""]), np.divmod(np.asarray(ids), 2))
+    data = Dataset(tokens, lengths=lengths[lengths > 0], token_columns={GAP: gaps}, example_columns=places)
     return remembering(data, tokenize=source.options.tokenize)
 
 
