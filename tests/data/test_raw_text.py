@@ -168,7 +168,10 @@ def test_spans_that_cut_or_share_tokens(export):
             "item 7: the span LOC at 8-16 says that it covers 'New York', but .*'w York, '",
         ),
         ({"text": "ab", "label": [[1, 3, "X"]]}, "line 1: the span X at 1-3 is empty or outside"),
-        ({"text": "ab", "label": ["positive"]}, "expected a span with a start, an end and a label, not 'positive'"),
+        (
+            {"text": "ab", "label": [[0, 1, "X"], "positive"]},
+            "expected a span with a start, an end and a label, not 'positive'",
+        ),
         (
             {"text": "abc " * 10, "label": [[4 * n + 1, 4 * n + 4, "X"] for n in range(10)]},
             "10 of 10 spans start or end",

@@ -123,7 +123,7 @@ def _dataset(source: Source, lines: Iterable[tuple[int, str]]) -> Dataset:
 
 def _checked(source: Source, number: int, record: Record) -> Record:
     if not isinstance(record.get("tokens"), list):
-        raise source.error(number, 'expected an object with a list of "tokens"')
+        raise source.error(number, 'expected an object with a list of "tokens"; or else a "text" in each')
     for field, kinds, description in (("labels", list, "a list"), ("weight", int | float, "a number")):
         if record.get(field) is not None and not isinstance(record[field], kinds):
             raise source.error(number, f'"{field}" must be {description}')
