@@ -15,7 +15,7 @@ from emjax.constraints.rules import as_constraints
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
-from emjax.data.formats.text import CutText, TextSpan, joined
+from emjax.data.formats.text import CutText, TextSpan, from_texts, holds_texts, joined, spacing
 from emjax.data.labels import Label, is_known
 from emjax.data.layout import round_up
 from emjax.errors import InputError
@@ -24,11 +24,14 @@ from emjax.inference import Inference, Posteriors
 from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.models.hmm import HMM
-from emjax.reports import series, weights
+from emjax.models.votes.with_text import reads_votes
+from emjax.reports import mistakes, series, weights
 from emjax.reports.assessment import Assessment
 from emjax.reports.doubts import Doubt, most_doubtful
+from emjax.reports.error_report import Errors
+from emjax.reports.proposals import Proposal, propose
 from emjax.reports.series import Forecast
-from emjax.reports.sources import SourceRow, source_table
+from emjax.reports.sources import SourceRow, source_table, with_worth
 from emjax.reports.summary import Summary, summarise
 from emjax.structures import Structure
 from emjax.tasks.own_rules import with_indirect, without_rules
@@ -50,7 +53,8 @@ class Iteration(NamedTuple):
 class Fitted:
     """What `fit` returns and `load` gives back.
 
-    Every method takes a `Dataset`, or the examples from which to make one.
+    Every method takes a `Dataset`, the examples from which to make one, or raw texts, which are cut into tokens as the
+    training text was.
 
     Attributes:
         model: the model, with its labels, vocabulary and sizes fixed.
@@ -148,7 +152,7 @@ class Fitted:
         texts = texts if isinstance(texts, Dataset) else list(texts)
         if isinstance(texts, list) and all(isinstance(text, str) for text in texts):
             cuts = [CutText.of(text, self.tokenize) for text in texts]
-            data = Dataset([cut.words() for cut in cuts])
+            data = Dataset([cut.words() for cut in cuts], token_columns=spacing(cuts))
         else:
             data = self._dataset(texts)
             cuts = joined(data, self.tokenize)
@@ -244,21 +248,23 @@ class Fitted:
 
     def report(self, data: Dataset, *, decode: Decode | None = None) -> metrics.Evaluation:
         """What `evaluate` gives, with a row of scores for each label, type of span or, for a parser, tag."""
-        if not isinstance(data, Dataset):
-            raise InputError(f"scoring needs an emjax.Dataset with labels, not a {type(data).__name__}")
+        _check_labelled(data, or_examples=isinstance(data, Dataset) and self._classifies(data))
         whole = classifying.report(self._on(data, False), self.implied, data) if self._classifies(data) else None
-        if data.annotated.any():
-            found = self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
-            return found if whole is None else replace(found, summary=found.summary | whole.summary)
-        if whole is None:
-            place = f"{data.where(0)}: " if len(data) else ""
-            raise InputError(f"{place}there are no labels here or later to score against")
-        return whole
+        if whole is not None and not data.annotated.any():
+            return whole
+        found = self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
+        return found if whole is None else replace(found, summary=found.summary | whole.summary)
+
+    def errors(self, data: Dataset, *, decode: Decode | None = None) -> Errors:
+        """The mistakes on labelled data, in context and grouped by kind, each with the sources that voted there."""
+        on = self._on(without_rules(_check_labelled(data)), True)
+        predicted, scores = self._judged(on, decode)
+        return Errors(mistakes.find(predicted, on.data, scores), scores, mistakes.texts_of(on.data))
 
     def score(self, data: Dataset, *, decode: Decode | None = None) -> float:
         """One number for held-out data: the first of `evaluate`, or with no labels the log-likelihood of a token."""
         if any(map(is_known, data.annotations.values)) or (self._classifies(data) and not data.annotated.any()):
-            return next(iter(self.evaluate(data, decode=decode).values()))
+            return self.report(data, decode=decode).main
         return float(self.log_likelihood(data).sum() / max(data.token_count, 1))
 
     def sample(self, count: int, length: int, *, seed: int = 0, covariates: Any = None) -> Dataset:
@@ -296,10 +302,24 @@ class Fitted:
         """The transitions (previous, next, score or probability) that the model likes best."""
         return weights.top_transitions(self.model, self.params, count)
 
-    def sources(self, data: Any) -> display.Records[SourceRow]:
-        """How each source votes in the data, and how well: by the model, and by any labels that the data has."""
+    def sources(self, data: Any, *, worth: bool = True) -> display.Records[SourceRow]:
+        """How each source votes in the data, and how well: by the model, and by any labels that the data has.
+
+        Args:
+            worth: whether to score the labelled examples without each source in turn, which takes a pass for each.
+        """
         on = self._on(data, True)
-        return source_table(on.data, self.labels, replace(on, data=_unlabelled(on.data)).marginals())
+        rows = source_table(on.data, self.labels, replace(on, data=_unlabelled(on.data)).marginals())
+        scored = on.data[on.data.per_example(on.data.annotations.array(is_known, bool)) > 0]
+        if not (worth and len(scored) and reads_votes(self.model)):
+            return rows
+        return with_worth(rows, scored, lambda part: self._judged(replace(on, data=part))[1].main)
+
+    def propose(self, data: Any, count: int = 20) -> display.Records[Proposal]:
+        """New entries for a gazetteer: the phrases or keywords that the model is sure of, where no source voted."""
+        self.check_marks_spans()
+        on = self._on(data, True)
+        return propose(on.data, self.labels, on.labels(None), on.marginals(), count)
 
     def worth_labelling(self, data: Any, count: int = 20) -> list[Doubt]:
         """The examples in which the model expects to get the most labels wrong, worst first."""
@@ -333,10 +353,19 @@ class Fitted:
         return sum(label is not None for label, _ in self.implied) > 1 and classifying.has_example_labels(data)
 
     def _dataset(self, data: Any) -> Dataset:
-        if isinstance(data, Sequence) and not self.by_character and any(isinstance(each, str) for each in data):
-            expected = "expected a list of examples, each a list of tokens, such as [['the', 'dog']]"
-            raise InputError(f"{expected}; for raw text, use `spans`: fitted.spans(['the dog'])")
-        return data if isinstance(data, Dataset) else Dataset(data)
+        if isinstance(data, Dataset):
+            return data
+        if self.by_character or not holds_texts(data):
+            return Dataset(data)
+        texts = from_texts(data, tokenize=self.tokenize)
+        if self.tokenize != "none" and len(texts) > 1 and texts.lengths.max() == 1:
+            raise InputError("expected a list of examples, each a text or a list of tokens, such as [['the', 'dog']]")
+        return texts
+
+    def _judged(self, on: Inference, decode: Decode | None = None) -> tuple[list[list[Label]], metrics.Evaluation]:
+        """The predictions for labelled data, and their scores."""
+        predicted = replace(on, data=_unlabelled(on.data)).labels(decode)
+        return predicted, self.model.task.evaluate(predicted, on.data, self.named)
 
     def _on(self, data: Any, keep_labels: bool) -> Inference:
         data = self._dataset(data)
@@ -370,6 +399,16 @@ def load(folder: PathLike, *definitions: Any, named: Mapping[str, Any] | None = 
 @jax.jit(static_argnames="length")
 def _sample(model: Model, params: Params, keys: jax.Array, length: int) -> tuple:
     return jax.vmap(lambda key: model.sample(params, key, length))(keys)
+
+
+def _check_labelled(data: Any, or_examples: bool = False) -> Dataset:
+    if not isinstance(data, Dataset):
+        raise InputError(f"scoring needs an emjax.Dataset with labels, not a {type(data).__name__}")
+    if not (or_examples or data.annotated.any()):
+        raise InputError(
+            f"{data.where(0) + ': ' if len(data) else ''}there are no labels here or later to score against"
+        )
+    return data
 
 
 def _unlabelled(data: Dataset) -> Dataset:

@@ -48,6 +48,11 @@ class Evaluation:
     summary: dict[str, float]
     per_label: Records
 
+    @property
+    def main(self) -> float:
+        """The most telling score."""
+        return next(iter(self.summary.values()))
+
     def as_dict(self) -> dict[str, Any]:
         """The summary's scores, and the rows by name under "per label"; fit for JSON."""
         return self.summary | {"per label": {row[0]: dict([*row._asdict().items()][1:]) for row in self.per_label}}
@@ -126,6 +131,13 @@ def span_scores(predicted: Labellings, gold: Labellings) -> dict[str, float]:
 def span_counts(predicted: Sequence[Any], gold: Sequence[Any]) -> tuple[int, ...]:
     """How many spans of one example are right, gold and predicted."""
     return tuple(counts.total() for counts in _span_tally([predicted], [gold]))
+
+
+def scored_spans(predicted: Sequence[Any], gold: Sequence[Any]) -> list[set[tuple[int, int, str]]]:
+    """One example's gold spans and its predicted ones, without those that unknown gold labels leave open."""
+    known = [is_known(label) for label in gold]
+    true = spans.find([label if ok else spans.OUTSIDE for label, ok in zip(gold, known, strict=True)])
+    return [{span for span in each if _is_decided(span, gold, known)} for each in (true, spans.find(predicted))]
 
 
 def attachment_scores(predicted: Labellings, gold: Labellings, tags: Labellings | None = None) -> dict[str, float]:
@@ -237,11 +249,7 @@ def _scores(name: str, right: int, gold: int, predicted: int) -> LabelScores:
 def _span_tally(predicted: Labellings, gold: Labellings, weights: Weights = None) -> _Tally:
     tally = _Tally(Counter(), Counter(), Counter())
     for guess, truth, weight in zip(predicted, gold, [1] * len(gold) if weights is None else weights, strict=True):
-        known = [is_known(label) for label in truth]
-        true = spans.find([label if ok else spans.OUTSIDE for label, ok in zip(truth, known, strict=True)])
-        true, guessed = (
-            {span for span in each if _is_decided(span, truth, known)} for each in (true, spans.find(guess))
-        )
+        true, guessed = scored_spans(guess, truth)
         for counts, found in zip(tally, (true & guessed, true, guessed), strict=True):
             for _, _, kind in found:
                 counts.update({kind: weight})

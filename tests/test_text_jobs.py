@@ -58,8 +58,7 @@ def test_raw_text_is_cut_like_the_labelled_tokens(run):
     fitted = emjax.load("model")
     assert fitted.spans([CITATION, " "]) == [FIELDS, []]
     assert fitted.spans([CITATION.split()]) == fitted.spans([" ".join(CITATION.split())])
-    with pytest.raises(InputError, match="for raw text, use `spans`"):
-        fitted.predict([CITATION])
+    assert fitted.predict([CITATION]) == [["author", "author", "title", "date"]]
     with pytest.raises(InputError, match="not one string"):
         fitted.spans(CITATION)
     with pytest.warns(UserWarning, match="tokenize set to 'spaces'"):

@@ -1,7 +1,8 @@
 """The command's options."""
 
 import csv
-from argparse import Action, ArgumentParser
+from argparse import Action, ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from typing import Any
 
 MODELS = (
@@ -17,7 +18,7 @@ EMISSIONS = (
     " gaussian-mixture, regression, student-t, gamma, von-mises, negative-binomial, poisson-regression,"
     " logistic-regression"
 )
-FORMATS = "columns, conllu, jsonl, text, spans, table, votes, wrench, pairs"
+FORMATS = "columns, conllu, jsonl, text, items, spans, table, votes, wrench, pairs"
 
 
 class _Version(Action):
@@ -49,9 +50,8 @@ def parser() -> ArgumentParser:
     fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
     fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
     fit.add_argument("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
-    fit.add_argument(
-        "--gazetteer", action="append", default=[], metavar="FILE", help="phrases that vote: phrase, tab, label"
-    )
+    _add_gazetteers(fit)
+    fit.add_argument("--shares", type=_shares, metavar="A=X,B=Y", help="the known share of some labels, as in spam=0.2")
     fit.add_argument("--ignore-labels", action="store_true", help="learn without the gold labels in the files")
     fit.add_argument("--iterations", type=int, metavar="N", help="the most to run")
     fit.add_argument("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")
@@ -90,11 +90,27 @@ def parser() -> ArgumentParser:
     output("--spans", action="store_true", help="write JSON Lines with each text and its entities or fields")
     evaluate.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
+    errors = command("errors", "List a model's mistakes on a labelled file, with the sources that voted there.")
+    errors.add_argument("--count", type=int, metavar="N", help="of each group; by default 5 in text, and else all")
+    errors.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
+    errors.add_argument("--html", metavar="FILE", help="also write them to this self-contained page")
+    propose = command("propose", "Write new lines for a gazetteer: what the model is sure of where no source voted.")
+    propose.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
+    for user in (errors, propose):
+        user.add_argument("folder", metavar="DIR")
+        user.add_argument("file", metavar="FILE")
+        user.add_argument("--json", action="store_true", help="print a JSON list")
+        _add_gazetteers(user)
+
     check = command("check", "Count how often each rule is broken in a labelled or predicted file.")
     check.add_argument("file", metavar="FILE")
     check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
 
-    for reader in (fit, predict, evaluate, classify, sources, suggest, summary, check):
+    _add_gazetteers(sources)
+    sources.add_argument(
+        "--retrain", nargs="+", default=[], metavar="FILE", help="train on these without each source, to see its worth"
+    )
+    for reader in (fit, predict, evaluate, classify, sources, suggest, summary, check, errors, propose):
         _add_reading(reader, has_model=reader not in (fit, check))
         reader.add_argument(
             "--rules",
@@ -105,6 +121,12 @@ def parser() -> ArgumentParser:
 
     command("demo", "Show on a synthetic corpus what each kind of supervision buys.")
     return top
+
+
+def _add_gazetteers(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--gazetteer", action="append", default=[], metavar="FILE", help="phrases that vote: phrase, tab, label")
+    add("--ignore-case", action="store_true", help="match the phrases of each --gazetteer in any case")
 
 
 def _add_reading(command: ArgumentParser, has_model: bool) -> None:
@@ -138,6 +160,15 @@ def _add_reading(command: ArgumentParser, has_model: bool) -> None:
         choices=["BIO", "IOB1", "BIOES", "BILOU", "BMES"],
         help="rewrite span labels and predictions in this one",
     )
+
+
+def _shares(text: str) -> dict[str, float]:
+    pairs = [(name.strip(), value.strip()) for name, _, value in (each.rpartition("=") for each in _names(text))]
+    with suppress(ValueError):
+        found = {name: float(value.removesuffix("%")) / (100 if value.endswith("%") else 1) for name, value in pairs}
+        if len(found) == len(pairs) > 0 and "" not in found:
+            return found
+    raise ArgumentTypeError(f"expected each label once with its share, as in spam=0.2,ham=0.8, not {text!r}")
 
 
 def _names(text: str) -> list[str]:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import math
 import os
 import sys
 from argparse import Namespace
@@ -19,13 +20,14 @@ import jax
 from emjax import recipes, storage
 from emjax.cli import inputs
 from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
+from emjax.constraints import shares
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
 from emjax.data.formats.writing import Prediction, rounded
 from emjax.data.shards import Shards
 from emjax.errors import InputError
-from emjax.heuristics import Gazetteer
+from emjax.heuristics.diagnosis import warn_of_idle
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission, Parametric, Regression
@@ -57,7 +59,7 @@ def fit(options: Namespace) -> None:
         options.covariates = list(dict.fromkeys([*(options.covariates or ()), *options.transitions_on]))
     processes.from_process(0, lambda: inputs.check_column(options))
     options.tokenize = processes.from_process(0, lambda: inputs.tokenize(options))
-    heuristics = processes.in_each(lambda: _heuristics(options, rules))
+    heuristics = processes.in_each(lambda: inputs.heuristics(options, rules))
     dictionary, dev = processes.in_each(lambda: _dictionary_and_dev(options))
 
     def read(path: str) -> Dataset:
@@ -75,7 +77,7 @@ def fit(options: Namespace) -> None:
             Shards(options.files, read) if streams else Dataset.concatenate([*map(read, options.files)]),
             settings=settings,
             learner=_own(options.learner, rules, Learner) or options.learner,
-            constraints=rules.constraints,
+            constraints=rules.constraints + (shares(options.shares) if options.shares else ()),
             indirect=rules.indirect,
             heuristics=heuristics,
             dev=dev,
@@ -138,10 +140,49 @@ def evaluate(options: Namespace) -> None:
     print(json.dumps(scores.as_dict()) if options.json else scores)
 
 
-def sources(options: Namespace) -> None:
-    fitted, _ = inputs.model(options)
+def errors(options: Namespace) -> None:
+    if options.html:
+        _check_page(options.html)
+    fitted, _ = inputs.model(options, shows_votes=True)
     _, data = inputs.file_for(fitted, options)
-    print(fitted.sources(data))
+    found, limit = fitted.errors(data, decode=options.decode), () if options.count is None else (options.count,)
+    if options.html:
+        Path(options.html).write_text(found.as_html(*limit), "utf-8")
+    print(json.dumps(found.as_dicts(*limit)) if options.json else found.as_text(*limit))
+
+
+def sources(options: Namespace) -> None:
+    fitted, rules = inputs.model(options, shows_votes=True)
+    _, data = inputs.file_for(fitted, options)
+    print(table := fitted.sources(data, worth=not options.retrain), flush=True)
+    if options.retrain:
+        from emjax.training.ablation import ablate
+
+        training = Dataset.concatenate([inputs.file_for(fitted, options, path)[1] for path in options.retrain])
+        worth = ablate(
+            None,
+            training.with_dictionary(fitted.dictionary),
+            data,
+            settings={"labels": fitted.labels},
+            heuristics=fitted.heuristics,
+            constraints=fitted.constraints,
+            indirect=rules.indirect,
+        )
+        print(f"\ntrained again without each:\n{worth}")
+    elif not math.isnan(table[0].worth):
+        print("worth leaves out what a source taught the model; to count that, add --retrain FILE", file=sys.stderr)
+
+
+def propose(options: Namespace) -> None:
+    fitted, _ = inputs.model(options, shows_votes=True)
+    _, data = inputs.file_for(fitted, options)
+    found = fitted.propose(data, options.count)
+    if options.json:
+        print(json.dumps([each._replace(precision=rounded(each.precision))._asdict() for each in found]))
+    elif found:
+        _write((f"{each.phrase}\t{each.label}\n" for each in found), "utf-8")
+    else:
+        print(f"{options.file}: the model is sure of nothing here that the sources miss", file=sys.stderr)
 
 
 def suggest(options: Namespace) -> None:
@@ -161,6 +202,7 @@ def check(options: Namespace) -> None:
     model = recipes.model_named("crf", data)(labels=inputs.labels(options))
     if not (constraints := read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
+    warn_of_idle({}, constraints, data)
     print(model.task.report(constraints, data))
 
 
@@ -187,15 +229,6 @@ def _join_cluster(options: Namespace) -> None:
         )
     except ValueError as error:
         raise InputError(f"cannot join the cluster; check --processes and --rank: {error}") from None
-
-
-def _heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
-    named = dict(rules.heuristics or {})
-    for path in options.gazetteer:
-        gazetteer = Gazetteer.read(path, encoding=inputs.list_encoding(options, path))
-        if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
-            raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
-    return named
 
 
 def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
@@ -266,6 +299,12 @@ def _refuse_own_input(path: str) -> None:
     with suppress(OSError):
         if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno())):
             raise InputError(f"{path}: is also where the output goes; write to another file")
+
+
+def _check_page(path: str) -> None:
+    """So that a slip cannot put the page in the place of data."""
+    if os.path.isfile(path) and Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: exists, and is not called .html; --html names the page to write")
 
 
 def _ids(data: Dataset) -> list[jsonl.Record]:

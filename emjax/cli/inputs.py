@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns
+from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns, items
 from emjax.data.formats.source import OPTIONS, Options, PathLike, Source
 from emjax.errors import InputError
 from emjax.fitted import Fitted, load
-from emjax.heuristics import by_name, settled
+from emjax.heuristics import Gazetteer, by_name, settled
 from emjax.models.votes.with_text import reads_votes
 
 NO_SUPERVISION = "defines no `constraints`, `heuristics` or `indirect`"
@@ -63,16 +63,29 @@ def read_rules(path: PathLike | None) -> RulesFile:
         raise InputError(f"{path}: {error}") from None
 
 
-def model(options: Namespace) -> tuple[Fitted, RulesFile]:
+def model(options: Namespace, *, shows_votes: bool = False) -> tuple[Fitted, RulesFile]:
+    """The saved model, with what the options add. It runs new heuristics only if it reads votes, or to show them."""
     rules = read_rules(options.rules)
     fitted = load(options.folder, named=rules.definitions).with_constraints(rules.constraints)
     if options.rules and not rules.has_supervision and not _needs_definitions(options.folder):
         raise InputError(f"{options.rules}: {NO_SUPERVISION}")
-    if rules.heuristics and reads_votes(fitted.model):
-        heuristics = settled(rules.heuristics, Dataset([]), fitted.labels)
-        fitted = replace(fitted, heuristics=(fitted.heuristics or {}) | heuristics)
+    if (added := heuristics(options, rules)) and (shows_votes or reads_votes(fitted.model)):
+        fitted = replace(fitted, heuristics=(fitted.heuristics or {}) | settled(added, Dataset([]), fitted.labels))
     reading = (fitted.reading or {}) | {"tokenize": options.tokenize or fitted.tokenize}
     return replace(fitted, column=options.column or fitted.column, reading=reading), rules
+
+
+def heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
+    """Those of the rules file, and the gazetteers."""
+    named = dict(rules.heuristics or {})
+    paths, ignore_case = getattr(options, "gazetteer", ()), getattr(options, "ignore_case", False)
+    if ignore_case and not paths:
+        raise InputError("--ignore-case is for --gazetteer; give a heuristic in the rules file ignore_case=True")
+    for path in paths:
+        gazetteer = Gazetteer.read(path, encoding=list_encoding(options, path), ignore_case=ignore_case)
+        if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
+            raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
+    return named
 
 
 def labels(options: Namespace) -> list[str] | None:
@@ -83,14 +96,17 @@ def dataset(options: Namespace, path: str, *, labelled: bool = True) -> Dataset:
     return _document(options, path, labelled).dataset()
 
 
-def file_for(fitted: Fitted, options: Namespace, *, labelled: bool = True) -> tuple[Document, Dataset]:
+def file_for(
+    fitted: Fitted, options: Namespace, path: str | None = None, *, labelled: bool = True
+) -> tuple[Document, Dataset]:
     """The file that a model is to work on. Where the options do not say how to read it, the training files do.
 
     A habit of theirs, such as an encoding, is assumed only if the file cannot be read without it, and never in silence.
     """
-    reading, given = fitted.reading or {}, _given(options, options.file)
+    path = path or options.file
+    reading, given = fitted.reading or {}, _given(options, path)
     inherited = {name: reading[name] for name in INHERITED if name in reading} | {"tokenize": fitted.tokenize}
-    source = Source(options.file, Options(labelled=labelled, **inherited | given | {"column": fitted.column}))
+    source = Source(path, Options(labelled=labelled, **inherited | given | {"column": fitted.column}))
     habits = {name: reading[name] for name in HABITS if name in reading and name not in given}
     try:
         return _read(source, options.format)
@@ -120,6 +136,8 @@ def tokenize(options: Namespace) -> str | None:
         return options.tokenize
     paths = filter(os.path.isfile, _examples(options))  # a pipe can be read only once
     documents = [_document(options, path) for path in paths]
+    if any(document.format is items for document in documents):
+        return "none"
     cut = [document for document in documents if document.format not in HOLD_RAW_TEXT]
     if 0 < len(cut) < len(documents) and (found := cut[0].dataset().tokenize) != "words":
         print(f"raw text is cut with --tokenize {found}, to match {cut[0].source}", file=sys.stderr)
@@ -177,7 +195,9 @@ def _encodings(options: Namespace) -> dict[str | None, str]:
 
 
 def _examples(options: Namespace) -> list[str]:
-    return [*options.files, *filter(None, [options.dev])] if "files" in options else [options.file]
+    if "files" in options:
+        return [*options.files, *filter(None, [options.dev])]
+    return [options.file, *getattr(options, "retrain", ())]
 
 
 def _is_plainly_utf8(path: str) -> bool:

@@ -1,6 +1,7 @@
 """How each source behaves."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ class SourceRow(NamedTuple):
     recall: float  # of the tokens in the classes that it ever names, the share that it finds; judged likewise
     gold_precision: float  # the same two, counted on the labels alone
     gold_recall: float
+    score_without: float = math.nan  # the model's main score on the labels, if it does not hear this source
+    worth: float = math.nan  # how much higher the score is with it
 
     unprinted = ("gold_precision", "gold_recall")  # type: ignore[misc]
 
@@ -62,6 +65,15 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
         estimates = np.clip(np.divide(*believed), *_plausible(hits, trials))
         shares = np.transpose([cast / votes.polled.sum(), *meetings, *estimates, *(hits / trials)])
     return Records(SourceRow(name, round(cast[i]), *shares[i].tolist()) for i, name in enumerate(names))
+
+
+def with_worth(rows: Records[SourceRow], data: Dataset, score: Callable[[Dataset], float]) -> Records[SourceRow]:
+    """The table with the score of the data, as each source's votes in turn are taken out of it."""
+    votes, whole = data.cast_votes, score(data)
+    without = [
+        score(data.with_votes(votes.without([row.source]))) if row.source in votes.sources else whole for row in rows
+    ]
+    return Records(row._replace(score_without=own, worth=whole - own) for row, own in zip(rows, without, strict=True))
 
 
 def _plausible(hits: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -94,9 +94,9 @@ def test_the_source_table_by_hand():
     a, _, c = table = fitted.sources(data)
     assert a[:2] == ("a", 3)
     # The label overrules the second vote of `a`. It finds two of the four polled items.
-    assert a[2:] == pytest.approx((3 / 4, 2 / 3, 1 / 3, 2 / 3, 2 / 4, 1 / 2, 1 / 3))
-    assert c[2:] == pytest.approx((1 / 4, 1, 1, 0, 0, 0, 0), abs=1e-6)
-    assert str(table).splitlines()[1].split() == ["a", "3", "75.0", "66.7", "33.3", "66.7", "50.0"]
+    assert a[2:9] == pytest.approx((3 / 4, 2 / 3, 1 / 3, 2 / 3, 2 / 4, 1 / 2, 1 / 3))
+    assert c[2:9] == pytest.approx((1 / 4, 1, 1, 0, 0, 0, 0), abs=1e-6)
+    assert str(table).splitlines()[1].split()[:7] == ["a", "3", "75.0", "66.7", "33.3", "66.7", "50.0"]
 
 
 def test_a_vote_that_nothing_can_check_says_nothing_of_precision():
