@@ -142,7 +142,7 @@ def sources(fitted: Fitted, data: Any, ax: "Axes | None" = None) -> "Axes":
 
     Up to 60 sources get a row each. More are points, placed by their numbers of votes.
     """
-    rows = sorted(fitted.sources(data), key=lambda row: -row.precision)
+    rows = sorted(fitted.sources(data, worth=False), key=lambda row: -row.precision)
     votes, believed, found = np.transpose([(row.votes, 100 * row.precision, 100 * row.gold_precision) for row in rows])
     title = "votes that are right, %"
     if len(rows) <= MAX_NAMES:

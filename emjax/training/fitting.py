@@ -18,12 +18,14 @@ from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
 from emjax.heuristics import Heuristics, apply, by_name, settled
+from emjax.heuristics.diagnosis import warn_of_idle
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
 from emjax.tasks.own_rules import with_indirect
+from emjax.training import shares
 from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options
 from emjax.training.planning import plan
@@ -120,13 +122,15 @@ def fit(
         labels = getattr(model, "labels", None) or (settings or {}).get("labels")
         if polled := settled(heuristics, corpus.sample, labels) or None:
             corpus = corpus.map(partial(apply, polled))
-            if previous is None and (silent := polled.keys() - set(corpus.sample.cast_votes.sources)):
-                warnings.warn(f"{', '.join(map(repr, sorted(silent)))} cast no vote in this data", stacklevel=2)
+        constraints = as_constraints(constraints)
+        if previous is None:
+            warn_of_idle(polled or {}, constraints, corpus.sample)
         if "example_label" in corpus.sample.example_columns:
             log.info("example_label is not used, since no `indirect` says what it implies")
         log.info("%r", corpus)
-        job = Job.of(model, learner, settings, as_constraints(constraints), params, unlabelled_weight, corpus, options)
-        fitted = job.carry_out(plan(job), polled, previous)
+        job = Job.of(model, learner, settings, constraints, params, unlabelled_weight, corpus, options)
+        job, known_shares = shares.set_aside(job)
+        fitted = shares.meeting(known_shares, job.carry_out(plan(job), polled, previous), job)
     if fitted.stop_reason == NOT_FINITE:
         warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
     if fitted.stop_reason == INTERRUPTED:
