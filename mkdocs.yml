@@ -14,6 +14,8 @@ nav:
       - constraints.md
       - example-labels.md
       - votes.md
+      - language-models.md
+      - texts.md
       - no-labels.md
   - Models:
       - hmm.md
@@ -33,6 +35,7 @@ nav:
       - command.md
       - training.md
       - inspecting.md
+      - errors.md
       - saving.md
       - rules.md
       - structures.md

@@ -11,6 +11,7 @@ from .data.formats import read as read
 from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
 from .data.formats.label_matrix import from_label_matrix as from_label_matrix
+from .data.formats.text import from_texts as from_texts
 from .data.formats.vote_table import from_vote_table as from_vote_table
 from .data.pairs import links as links
 from .data.pairs import parallel as parallel
@@ -83,6 +84,8 @@ from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText
 from .reports.assessment import Assessment as Assessment
+from .reports.error_report import Errors as Errors
+from .reports.mistakes import Mistake as Mistake
 from .reports.series import Forecast as Forecast
 from .reports.summary import Summary as Summary
 from .runtime.preparation import prepare as prepare
@@ -96,4 +99,5 @@ from .structures.trees import NonProjectiveTree as NonProjectiveTree
 from .structures.trees import ProjectiveTree as ProjectiveTree
 from .tasks.base import Task as Task
 from .training import fit as fit
+from .training.ablation import ablate as ablate
 from .training.vote_stages import with_targets as with_targets
