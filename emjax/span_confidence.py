@@ -23,7 +23,7 @@ def span_probabilities(
     """For each example, the probability of each span that its `predicted` labels mark.
 
     Each span is labelled in a copy of its example. The terms [tokens] sum to an example's log-likelihood; if they are
-    local, each is that of its token given those before it.
+    local, each is that of its token given those before it. In IOB1, only the predicted way to open the span is counted.
     """
     marked, copies, labels, starts = [spans.marked(own, names) for own in predicted], [], [], []
     beside = cache(lambda label, side: _beside(label, side, names))
