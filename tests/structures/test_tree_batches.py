@@ -135,6 +135,14 @@ def test_the_best_spanning_tree_among_ties_and_forbidden_arcs():
     assert_array_equal(np.take_along_axis(unary, heads[:, :, None], 2).sum((1, 2)), best)
 
 
+def test_a_nan_stays_in_its_own_sentence():
+    unary = np.random.default_rng(0).normal(size=(3, 4, 5)).astype(np.float32)
+    infer = jax.vmap(lambda scores: ProjectiveTree(scores).marginals().unary)
+    clean, spoilt = infer(unary), infer(np.where(np.arange(3)[:, None, None] == 0, np.nan, unary))
+    assert np.isnan(spoilt[0]).any()
+    np.testing.assert_array_equal(spoilt[1:], clean[1:])
+
+
 def test_blocks_of_uneven_size_hold_similar_lengths_and_keep_their_order():
     lengths = np.random.default_rng(0).permutation(101)
     graphs = Graph(np.zeros((101, 100, 100), "f4"), np.zeros((101, 100), "f4"), lengths)

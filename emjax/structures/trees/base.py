@@ -65,7 +65,16 @@ def in_blocks(kernel: Callable[[Graph, Array], Result]) -> Callable[[Graph], Res
         results = jax.tree.map(lambda x: x.reshape(graphs.length.shape + x.shape[1:]), batched(_flatten(graphs)))
         return results, jax.tree.map(lambda _: True, results)
 
-    return lambda graph: _take(batched(jax.tree.map(lambda x: x[None], graph)), 0)
+    return alone(batched)
+
+
+def alone(function: Callable[[Graph], Result]) -> Callable[[Graph], Result]:
+    """A function of a block, for one graph."""
+    return lambda graph: _take(function(as_block(graph)), 0)
+
+
+def as_block(graph: Graph) -> Graph:
+    return jax.tree.map(lambda x: x[None], graph)
 
 
 def _take(batch: PyTree, indices: Array | int) -> PyTree:

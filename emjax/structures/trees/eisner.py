@@ -12,6 +12,9 @@ valence needs no extra states.
 A sentence of T words is followed by its mirror image, which makes 2T positions. A word's left dependents are the right
 dependents of its reflection, so one recurrence, which only looks right, does both sides. A table holds a score for
 each width and each position, and the spans that one width is built from are whole rows of it, shifted.
+
+The sentences of a block are the lanes of one chart: a row holds every sentence's first position, then every second, and
+so on. So each step is one flat loop, which compiles quickly and vectorises however short the sentences are.
 """
 
 from collections.abc import Callable
@@ -21,11 +24,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from emjax.module import PyTree
 from emjax.structures import logspace
 from emjax.structures.base import differentiable
-from emjax.structures.trees.base import Graph, GraphMarginals, in_blocks
+from emjax.structures.trees.base import Graph, GraphMarginals, alone, in_blocks
 
-UNROLL = 4  # rows that one pass over the running total takes in
+UNROLL = 2  # rows that one pass over the running total takes in
 
 Index = Array | int
 Term = Callable[[Array], Array]
@@ -35,33 +39,34 @@ Read = Callable[["Spans", Index, Index], Array]
 class Spans(NamedTuple):
     """Scores by width and position, in a margin that absorbs reads out of range."""
 
-    padded: Array  # [UNROLL + T + UNROLL, T + 2T + T]
+    padded: Array  # [UNROLL + T + UNROLL, (T + 2T + T) * lanes]
 
     @classmethod
-    def starting_with(cls, row: Array, fill: float = -jnp.inf) -> "Spans":
+    def starting_with(cls, row: Array, words: int, fill: float = -jnp.inf) -> "Spans":
         """A table that holds only width 0."""
-        words = len(row) // 2
-        return cls(jnp.pad(row[None], ((UNROLL, words - 1 + UNROLL), (words, words)), constant_values=fill))
+        margin = len(row) // 2
+        return cls(jnp.pad(row[None], ((UNROLL, words - 1 + UNROLL), (margin, margin)), constant_values=fill))
 
     def row(self, width: Index, shift: Index = 0) -> Array:
-        """For each position [2T], the score of the span that starts `shift` to its right."""
-        size = (1, self.padded.shape[1] // 2)
-        return jax.lax.dynamic_slice(self.padded, self._corner(width, shift), size, allow_negative_indices=False)[0]
+        """For each position, the score of the span that starts `shift` words to its right."""
+        widths, size = self.padded.shape
+        corner = self._corner(width, shift * (size // 4 // (widths - 2 * UNROLL)))
+        return jax.lax.dynamic_slice(self.padded, corner, (1, size // 2), allow_negative_indices=False)[0]
 
-    def at(self, width: Index, position: Index) -> Array:
-        """Single entries."""
-        return self.padded.at[self._corner(width, position)].get(mode="clip", wrap_negative_indices=False)
+    def at(self, width: Index, entry: Index) -> Array:
+        """Single entries of rows."""
+        return self.padded.at[self._corner(width, entry)].get(mode="clip", wrap_negative_indices=False)
 
     def with_row(self, width: Index, row: Array) -> "Spans":
         corner = self._corner(width, 0)
         return Spans(jax.lax.dynamic_update_slice(self.padded, row[None], corner, allow_negative_indices=False))
 
-    def _corner(self, width: Index, position: Index) -> tuple[Array, Array]:
-        return jnp.asarray(width + UNROLL, jnp.int32), jnp.asarray(position + self.padded.shape[1] // 4, jnp.int32)
+    def _corner(self, width: Index, entry: Index) -> tuple[Array, Array]:
+        return jnp.asarray(width + UNROLL, jnp.int32), jnp.asarray(entry + self.padded.shape[1] // 4, jnp.int32)
 
 
 class Mirrored(NamedTuple):
-    """A graph's scores at the 2T positions."""
+    """The scores of some graphs at their 2T positions. Each last axis is that long times the number of lanes."""
 
     arcs: Array  # [T, 2T]: the arc from each position to the one a width to its right
     root: Array  # [T]
@@ -69,9 +74,22 @@ class Mirrored(NamedTuple):
     stop: Array  # [valence, 2T]
     go: Array
 
+    def reflected(self, row: Array) -> Array:
+        """Each position gets the entry of its mirror image."""
+        return row.reshape(2 * len(self.arcs), -1)[::-1].ravel()
 
-def mirror(graph: Graph) -> Mirrored:
-    """Lay a graph out for the chart."""
+
+def mirror(graphs: Graph) -> Mirrored:
+    """Lay a block of graphs out for the chart."""
+    return jax.tree.map(lambda part: jax.lax.collapse(part, -2), jax.vmap(_mirror, out_axes=-1)(graphs))
+
+
+def by_lane(rows: PyTree, lanes: int) -> PyTree:
+    """With the lanes as a last axis of their own."""
+    return jax.tree.map(lambda part: part.reshape(*part.shape[:-1], -1, lanes), rows)
+
+
+def _mirror(graph: Graph) -> Mirrored:
     words = jnp.arange(len(graph.root), dtype=jnp.int32)
 
     def by_width(arcs: Array) -> Array:
@@ -91,13 +109,13 @@ def mirror(graph: Graph) -> Mirrored:
     )
 
 
-def unmirror_arcs(by_width: Array) -> Array:
+def _unmirror_arcs(by_width: Array) -> Array:
     """Marginals [T, 2T] by width and position, as [dependent, head]."""
     rightward, leftward = (_shear(side.T, -1, 0).T for side in jnp.split(by_width, 2, 1))
     return rightward + leftward[::-1, ::-1]
 
 
-def unmirror_valence(by_valence: Array) -> Array:
+def _unmirror_valence(by_valence: Array) -> Array:
     """Marginals [valence, 2T], as [word, side, valence]."""
     right, left = jnp.split(by_valence.T, 2)
     return jnp.stack([left[::-1], right], 1)
@@ -117,12 +135,17 @@ class Sums(NamedTuple):
     but which reverse mode can differentiate.
     """
 
-    like: Array  # [2T], any row
+    scores: Mirrored
     longest: Array | None
 
     @property
     def widths(self) -> Index:
-        return len(self.like) // 2 if self.longest is None else self.longest
+        return len(self.scores.arcs) if self.longest is None else self.longest
+
+    def table(self, fill: float, first: Array | None = None) -> Spans:
+        """One that holds nothing, or only the row of width 0."""
+        first = jnp.full_like(self.scores.stop[0], fill) if first is None else first
+        return Spans.starting_with(first, len(self.scores.arcs), fill)
 
     def maximum(self, term: Term, count: Index) -> Array:
         return self._all(term).max(0) if self.longest is None else self._fold(jnp.maximum, -jnp.inf, term, count)
@@ -134,15 +157,11 @@ class Sums(NamedTuple):
         return jax.vmap(term)(jnp.arange(self.widths, dtype=jnp.int32))
 
     def _fold(self, combine: Callable[[Array, Array], Array], identity: float, term: Term, count: Index) -> Array:
-        offsets = jnp.arange(UNROLL, dtype=jnp.int32)
+        def take_in(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            return jax.lax.fori_loop(0, UNROLL, lambda _, c: (c[0] + 1, combine(c[1], term(c[0]))), carry, unroll=True)
 
-        def step(index: Array, total: Array) -> Array:
-            def take_in(total: Array, offset: Array) -> tuple[Array, None]:
-                return combine(total, term(index * UNROLL + offset)), None
-
-            return jax.lax.scan(take_in, total, offsets, unroll=True)[0]
-
-        return jax.lax.fori_loop(0, (count + UNROLL - 1) // UNROLL, step, jnp.full_like(self.like, identity))
+        start = jnp.int32(0), jnp.full_like(self.scores.stop[0], identity)
+        return jax.lax.while_loop(lambda carry: carry[0] < count, take_in, start)[1]
 
 
 class Normalisers(NamedTuple):
@@ -150,11 +169,6 @@ class Normalisers(NamedTuple):
 
     shift: Spans
     total: Spans
-
-    @classmethod
-    def like(cls, row: Array) -> "Normalisers":
-        zeros = jnp.zeros_like(row)
-        return cls(Spans.starting_with(zeros - jnp.inf), Spans.starting_with(zeros, 0))
 
     def logsumexp(self, sums: Sums, term: Term, width: Array) -> tuple[Array, "Normalisers"]:
         """Sum the terms of one width, and record how."""
@@ -184,12 +198,13 @@ class Chart(NamedTuple):
 
     def rooted(self, scores: Mirrored) -> Array:
         """The score [T] of the trees in which each word is attached to the root."""
-        right, left = jnp.split(self.sealed.at(scores.reach, jnp.arange(len(scores.reach))), 2)
-        return scores.root + right + left[::-1]
+        halves = self.sealed.at(scores.reach, jnp.arange(len(scores.reach)))
+        return scores.root + (halves + scores.reflected(halves))[: len(scores.root)]
 
 
-def inside(scores: Mirrored, sums: Sums, *, maximise: bool = False) -> Chart:
+def inside(scores: Mirrored, longest: Array | None, *, maximise: bool = False) -> Chart:
     """Fill the chart, narrow spans first."""
+    sums = Sums(scores, longest)
 
     def combine(term: Term, width: Array, normalisers: Normalisers | None) -> tuple[Array, Normalisers | None]:
         return (sums.maximum(term, width), None) if normalisers is None else normalisers.logsumexp(sums, term, width)
@@ -202,13 +217,13 @@ def inside(scores: Mirrored, sums: Sums, *, maximise: bool = False) -> Chart:
         return chart._replace(
             going=chart.going.with_row(width, half + scores.go[1]),
             sealed=chart.sealed.with_row(width, sealed),
-            facing=chart.facing.with_row(width, sealed[::-1]),
+            facing=chart.facing.with_row(width, scores.reflected(sealed)),
             of_halves=of_halves,
         )
 
-    first_rows = jnp.full_like(sums.like, -jnp.inf), scores.go[0], scores.stop[0], scores.stop[0, ::-1]
-    arc, going, sealed, facing = map(Spans.starting_with, first_rows)
-    normalisers = None if maximise else Normalisers.like(sums.like)
+    first_rows = None, scores.go[0], scores.stop[0], scores.reflected(scores.stop[0])
+    arc, going, sealed, facing = (sums.table(-jnp.inf, row) for row in first_rows)
+    normalisers = None if maximise else Normalisers(sums.table(-jnp.inf), sums.table(0))
     return jax.lax.fori_loop(1, sums.widths, step, Chart(arc, going, sealed, facing, normalisers, normalisers))
 
 
@@ -222,13 +237,13 @@ class _Outside(NamedTuple):
     go: Array
 
 
-def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outside:
+def _outside(scores: Mirrored, chart: Chart, roots: Array, longest: Array | None) -> _Outside:
     """Pass the probability of each root down the chart, wide spans first.
 
     A span's marginal is the sum over its parents of theirs times the probability of the split. That probability is
     computed bit for bit as on the way up, so no mass is gained or lost however large the scores are.
     """
-    of_arcs, of_halves = chart.of_arcs, chart.of_halves
+    sums, of_arcs, of_halves = Sums(scores, longest), chart.of_arcs, chart.of_halves
     assert of_arcs is not None and of_halves is not None
 
     def step(index: Array, above: _Outside) -> _Outside:
@@ -259,7 +274,7 @@ def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outsi
             table.row(width) for table in (chart.arc, chart.going, chart.sealed, chart.facing)
         )
         went = sums.sum(starts_an_arc, index)
-        stopped = sums.sum(ends_a_half, index) + sums.sum(ends_an_arc, index)[::-1]
+        stopped = sums.sum(ends_a_half, index) + scores.reflected(sums.sum(ends_an_arc, index))
         stopped += jnp.where(scores.reach == width, roots, 0)
         halves = recorded(above.of_halves, went + stopped, of_halves)
         attached = sums.sum(starts_a_half, index + 1)
@@ -272,26 +287,24 @@ def _outside(scores: Mirrored, chart: Chart, roots: Array, sums: Sums) -> _Outsi
             above.go + jnp.where(at_valence, went[None], 0),
         )
 
-    empty, counts = Spans.starting_with(jnp.zeros_like(roots), 0), jnp.zeros_like(scores.stop)
+    empty, counts = sums.table(0), jnp.zeros_like(scores.stop)
     return jax.lax.fori_loop(0, sums.widths, step, _Outside(empty, empty, jnp.zeros_like(scores.arcs), counts, counts))
 
 
-@jax.jit
-def _inside_outside(graph: Graph, longest: Array | None = None) -> GraphMarginals:
-    scores = mirror(graph)
-    sums = Sums(scores.stop[0], longest)
-    chart = inside(scores, sums)
-    log_roots, log_partition = logspace.normalise(chart.rooted(scores))
+def _inside_outside(graphs: Graph, longest: Array | None) -> GraphMarginals:
+    scores, lanes = mirror(graphs), len(graphs.root)
+    chart = inside(scores, longest)
+    log_roots, log_partition = logspace.normalise(by_lane(chart.rooted(scores), lanes), 0)
     roots = jnp.exp(log_roots)
-    outside = _outside(scores, chart, jnp.concatenate([roots, roots[::-1]]), sums)
+    outside = by_lane(_outside(scores, chart, jnp.concatenate([roots, roots[::-1]]).ravel(), longest), lanes)
     return GraphMarginals(
-        jnp.where(graph.length == 0, 0, log_partition),
-        unmirror_arcs(outside.arcs),
-        roots,
-        None if graph.stop is None else unmirror_valence(outside.stop),
-        None if graph.go is None else unmirror_valence(outside.go),
+        jnp.where(graphs.length == 0, 0, log_partition),
+        jax.vmap(_unmirror_arcs, -1)(outside.arcs),
+        roots.T,
+        None if graphs.stop is None else jax.vmap(_unmirror_valence, -1)(outside.stop),
+        None if graphs.go is None else jax.vmap(_unmirror_valence, -1)(outside.go),
     )
 
 
-solve = differentiable(in_blocks(jax.vmap(_inside_outside, (0, None))), _inside_outside)
+solve = differentiable(in_blocks(_inside_outside), alone(lambda graphs: _inside_outside(graphs, None)))
 """The log partition and the marginals of a graph's projective trees."""

@@ -17,8 +17,8 @@ from jax import Array
 from emjax.structures import logspace
 from emjax.structures.base import as_floats
 from emjax.structures.trees import eisner
-from emjax.structures.trees.base import DependencyTree, Graph, in_blocks
-from emjax.structures.trees.eisner import Index, Mirrored, Spans, Sums, mirror
+from emjax.structures.trees.base import DependencyTree, Graph, as_block, in_blocks
+from emjax.structures.trees.eisner import Index, Mirrored, Spans, by_lane, mirror
 
 
 class ProjectiveScores(NamedTuple):
@@ -108,18 +108,18 @@ class ProjectiveTree(DependencyTree):
 
 
 @in_blocks
-@partial(jax.vmap, in_axes=(0, None))
-def _best(graph: Graph, longest: Array) -> Array:
+def _best(graphs: Graph, longest: Array) -> Array:
     """The heads [T] of the best tree."""
-    scores, chart = _fill(graph, longest, maximise=True)
-    return _derive(scores, chart, _no_bias(graph), longest)[0]
+    scores = mirror(graphs)
+    charts = by_lane((scores, eisner.inside(scores, longest, maximise=True)), len(graphs.root))
+    return jax.vmap(lambda scores, chart: _derive(scores, chart, _no_bias(scores), longest)[0], -1)(*charts)
 
 
 def _sample(graph: Graph, key: Array) -> Array:
     """The heads [T] of a random tree: Gumbel noise turns each highest choice into a draw."""
-    words = len(graph.root)
-    noise = jax.random.gumbel(key, _no_bias(graph).shape, graph.root.dtype)
-    return _derive(*_fill(graph, jnp.int32(words), maximise=False), noise, words)[0]
+    scores, chart = _fill(graph, maximise=False)
+    noise = jax.random.gumbel(key, _no_bias(scores).shape, graph.root.dtype)
+    return _derive(scores, chart, noise, len(graph.root))[0]
 
 
 def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
@@ -129,8 +129,8 @@ def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
     then on. The chart says what that option loses, so each further tree costs one derivation and no new chart.
     """
     words = len(graph.root)
-    scores, chart = _fill(graph, jnp.int32(words), maximise=True)
-    no_bias = _no_bias(graph)
+    scores, chart = _fill(graph, maximise=True)
+    no_bias = _no_bias(scores)
     steps, options = jnp.arange(len(no_bias))[:, None], jnp.arange(words)[None]
 
     def next_tree(carry: tuple, rank: Array) -> tuple:
@@ -151,14 +151,14 @@ def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
     return jax.lax.scan(next_tree, (candidates, jnp.zeros_like(candidates[..., 0], int)), jnp.arange(k))[1]
 
 
-def _fill(graph: Graph, longest: Array, *, maximise: bool) -> tuple[Mirrored, eisner.Chart]:
-    scores = mirror(graph)
-    return scores, eisner.inside(scores, Sums(scores.stop[0], longest), maximise=maximise)
+def _fill(graph: Graph, *, maximise: bool) -> tuple[Mirrored, eisner.Chart]:
+    scores = mirror(as_block(graph))
+    return scores, eisner.inside(scores, jnp.int32(len(graph.root)), maximise=maximise)
 
 
-def _no_bias(graph: Graph) -> Array:
+def _no_bias(scores: Mirrored) -> Array:
     """Zeros for each choice and option, [2T - 1, T]."""
-    return jnp.zeros_like(jnp.concatenate([graph.arcs, graph.arcs[1:]]))
+    return jnp.zeros_like(scores.arcs.T[1:])
 
 
 def _derive(scores: Mirrored, chart: eisner.Chart, bias: Array, longest: Index) -> tuple[Array, Array]:
