@@ -1,6 +1,7 @@
 """Where each token goes when examples are laid out in blocks of a few fixed shapes."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,22 @@ def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
     return -(-size // unit) * unit
 
 
+def merged(sizes: np.ndarray, top: int, slack: int, power: int = 1) -> np.ndarray:
+    """Each size, raised to the next one or to `top` if that wastes less than `slack`. A row costs size ** power."""
+    for size, larger in pairwise(np.union1d(sizes, [top]).tolist()):
+        if np.count_nonzero(sizes == size) * (larger**power - size**power) < slack:
+            sizes = np.where(sizes == size, larger, sizes)
+    return sizes
+
+
+def one_a_row(offsets: np.ndarray, chosen: np.ndarray, rows: int, steps: int) -> Placement:
+    """The chosen examples, in order, in blocks of this shape."""
+    example = np.pad(chosen, (0, -len(chosen) % rows), constant_values=-1).reshape(-1, rows)
+    first_slots = steps * np.arange(len(chosen))
+    token, _ = _slots(chosen, offsets[chosen], np.diff(offsets)[chosen], first_slots, example.size * steps)
+    return Placement(token.reshape(*example.shape, steps), example)
+
+
 def bucketed(
     offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = SLACK
 ) -> Iterator[Placement]:
@@ -41,25 +58,13 @@ def bucketed(
     """
     lengths = np.diff(offsets)[order]
     sizes = np.where(lengths == 1, 1, 2 ** np.ceil(np.log2(np.maximum(lengths, 8))).astype(int))
-    widths = np.unique(sizes).tolist()
-    widths += [SENTENCE] if widths[-1] == SENTENCE // 2 else []
-    for steps, larger in zip(widths, [*widths[1:], None], strict=True):
-        count = int(np.count_nonzero(members := sizes == steps))
-        if larger and count * (larger - steps) < slack:
-            sizes[members] = larger
-            continue
-        if not count:
-            continue
-        tight = round_up(lengths.max())
-        if not larger and (steps > TIERS[0] or count * (steps - tight) >= slack):
+    sizes = merged(sizes, SENTENCE if sizes.max() == SENTENCE // 2 else sizes.max(), slack)
+    for steps in np.unique(sizes).tolist():
+        chosen, tight = order[sizes == steps], round_up(lengths.max())
+        if steps == sizes.max() and (steps > TIERS[0] or len(chosen) * (steps - tight) >= slack):
             steps = tight
         rows = min(max((block_tokens or widened(BLOCK_TOKENS)) // steps, 1), round_up(len(order), 1, 1))
-        example = np.pad(order[members], (0, -count % rows), constant_values=-1).reshape(-1, rows)
-        chosen = order[members]
-        token, _ = _slots(
-            chosen, offsets[chosen], lengths[members], steps * np.arange(len(chosen)), example.size * steps
-        )
-        yield Placement(token.reshape(*example.shape, steps), example)
+        yield one_a_row(offsets, chosen, rows, steps)
 
 
 def packed(offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, states: int) -> Iterator[Placement]:
