@@ -1,6 +1,7 @@
 """Given heads as evidence: checked, and cut down to what a tree can satisfy."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import jax
@@ -13,17 +14,32 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence, Probabilities, mentioned
 from emjax.data.parsing import known_heads, sentence_starts
 from emjax.errors import InputError
+from emjax.structures import hardware
 from emjax.structures.trees import DependencyTree
 
 MAX_WORDS = 512  # inference is cubic in a sentence's length, and memory is quadratic
 BLOCK_TOKENS = 2**12
-SLACK = 2**13  # padded tokens that cost about as much as compiling a tree's inference for one more shape
+WIDTHS = np.array([8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, MAX_WORDS])
+BLOCK_ARCS = 2**15  # past this, the allocator hands a block's memory back and faults it in again for the next
+SLACK = 2**20  # padded arcs that cost about as much as compiling a tree's inference for one more shape
 
 
 def offsets(words: int) -> np.ndarray:
     """[T, T + 1]: each arc's dependent's position less its head's, and 0 for an arc from the root."""
     dependent, head = np.ogrid[1 : words + 1, : words + 1]
     return np.where(head == 0, 0, dependent - head).astype(np.int32)
+
+
+def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterator[layout.Placement]:
+    """One sentence a row. A block holds similar lengths, since inference on it stops at its longest sentence."""
+    order = order[np.argsort(data.lengths[order], kind="stable")]
+    sizes = WIDTHS[np.searchsorted(WIDTHS, data.lengths[order])]
+    usual = min(layout.round_up(sizes[-1], steps_an_octave=1), layout.SENTENCE)  # so that similar data shares it
+    sizes = layout.merged(sizes, max(sizes[-1], usual), SLACK, power=2)
+    for words in np.unique(sizes).tolist():
+        rows = min((block_tokens or BLOCK_TOKENS) // words, hardware.widened(BLOCK_ARCS) // words**2)
+        rows = min(max(rows, 1), layout.round_up(len(order), steps_an_octave=1))
+        yield layout.one_a_row(data.offsets, order[sizes == words], rows, words)
 
 
 def check_lengths(data: Dataset) -> None:
@@ -82,7 +98,7 @@ def _unsatisfiable(data: Dataset, allowed: np.ndarray, tree: type[DependencyTree
     doubtful = np.flatnonzero(several & (data.per_example(_suspect(data)) > 0))
     if not len(doubtful):
         return lost
-    for placement in layout.bucketed(data.offsets, doubtful, BLOCK_TOKENS, slack=layout.SLACK):
+    for placement in layout.bucketed(data.offsets, doubtful, BLOCK_TOKENS):
         width = placement.token.shape[-1] + 1
         table = np.pad(allowed, ((0, 0), (0, width)))[:, :width]
         for tokens in placement.token:

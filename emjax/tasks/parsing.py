@@ -37,7 +37,7 @@ class Parsing(Task):
 
     @property
     def shape(self) -> Shape:
-        return Shape(block_tokens=heads.BLOCK_TOKENS, slack=heads.SLACK)
+        return Shape(block_tokens=heads.BLOCK_TOKENS, place=heads.place)
 
     def evidence(self, data: Dataset) -> Evidence:
         if self.tags and data.token_count and set(self.tags).isdisjoint(found := commonest_tags(data)):

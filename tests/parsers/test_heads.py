@@ -134,3 +134,19 @@ def test_exactly_the_heads_that_fit_no_projective_tree_are_suspect():
     possible, acyclic = completed(True, 5), list(completed(False, 5))
     data = treebank([["word"] * 5] * len(acyclic), None, [list(given) for given in acyclic])
     assert (data.per_example(heads._suspect(data)) == 0).tolist() == [given in possible for given in acyclic]
+
+
+def test_a_block_holds_sentences_of_similar_lengths_and_a_bounded_number_of_arcs():
+    random = np.random.default_rng(0)
+    lengths = np.append(random.gamma(2, 8, 9000).astype(int) + 1, [150, heads.MAX_WORDS])
+    data = emjax.Dataset(["a"] * lengths.sum(), lengths=lengths)
+    placements = list(heads.place(data, random.permutation(len(data)), None))
+    for token, example, _ in placements:
+        rows, words = token.shape[1:]
+        assert rows == 1 or rows * words**2 <= heads.BLOCK_ARCS
+        real = np.arange(words) < np.where(example < 0, 0, lengths[example])[..., None]
+        np.testing.assert_array_equal(token, np.where(real, data.offsets[example][..., None] + np.arange(words), -1))
+    placed = np.concatenate([each.example[each.example >= 0] for each in placements])
+    assert sorted(placed) == list(range(len(data)))
+    assert (np.diff(lengths[placed]) >= 0).all()
+    assert len(placements) < len(np.unique(np.searchsorted(heads.WIDTHS, lengths)))

@@ -118,11 +118,11 @@ class ArcFeatures(ArcScorer):
         rivals, peers = of_own_tag[1:], of_own_tag.T[1:]
         relations = jnp.stack([0 * direction, distances(len(tags)), rivals, peers])  # in the order of RELATIONS
         relations = 3 * relations + direction[None] + 2  # a positive number for each value and direction
-        hashed = _Recipe.of(self.templates).scores(jnp.asarray(params.hashed), hashes, relations.astype(jnp.uint32))
+        hashed = _Recipe.of(self.templates).scores(params.hashed, hashes, relations.astype(jnp.uint32))
 
         occurs = (before[1:, None] > through[None]) | (before[None] > through[1:, None])
-        crossed = jnp.asarray(params.between)[head_tags[None], tags[:, None], (direction > 0).astype(np.int32)]
-        return hashed + jnp.where(occurs, crossed, 0).sum(2)
+        kind = (head_tags[None] * classes + tags[:, None]) * 2 + (direction > 0)
+        return hashed + jnp.where(occurs, _slices(params.between, kind * classes, classes), 0).sum(2)
 
 
 class _Recipe(NamedTuple):
@@ -149,18 +149,25 @@ class _Recipe(NamedTuple):
     def scores(self, weights: Array, hashes: Array, relations: Array) -> Array:
         """[T, T + 1], from the views' hashes [T, views] and the relations' values [relations, T, T + 1]."""
 
-        # One template at a time, in the gradient too: the keys of all of them would not fit a processor's cache.
-        @partial(jax.checkpoint, prevent_cse=False)
+        # One template at a time: the weights that all of them read would not fit a processor's cache.
         def add_template(total: Array, parts: tuple) -> tuple:
             of_head, of_dependent, relation, salt = parts
             keys = of_head[None] + of_dependent[1:, None] + relations[relation] * salt
             rows = (keys ^ (keys >> 15)) * MIXER >> (33 - len(weights).bit_length())  # the high bits are the best mixed
-            return total + weights.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), None
+            return total + _slices(weights, rows, 1), None
 
         with_root = jnp.pad(hashes, ((1, 0), (0, 0)), constant_values=ROOT)
         ends = (with_root[None, None] * self.factors[:, :, None]).sum(3, jnp.uint32)
-        zeros = jnp.zeros(relations.shape[1:], weights.dtype)
-        return jax.lax.scan(add_template, zeros, (*ends, self.relation, self.salt))[0]
+        zeros = jnp.zeros((*relations.shape[1:], 1), weights.dtype)
+        return jax.lax.scan(add_template, zeros, (*ends, self.relation, self.salt))[0][..., 0]
+
+
+def _slices(weights: Array, starts: Array, size: int) -> Array:
+    """[T, T + 1, size]. With this last axis, even of size 1, the gradient is scattered without first being copied."""
+    axes = jax.lax.GatherDimensionNumbers(offset_dims=(2,), collapsed_slice_dims=(), start_index_map=(0,))
+    return jax.lax.gather(
+        jnp.ravel(weights), starts.astype(jnp.int32)[..., None], axes, (size,), mode="promise_in_bounds"
+    )
 
 
 def _view(part: str) -> tuple[str, int]:
