@@ -1,19 +1,13 @@
 """The `emjax` command. JAX is imported only after the arguments are parsed, so that help comes at once."""
 
 import gc
-import glob
 import math
 import os
-import re
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
-
-import platformdirs
 
 from emjax.cli.arguments import parser
 from emjax.errors import InputError
@@ -22,7 +16,6 @@ SMALL_INPUT = 4_000_000  # bytes, which the defaults get through in a few second
 TINY_INPUT = 500_000  # the same under one of these options, which can make each token cost much more
 TRIVIAL_INPUT = 30_000  # a fit of hidden states compiles the most, and on this little no optimisation repays it
 COSTLY_OPTIONS = ("model", "learner", "rules", "states", "iterations", "restarts", "top_k")
-UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,10 +28,11 @@ def run() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"emjax: warning: {message}\n"  # type: ignore[assignment]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for labels that the locale lacks
     options = parser().parse_args()
-    cache_programs()  # both settings must be made before JAX is imported
-    hurry_if_small(options)
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # source lines that only a profiler would read
+    hurry_if_small(options)  # before JAX is imported
     gc.set_threshold(1_000_000)  # importing and tracing make many objects and little garbage
     try:
+        _cache_programs()
         _carry_out(options)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -60,32 +54,11 @@ def _carry_out(options: Namespace) -> None:
         sys.exit(f"emjax: error: {error}")
 
 
-def cache_programs() -> None:
-    """In the user's own cache folder, unless JAX's variables say otherwise."""
-    try:
-        folder = platformdirs.user_cache_path("emjax") / "compiled"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    _replace_damaged_programs(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
+def _cache_programs() -> None:
+    from emjax.runtime.caching import cache_programs
 
-
-def _replace_damaged_programs(folder: Path) -> None:
-    """JAX warns of an entry that it cannot read, and compiles again. It saves the result only if the entry is gone."""
-    show = warnings.showwarning
-
-    def delete_or_show(message: Warning | str, *where: Any, **options: Any) -> None:
-        if found := UNREADABLE.match(str(message)):
-            with suppress(OSError):
-                for entry in folder.glob(f"{glob.escape(found[1])}-*-cache"):  # the warning names only the function
-                    entry.unlink(missing_ok=True)
-                return
-        show(message, *where, **options)
-
-    warnings.filterwarnings("always", UNREADABLE.pattern)
-    warnings.showwarning = delete_or_show
+    with suppress(InputError):  # without a home to write to, the command is only slower
+        cache_programs()
 
 
 def hurry_if_small(options: Namespace) -> None:
@@ -101,8 +74,10 @@ def hurry_if_small(options: Namespace) -> None:
         return
     is_trivial = size <= TRIVIAL_INPUT and costly == {"states"}
     flags = [f"--xla_backend_optimization_level={0 if is_trivial else 1}"]
-    if __version__.startswith("0.10."):  # later versions drop this flag, and XLA aborts on one that it does not know
+    # Later versions drop the old emitters, and XLA aborts on a flag that it does not know. They compile quickly, but do
+    # not vectorise a loop that updates an array in place, which makes a parser's training several times slower.
+    trains_parser = options.command == "fit" and options.column == "head"
+    if __version__.startswith("0.10.") and not trains_parser:
         flags.append("--xla_cpu_use_fusion_emitters=false")
     # Of two values for one flag the last counts, so the user's own stand.
     os.environ["XLA_FLAGS"] = " ".join([*flags, own])
-    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # source lines that only a profiler would read
