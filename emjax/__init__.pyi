@@ -85,6 +85,7 @@ from .models.votes.with_text import VotesAndText as VotesAndText
 from .reports.assessment import Assessment as Assessment
 from .reports.series import Forecast as Forecast
 from .reports.summary import Summary as Summary
+from .runtime.caching import cache_programs as cache_programs
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
 from .structures import Chain as Chain
