@@ -74,6 +74,8 @@ class Runner(Driver):
 
     @_redone_if_nan
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        if len(self._blocks) == 1:  # setting up a total would take as long as a small block does
+            return _call(function, self._blocks[0], args)
         args = jax.device_put(args)
         zeros = host_zeros(_call.eval_shape(function, self._blocks[0], args))
         self._compile_together(function, lambda block: _accumulate.lower(function, donatable(zeros), block, args))
@@ -137,7 +139,8 @@ def compiling_steps(learner: Learner, key: jax.Array, model: Model, blocks: Bloc
             complete = jax.device_put(learner.completion.with_key(key).init(model, blocks))
             block, args = blocks._blocks[0], (model, params, complete)
             statistics, _ = total = _call.eval_shape(block_statistics, block, args)
-            _accumulate.lower(block_statistics, total, block, args).compile()
+            program = (_call, block, args) if len(blocks._blocks) == 1 else (_accumulate, total, block, args)
+            program[0].lower(block_statistics, *program[1:]).compile()
             m_step.lower(model, params, statistics).compile()
 
     with ThreadPoolExecutor(1) as thread:
