@@ -2,7 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emjax import optimisation
+import emjax
+from emjax import learners, optimisation
+from emjax.runtime.runner import Runner
 
 
 def test_it_never_goes_uphill_and_finds_the_minimum():
@@ -17,3 +19,14 @@ def test_it_never_goes_uphill_and_finds_the_minimum():
     assert (np.diff([loss(point) for point in points]) <= 0).all()
     np.testing.assert_array_equal(points[0], 0)
     np.testing.assert_allclose(points[-1], centre, atol=5e-3)
+
+
+def test_a_full_batch_goes_on_from_the_parameters_that_it_is_given():
+    learner = learners.marginal_likelihood(learners.FullBatch(steps=2))
+    model, batch = emjax.prepare(emjax.CRF(), emjax.Dataset([[[0.0], [1.0], [0.3]]], [[0, 1, 1]]), learner)
+    with Runner(batch) as runner:
+        start = learner.init(jax.random.key(0), model, runner)
+        state, first = learner.step(model, start, runner)
+        onward, again = (learner.step(model, each, runner)[1] for each in (state, state._replace(params=start.params)))
+    np.testing.assert_allclose(first.objective, -3 * np.log(2), rtol=1e-6)
+    assert again.objective == first.objective < onward.objective

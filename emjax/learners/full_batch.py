@@ -1,12 +1,15 @@
 """Gradient M-steps whose every update sees all the data."""
 
+from dataclasses import fields
 from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from emjax import optimisation, tuned
 from emjax.data.batch import Blocks
@@ -22,15 +25,22 @@ from emjax.structures import logspace
 from emjax.structures.base import Scores
 
 PROBES = 3
+MIXER = np.uint32(0x9E3779B1)  # 2**32 over the golden ratio
 
 
 class FullBatch(Gradient, kw_only=True):
-    """`steps` updates an iteration, each on all the data. The default optimiser is L-BFGS."""
+    """`steps` updates an iteration, each on all the data.
+
+    Without an optimiser it stands for `QuasiNewton`, with two passes for each step, as a line search may need.
+    """
 
     steps: int = static(default=10)
 
-    def suited_to(self, model: Model) -> Self:
-        return super().suited_to(model).replace(optimiser=self.optimiser or optimisation.shared("lbfgs"))
+    def suited_to(self, model: Model) -> Gradient:  # type: ignore[override]
+        if self.optimiser is not None:
+            return super().suited_to(model)
+        settings = {field.name: getattr(self, field.name) for field in fields(Gradient)}
+        return QuasiNewton(**settings, steps=2 * self.steps, afresh=True).suited_to(model)
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
         return params, self._fresh_state(model, params)
@@ -64,21 +74,30 @@ def _loss_and_gradient(block: Block, step: Gradient, context: Pass, trainable: P
 
 
 class Scaled(NamedTuple):
-    """A search in units that give every parameter a similar curvature."""
+    """A search in units that give every parameter a similar curvature.
+
+    It runs on one flat vector. On a tree, each of its operations would be compiled once for every leaf.
+    """
 
     search: optimisation.Search
-    unit: PyTree
+    unit: Array
     trial: PyTree  # the search's, as trainable parameters
+    first: Array  # the loss where it began, once that is known
 
 
 class QuasiNewton(Gradient, kw_only=True):
     """L-BFGS on all the data, with `steps` passes an iteration.
 
     One feature occurs once and another in every token, so each weight is measured in a unit of its own. That reaches
-    the optimum of `FullBatch` in about a third of the passes.
+    the optimum in about a third of the passes.
+
+    Args:
+        afresh: whether each iteration begins a new search. It must if anything else changes the parameters or the
+            objective in between, as blending and annealing do.
     """
 
     steps: int = static(default=tuned.QUASI_NEWTON_STEPS)
+    afresh: bool = static(default=False)
 
     def check(self, model: Model, batch: Blocks) -> None:
         super().check(model, batch)
@@ -86,52 +105,51 @@ class QuasiNewton(Gradient, kw_only=True):
             raise InputError("QuasiNewton is its own optimiser; use one of optax's with FullBatch")
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
-        return params, self._begin(model, params, batch.sum(_sensitivity, model, params, key))
+        return params, self._begin(model, params, batch.sum(_sensitivity, model, params))
 
     def update(self, context: Pass, optimiser_state: Scaled, batch: Blocks) -> Update:
         def step(scaled: Scaled) -> Scaled:
             return self._advance(context, scaled, *batch.sum(_loss_and_gradient, self, context, scaled.trial))
 
-        # Curvature that was learned on other targets would mislead.
         model, params = context.model, context.params
-        before = self._at(model, params, optimiser_state.unit) if self.fixed_targets else optimiser_state
-        scaled = step(jax.device_put(before, may_alias=False))  # a copy, since each step uses up its state
-        info = self._info(context, before.search.lowest, scaled.search.lowest)
-        scaled = batch.repeat(step, scaled, self.steps - 1)
-        return self._best(model, params, scaled), scaled, info
+        is_new = self.afresh or self.fixed_targets  # curvature that was learned on other targets would mislead
+        before = self._at(model, params, optimiser_state.unit) if is_new else optimiser_state
+        scaled = batch.repeat(step, jax.device_put(before, may_alias=False), self.steps)  # each step uses up its state
+        params, info = self._result(context, before.search.lowest, scaled)
+        return params, scaled, info
 
     @jax.jit
     def _begin(self, model: Model, params: Params, sensitivity: PyTree) -> Scaled:
-        def unit(squares: Array) -> Array:
-            assert self.l2 is not None
-            squares = squares.mean(-1, keepdims=True) if squares.ndim > 1 else squares  # labels share their features
-            return (tuned.CURVATURE * squares + 2 * self.l2 + 1e-3) ** -0.5
+        def shared(squares: Array) -> Array:
+            """Labels share their features."""
+            return jnp.broadcast_to(squares.mean(-1, keepdims=True), squares.shape) if squares.ndim > 1 else squares
 
-        return self._at(model, params, jax.tree.map(unit, sensitivity))
-
-    @jax.jit
-    def _at(self, model: Model, params: Params, unit: PyTree) -> Scaled:
-        trainable = model.trainable(params)
-        return Scaled(optimisation.Search.at(optax.tree.div(trainable, unit)), unit, trainable)
+        assert self.l2 is not None
+        squares, _ = ravel_pytree(jax.tree.map(shared, sensitivity))
+        return self._at(model, params, (tuned.CURVATURE * squares + 2 * self.l2 + 1e-3) ** -0.5)
 
     @jax.jit
-    def _info(self, context: Pass, remembered: Array, first: Array) -> Info:
-        """The loss at the start of the iteration: the search remembers it, unless it has only just begun."""
-        loss = jnp.where(remembered < jnp.inf, remembered, first)
-        return Info(-loss, self.penalty(context.model.trainable(context.params), context) - loss)
+    def _at(self, model: Model, params: Params, unit: Array) -> Scaled:
+        search = optimisation.Search.at(ravel_pytree(trainable := model.trainable(params))[0] / unit)
+        return Scaled(search, unit, trainable, search.lowest)
 
     @partial(jax.jit, donate_argnums=2)
     def _advance(self, context: Pass, scaled: Scaled, loss: Array, gradient: PyTree) -> Scaled:
         loss, gradient = optax.tree.add((loss, gradient), jax.value_and_grad(self.penalty)(scaled.trial, context))
-        search = scaled.search.advance(loss, optax.tree.mul(gradient, scaled.unit))
-        return Scaled(search, scaled.unit, optax.tree.mul(search.trial, scaled.unit))
+        gradient, unflatten = ravel_pytree(gradient)
+        search = scaled.search.advance(loss, gradient * scaled.unit)
+        first = jnp.where(scaled.first < jnp.inf, scaled.first, loss)
+        return Scaled(search, scaled.unit, unflatten(search.trial * scaled.unit), first)
 
     @jax.jit
-    def _best(self, model: Model, params: Params, scaled: Scaled) -> Params:
-        return model.with_trainable(params, optax.tree.mul(scaled.search.best, scaled.unit))
+    def _result(self, context: Pass, remembered: Array, scaled: Scaled) -> tuple[Params, Info]:
+        """The search remembers the loss at the start of the iteration, unless it has only just begun."""
+        model, start, loss = context.model, context.params, jnp.where(remembered < jnp.inf, remembered, scaled.first)
+        best = ravel_pytree(scaled.trial)[1](scaled.search.best * scaled.unit)
+        return model.with_trainable(start, best), Info(-loss, self.penalty(model.trainable(start), context) - loss)
 
 
-def _sensitivity(block: Block, model: Model, params: Params, key: Array) -> PyTree:
+def _sensitivity(block: Block, model: Model, params: Params) -> PyTree:
     """For each parameter, the sum over tokens of its squared effect on their scores, estimated by random signs."""
 
     def scores(trainable: PyTree) -> Scores:
@@ -143,13 +161,19 @@ def _sensitivity(block: Block, model: Model, params: Params, key: Array) -> PyTr
 
         return block.map(row)
 
-    found, backwards = jax.vjp(scores, model.trainable(params))
+    found, backwards = jax.vjp(scores, trainable := model.trainable(params))
 
-    def probe(key: Array) -> PyTree:
-        signs = optax.tree.random_like(key, found, jax.random.rademacher)
-        return jax.tree.map(jnp.square, backwards(signs)[0])
+    def probe(number: Array, total: PyTree) -> PyTree:
+        (effect,) = backwards(jax.tree.map(partial(_signs, number), found))
+        return jax.tree.map(lambda total, effect: total + effect**2 / PROBES, total, effect)
 
-    return jax.tree.map(lambda squares: squares.mean(0), jax.lax.map(probe, jax.random.split(key, PROBES)))
+    return jax.lax.fori_loop(0, PROBES, probe, optax.tree.zeros_like(trainable))
+
+
+def _signs(draw: Array, like: Array) -> Array:
+    """1 or -1, by a hash of each place. JAX's own generator would take longer to compile than all the rest."""
+    bits = (jnp.arange(like.size, dtype=jnp.uint32) * PROBES + draw.astype(jnp.uint32)) * MIXER
+    return jnp.where((bits ^ (bits >> 15)) * MIXER >> 31, 1, -1).astype(like.dtype).reshape(like.shape)
 
 
 class Hybrid(MStep):

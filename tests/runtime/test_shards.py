@@ -5,6 +5,7 @@ from functools import partial
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
@@ -55,7 +56,7 @@ def test_one_shard_gives_the_same_minibatches_and_several_learn_as_well():
 
 def test_a_line_search_waits_for_each_pass():
     data = Dataset([[[0.0], [1.0], [0.3]], [[0.9], [0.2], [0.1]]], [[0, 1, 1], [1, 0, 0]])
-    learner = learners.marginal_likelihood(learners.FullBatch(steps=2))
+    learner = learners.marginal_likelihood(learners.FullBatch(optax.lbfgs(), steps=2))
     streamed, in_memory = (
         fit(emjax.CRF(), each, learner=learner, iterations=1) for each in (Shards([data[:1], data[1:]]), data)
     )
