@@ -41,6 +41,8 @@ class Checkpoint:
             return self._loop.start(0)
         if _is_rescaled(self._loop.untrained.model) and not any(" fields limits" in name for name in saved["identity"]):
             raise self._refusal("its numbers were not scaled")
+        replaced = _replaced_by_quasi_newton(saved["identity"], self._identity)
+        saved["identity"] = {name: value for name, value in saved["identity"].items() if not name.startswith(replaced)}
         # A setting that only one of the two releases knows of cannot have been changed.
         if changed := [name for name, value in saved["identity"].items() if self._identity.get(name, value) != value]:
             raise self._refusal(f"its {changed[0].split()[0]} differs")
@@ -54,6 +56,9 @@ class Checkpoint:
         def outcome(fields: dict[str, Any]) -> Outcome:
             return Outcome(**fields | {"params": self._restored(start.state.params, fields["params"])})
 
+        if replaced:  # each of its iterations begins afresh, so the optimiser's state at the start will do
+            before, memory, after = map(jax.tree.leaves, (_learned(start)[:2], start.state.memory, start.last_good))
+            saved["state"] = [*saved["state"][: len(before)], *memory, *saved["state"][-len(after) :]]
         current = outcome(saved["current"])
         current = current._replace(stop_reason=NOT_FINITE if current.stop_reason == NOT_FINITE else RUNNING)
         params, e_step, memory, last_good = self._restored(_learned(start), saved["state"])
@@ -98,6 +103,13 @@ class Checkpoint:
 def _learned(progress: Progress) -> PyTree:
     """The rest of the state follows from the seed and the history."""
     return progress.state.params, progress.state.e_step, progress.state.memory, progress.last_good
+
+
+def _replaced_by_quasi_newton(saved: dict[str, str], own: dict[str, str]) -> tuple[str, ...]:
+    """The names of the settings that differ only because `FullBatch()` ran optax's L-BFGS in release 0.1.0."""
+    change = storage.checksum("FullBatch"), storage.checksum("QuasiNewton")
+    steps = [name.removesuffix("user type") for name, value in saved.items() if (value, own.get(name)) == change]
+    return tuple(step + part for step in steps for part in ("user type", "fields optimiser", "fields steps"))
 
 
 def _is_rescaled(model: Model) -> bool:

@@ -154,8 +154,12 @@ def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path, monkeypatch):
 )
 def test_a_checkpoint_of_an_earlier_release_goes_on(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "run")
-    name, data, seen = folder.name.removeprefix("checkpoint-"), emjax.read(folder / "input.jsonl"), []
-    learner = {"hmm": learners.em(), "crf": learners.Learner(learners.Soft(), learners.Minibatch())}[name]
+    data, seen = emjax.read(folder / "input.jsonl"), []
+    name, learner = {
+        "checkpoint-hmm": ("hmm", learners.em()),
+        "checkpoint-crf": ("crf", learners.Learner(learners.Soft(), learners.Minibatch())),
+        "checkpoint-full-batch": (emjax.CRF(), learners.marginal_likelihood(learners.FullBatch())),
+    }[folder.name]
     resumed = fit(name, data, learner=learner, checkpoint=copy, callback=seen.append)
     assert len(seen) == 2
     assert_allclose(
