@@ -20,7 +20,7 @@ from emjax.structures.trees import DependencyTree
 MAX_WORDS = 512  # inference is cubic in a sentence's length, and memory is quadratic
 BLOCK_TOKENS = 2**12
 WIDTHS = np.array([8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, MAX_WORDS])
-BLOCK_ARCS = 2**15  # past this, the allocator hands a block's memory back and faults it in again for the next
+BLOCK_ARCS = 2**14  # so that a block stays in the cache, and its memory is not faulted in again for the next
 SLACK = 2**20  # padded arcs that cost about as much as compiling a tree's inference for one more shape
 
 
