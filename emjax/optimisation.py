@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from emjax.module import PyTree
 
 Optimiser: TypeAlias = optax.GradientTransformation
 
 DIRECTIONS = optax.scale_by_lbfgs(memory_size=5)
+SMALL_LEAF = 2**12  # numbers; joining larger arrays costs more in each step than it saves in compiling
 SUFFICIENT = 0.25  # the share of its promised fall that a move must deliver (Armijo's rule)
 LONGEST_MOVE = 2.0  # nats; where the function is flat the step grows, and a longer move would overshoot the next bend
 
@@ -98,6 +100,18 @@ class Search(NamedTuple):
         """To the bottom of the parabola that fits what is known of the loss along the move."""
         share = jnp.clip(jnp.nan_to_num(self.slope / (2 * (loss - self.lowest + self.slope))), 0.05, 0.5)
         return self._replace(move=optax.tree.scale(share, self.move), slope=share * self.slope)
+
+
+def few_leaves(tree: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
+    """The tree with its small arrays joined into one, and the way back. A search is compiled once for each leaf."""
+    leaves, structure = jax.tree.flatten(tree)
+    large = {place: leaf for place, leaf in enumerate(leaves) if leaf.size > SMALL_LEAF}
+    small, split = ravel_pytree({place: leaf for place, leaf in enumerate(leaves) if place not in large})
+
+    def restore(few: PyTree) -> PyTree:
+        return jax.tree.unflatten(structure, jax.tree.leaves(few[0] | split(few[1])))
+
+    return (large, small if small.size else None), restore
 
 
 def lbfgs(loss: Callable[[PyTree], Array], start: PyTree, steps: int) -> PyTree:

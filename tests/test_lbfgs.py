@@ -1,6 +1,8 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import emjax
 from emjax import learners, optimisation
@@ -30,3 +32,11 @@ def test_a_full_batch_goes_on_from_the_parameters_that_it_is_given():
         onward, again = (learner.step(model, each, runner)[1] for each in (state, state._replace(params=start.params)))
     np.testing.assert_allclose(first.objective, -3 * np.log(2), rtol=1e-6)
     assert again.objective == first.objective < onward.objective
+
+
+@pytest.mark.parametrize("sizes", [(3, 5000, 2, 6000), (5000,), (3, 2)])
+def test_small_leaves_are_joined_and_restored(sizes):
+    tree = [np.arange(size, dtype=np.float32).reshape(-1, 1) for size in sizes]
+    few, restore = optimisation.few_leaves(tree)
+    assert len(jax.tree.leaves(few)) == sum(size > 3 for size in sizes) + (min(sizes) <= 3)
+    chex.assert_trees_all_equal(restore(few), tree)

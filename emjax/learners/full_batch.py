@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from emjax import optimisation, tuned
 from emjax.data.batch import Blocks
@@ -74,13 +73,10 @@ def _loss_and_gradient(block: Block, step: Gradient, context: Pass, trainable: P
 
 
 class Scaled(NamedTuple):
-    """A search in units that give every parameter a similar curvature.
-
-    It runs on one flat vector. On a tree, each of its operations would be compiled once for every leaf.
-    """
+    """A search in units that give every parameter a similar curvature."""
 
     search: optimisation.Search
-    unit: Array
+    unit: PyTree
     trial: PyTree  # the search's, as trainable parameters
     first: Array  # the loss where it began, once that is known
 
@@ -120,32 +116,32 @@ class QuasiNewton(Gradient, kw_only=True):
 
     @jax.jit
     def _begin(self, model: Model, params: Params, sensitivity: PyTree) -> Scaled:
-        def shared(squares: Array) -> Array:
-            """Labels share their features."""
-            return jnp.broadcast_to(squares.mean(-1, keepdims=True), squares.shape) if squares.ndim > 1 else squares
+        def unit(squares: Array) -> Array:
+            assert self.l2 is not None
+            shared = squares.mean(-1, keepdims=True) if squares.ndim > 1 else squares  # labels share their features
+            return jnp.broadcast_to((tuned.CURVATURE * shared + 2 * self.l2 + 1e-3) ** -0.5, squares.shape)
 
-        assert self.l2 is not None
-        squares, _ = ravel_pytree(jax.tree.map(shared, sensitivity))
-        return self._at(model, params, (tuned.CURVATURE * squares + 2 * self.l2 + 1e-3) ** -0.5)
+        return self._at(model, params, optimisation.few_leaves(jax.tree.map(unit, sensitivity))[0])
 
     @jax.jit
-    def _at(self, model: Model, params: Params, unit: Array) -> Scaled:
-        search = optimisation.Search.at(ravel_pytree(trainable := model.trainable(params))[0] / unit)
+    def _at(self, model: Model, params: Params, unit: PyTree) -> Scaled:
+        start, _ = optimisation.few_leaves(trainable := model.trainable(params))
+        search = optimisation.Search.at(optax.tree.div(start, unit))
         return Scaled(search, unit, trainable, search.lowest)
 
     @partial(jax.jit, donate_argnums=2)
     def _advance(self, context: Pass, scaled: Scaled, loss: Array, gradient: PyTree) -> Scaled:
         loss, gradient = optax.tree.add((loss, gradient), jax.value_and_grad(self.penalty)(scaled.trial, context))
-        gradient, unflatten = ravel_pytree(gradient)
-        search = scaled.search.advance(loss, gradient * scaled.unit)
+        gradient, restore = optimisation.few_leaves(gradient)
+        search = scaled.search.advance(loss, optax.tree.mul(gradient, scaled.unit))
         first = jnp.where(scaled.first < jnp.inf, scaled.first, loss)
-        return Scaled(search, scaled.unit, unflatten(search.trial * scaled.unit), first)
+        return Scaled(search, scaled.unit, restore(optax.tree.mul(search.trial, scaled.unit)), first)
 
     @jax.jit
     def _result(self, context: Pass, remembered: Array, scaled: Scaled) -> tuple[Params, Info]:
         """The search remembers the loss at the start of the iteration, unless it has only just begun."""
         model, start, loss = context.model, context.params, jnp.where(remembered < jnp.inf, remembered, scaled.first)
-        best = ravel_pytree(scaled.trial)[1](scaled.search.best * scaled.unit)
+        best = optimisation.few_leaves(scaled.trial)[1](optax.tree.mul(scaled.search.best, scaled.unit))
         return model.with_trainable(start, best), Info(-loss, self.penalty(model.trainable(start), context) - loss)
 
 
