@@ -24,11 +24,17 @@ def test_only_short_runs_compile_in_a_hurry(tmp_path, monkeypatch, size, options
 
 
 @pytest.mark.parametrize(
-    ("version", "options", "is_old"),
-    [("0.10.2", [], True), ("0.10.2", ["--column", "head"], False), ("0.12.2", [], False)],
+    ("version", "size", "options", "is_old"),
+    [
+        ("0.10.2", 10**4, [], True),
+        ("0.10.2", 10**5, [], False),
+        ("0.10.2", 10**5, ["--states", "2"], True),
+        ("0.10.2", 10**4, ["--column", "head"], False),
+        ("0.12.2", 10**4, [], False),
+    ],
 )
-def test_the_old_emitters_are_used_where_they_exist_and_pay(tmp_path, monkeypatch, version, options, is_old):
-    (path := tmp_path / "a.conllu").touch()
+def test_the_old_emitters_are_used_where_they_exist_and_pay(tmp_path, monkeypatch, version, size, options, is_old):
+    (path := tmp_path / "a.conllu").write_bytes(bytes(size))
     monkeypatch.setenv("XLA_FLAGS", "")
     monkeypatch.setattr("jaxlib.version.__version__", version)
     cli.hurry_if_small(parser().parse_args(["fit", str(path), "--out", "model", *options]))

@@ -26,7 +26,8 @@ def cache_programs(folder: PathLike | None = None) -> None:
     Args:
         folder: by default the one that JAX has been given, or else emjax's own in the user's cache folder.
     """
-    if folder is not None or not jax.config.jax_compilation_cache_dir:
+    given = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+    if folder is not None or not given:
         folder = platformdirs.user_cache_path("emjax") / "compiled" if folder is None else Path(folder).absolute()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -36,7 +37,7 @@ def cache_programs(folder: PathLike | None = None) -> None:
         compilation_cache.reset_cache()  # or JAX would go on with the folder that it first used
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # most take less than JAX's one second
-    _replace_damaged_programs(Path(jax.config.jax_compilation_cache_dir))
+    _replace_damaged_programs(Path(folder or given))
 
 
 def _replace_damaged_programs(folder: Path) -> None:

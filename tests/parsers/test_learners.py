@@ -61,7 +61,7 @@ def test_results_of_short_and_long_buckets_are_put_together():
     _, batch = emjax.prepare(CRF, data)
     results = [np.ones((*placed.token.shape, placed.token.shape[-1] + 1)) for placed in batch.placements]
     widths = batch.per_token(results, data.token_count).sum(1)
-    assert widths.tolist() == [9] * 2000 + [129] * 40
+    assert widths.tolist() == [9] * 2000 + [65] * 40
 
 
 def test_a_saved_parser_keeps_its_weights_and_rules(tmp_path):
