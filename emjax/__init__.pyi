@@ -88,6 +88,7 @@ from .reports.error_report import Errors as Errors
 from .reports.mistakes import Mistake as Mistake
 from .reports.series import Forecast as Forecast
 from .reports.summary import Summary as Summary
+from .runtime.caching import cache_programs as cache_programs
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
 from .structures import Chain as Chain
