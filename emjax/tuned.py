@@ -16,6 +16,7 @@ SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 co
 FOLDS = 5
 LEAST_VALIDATED = 20  # labels; with fewer, a difference between two trials is all noise
 VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold to tell
+ESTIMATION_WORK = 20_000  # where there is only one trial; it holds out 2,000 labels or more, if there are so many
 TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
 TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
 TRIAL_ITERATIONS = 15  # the same for EM and for networks

@@ -49,8 +49,7 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
     choice, assessment, calibration = replace(school.led_by_votes, sources=school.sources), None, None
-    # With nothing to choose, validation only estimates the score, which is not worth a long wait.
-    is_worth_it = school.sources or job.constraints or job.data.token_count < tuned.VALIDATION_WORK
+    is_worth_it = school.has_choices or job.data.token_count < tuned.VALIDATION_WORK  # or the estimate is a long wait
     if Contest.is_possible(job.data) and is_worth_it and (job.model is None or school.teachers):
         choice, assessment, calibration = job.corpus.agreed(school.validated)
     rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
@@ -76,6 +75,11 @@ class School:
         return tuple(name for name, is_present in present.items() if is_present)
 
     @property
+    def has_choices(self) -> bool:
+        """If not, validation only estimates the score and calibrates."""
+        return bool(self.sources or self.job.constraints)
+
+    @property
     def led_by_votes(self) -> Choice:
         """A handful of labels can correct a model of the votes, but should not pull the CRF far from it."""
         firmness = np.clip(tuned.FEW_LABELS / self.job.data.annotated.sum(), 1, tuned.MOST_FIRMNESS)
@@ -90,7 +94,7 @@ class School:
 
     def validated(self) -> tuple[Choice, Assessment, Calibration | None]:
         """Start from the better of the labels and the votes, and add the sources one by one."""
-        contest = Contest(self.job, self.lessons)
+        contest = Contest(self.job, self.lessons, tuned.VALIDATION_WORK if self.has_choices else tuned.ESTIMATION_WORK)
         best = grown = Choice()
 
         def wins(name: str, choice: Choice, margin: float) -> bool:

@@ -120,10 +120,13 @@ class Score(NamedTuple):
 
 
 class Contest:
-    """Stages that are tried in turn on the same folds. Each is compared with the best so far."""
+    """Stages that are tried in turn on the same folds. Each is compared with the best so far.
 
-    def __init__(self, job: Job, data: Dataset) -> None:
-        self._job, self._folds = job, Folds(data, job.options.seed)
+    A stage is tried on as many folds as `budget` pays for, in tokens of work, but on at least one.
+    """
+
+    def __init__(self, job: Job, data: Dataset, budget: int = tuned.VALIDATION_WORK) -> None:
+        self._job, self._folds, self._budget = job, Folds(data, job.options.seed), budget
         self.trials: list[Trial] = []
         self.models: list[Fitted] = []  # the best so far, as trained on each fold
         self._scores: dict[int, Score] = {}  # theirs, by the number of folds
@@ -140,7 +143,7 @@ class Contest:
         is_network = not model.generative and getattr(model, "encoder", None) is not None and not model.descent.linear
         seen = self._folds.data if stage.view is None else stage.view(self._folds.data)
         work = (token_costs(seen) * seen.lengths) @ (seen.weights > 0) * (tuned.NETWORK_COST if is_network else 1)
-        count = int(np.clip(tuned.VALIDATION_WORK // work, 1, len(self.models) or len(self._folds)))
+        count = int(np.clip(self._budget // work, 1, len(self.models) or len(self._folds)))
         limit = tuned.TRIAL_ITERATIONS
         if not model.generative and not is_network:
             limit = tuned.TRIAL_GRADIENT_ITERATIONS if work < tuned.VALIDATION_WORK else 1
