@@ -85,11 +85,11 @@ def _usual_m_step(model: Model) -> MStep:
     return Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=tuned.WARM_UP)
 
 
-def initial_params(model: Model, key: Array, batch: Batch) -> Params:
+def initial_params(model: Model, key: Array, batch: Batch, *, only_shapes: bool = False) -> Params:
     """`model.init`, compiled. Without the blocks, one program serves data of any size."""
     if model.starts_from_sample:
         batch = batch.replace(buckets=(), orders=None, examples=0, words=None)
-    return _init(model, key, batch)
+    return (_init.eval_shape if only_shapes else _init)(model, key, batch)
 
 
 @jax.jit

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial, wraps
 from itertools import islice
 from typing import Any, Self
@@ -12,11 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emjax.data.batch import Batch, Blocks, Summary
+from emjax.data.batch import Batch, Summary
 from emjax.data.block import Block
-from emjax.learners.learner import Learner, initial_params
-from emjax.learners.methods.em import ClosedForm, block_statistics, m_step
-from emjax.models.base import Model
 from emjax.module import PyTree
 from emjax.structures import hardware
 
@@ -39,10 +35,8 @@ def _redone_if_nan(fold: Callable[..., PyTree]) -> Callable[..., PyTree]:
     @wraps(fold)
     def careful(runner: "Runner", *args: Any) -> PyTree:
         result = fold(runner, *args)
-        if not runner._hopeful or not any(np.isnan(np.asarray(leaf)).any() for leaf in jax.tree.leaves(result)):
-            return result
-        runner._hopeful, runner._blocks = False, _with_fallback(runner._blocks, True)
-        return fold(runner, *args)
+        has_nan = runner._hopeful and any(np.isnan(np.asarray(leaf)).any() for leaf in jax.tree.leaves(result))
+        return fold(runner, *args) if has_nan and runner.fall_back() else result
 
     return careful
 
@@ -72,6 +66,16 @@ class Runner(Driver):
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    @property
+    def first_block(self) -> Block:
+        """As it is run."""
+        return self._blocks[0]
+
+    def fall_back(self) -> bool:
+        """Use the log-space fallback from now on. Whether that is a change."""
+        was_hopeful, self._hopeful, self._blocks = self._hopeful, False, _with_fallback(self._blocks, True)
+        return was_hopeful
+
     @_redone_if_nan
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         args = jax.device_put(args)
@@ -85,7 +89,7 @@ class Runner(Driver):
             return total
 
         runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * RUN)))
-        return _pairwise_sum(self._on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
+        return _pairwise_sum(self.on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
 
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return self.batch.run(program, *args)
@@ -103,51 +107,43 @@ class Runner(Driver):
         """The results [rows, T, ...] of `function(block, *args)`, as NumPy arrays in the order of the data's tokens."""
         args = jax.device_put(args)
         self._compile_together(function, lambda block: _call.lower(function, block, args))
-        results = self._on_threads(lambda block: _call(function, block, args), self._blocks)
+        results = self.on_threads(lambda block: _call(function, block, args), self._blocks)
         stacked = [jax.tree.map(lambda *parts: np.stack(parts), *islice(results, size)) for size in self.batch.sizes]
         return jax.tree.map(lambda *buckets: self.batch.per_token(list(buckets), token_count), *stacked)
+
+    def compile_sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """Compile `sum` for the first shape of block, and give the shapes of its result."""
+        total = _call.eval_shape(function, self.first_block, args)
+        _accumulate.lower(function, total, self.first_block, args).compile()
+        return total
 
     def _compile_together(self, function: Callable[..., PyTree], lower: Callable[[Block], jax.stages.Lowered]) -> None:
         """Compile for every shape of block at the same time. Met one by one, they would leave the other cores idle."""
         if len(self.batch.sizes) > 1 and function not in self._compiled:
             self._compiled.add(function)
             one_of_each = [self._blocks[end - 1] for end in np.cumsum(self.batch.sizes)]
-            list(self._on_threads(lambda block: lower(block).compile(), one_of_each))
+            list(self.on_threads(lambda block: lower(block).compile(), one_of_each))
 
-    def _on_threads(self, work: Callable[[Any], PyTree], items: list) -> Iterator[PyTree]:
-        x64 = jax.enable_x64.value  # a setting of this thread, so the workers must be told
-
-        def finish(item: Any) -> PyTree:
-            with jax.enable_x64(x64):
-                return jax.block_until_ready(work(item))
-
+    def on_threads(self, work: Callable[[Any], PyTree], items: list) -> Iterator[PyTree]:
+        """The result for each item, in order."""
+        finish = in_this_precision(lambda item: jax.block_until_ready(work(item)))
         return self._pool.map(finish, items) if len(items) > 1 and hardware.is_cpu() else map(work, items)
-
-
-@contextmanager
-def compiling_steps(learner: Learner, key: jax.Array, model: Model, blocks: Blocks) -> Iterator[None]:
-    """Compile batch EM's two steps while its start is compiled. A small fit is mostly these three compilations."""
-    if type(learner.update_for(model)) is not ClosedForm or not isinstance(blocks, Runner):
-        yield
-        return
-    params, x64 = jax.eval_shape(initial_params, model, key, blocks.batch), jax.enable_x64.value
-
-    def compile_steps() -> None:
-        with jax.enable_x64(x64):
-            complete = jax.device_put(learner.completion.with_key(key).init(model, blocks))
-            block, args = blocks._blocks[0], (model, params, complete)
-            statistics, _ = total = _call.eval_shape(block_statistics, block, args)
-            _accumulate.lower(block_statistics, total, block, args).compile()
-            m_step.lower(model, params, statistics).compile()
-
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(compile_steps)  # any error is met again, and reported, by the first iteration
-        yield
 
 
 def thread_pool() -> ThreadPoolExecutor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return ThreadPoolExecutor(cores)
+
+
+def in_this_precision(work: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """For another thread. Whether floats have 64 bits is a setting of this one."""
+    x64 = jax.enable_x64.value
+
+    def told(*args: Any) -> PyTree:
+        with jax.enable_x64(x64):
+            return work(*args)
+
+    return told
 
 
 def _with_fallback(blocks: list[Block], wanted: bool) -> list[Block]:
@@ -162,6 +158,15 @@ def host_zeros(shapes: PyTree) -> PyTree:
 def donatable(tree: PyTree) -> PyTree:
     """A copy that a compiled program may use up."""
     return jax.device_put(tree, may_alias=False)
+
+
+def key_as_numbers(leaf: Any) -> Any:
+    """NumPy cannot hold a random key. Any other leaf stays as it is."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _pairwise_sum(terms: Iterator[PyTree], count: int) -> PyTree:

@@ -21,6 +21,7 @@ from emjax.models.base import Model
 from emjax.models.emissions import Gaussian
 from emjax.models.encoders import Neural
 from emjax.module import PyTree
+from emjax.runtime.runner import is_key, key_as_numbers
 from emjax.tasks.own_rules import own_rules
 from emjax.training.loop import Loop
 from emjax.training.progress import NOT_FINITE, RUNNING, Outcome, Progress
@@ -38,18 +39,17 @@ class Checkpoint:
         """The saved progress, or the start if there is none."""
         saved = self._loop.corpus.agreed(lambda: storage.load_progress(self._folder))
         if saved is None:
-            return self._loop.start(0)
+            return self._loop.starts([0])[0]
         if _is_rescaled(self._loop.untrained.model) and not any(" fields limits" in name for name in saved["identity"]):
             raise self._refusal("its numbers were not scaled")
         # A setting that only one of the two releases knows of cannot have been changed.
         if changed := [name for name, value in saved["identity"].items() if self._identity.get(name, value) != value]:
             raise self._refusal(f"its {changed[0].split()[0]} differs")
-        if len(saved["current"]["history"]) > self._loop.iterations or saved["restart"] >= self._loop.options.restarts:
+        done = len(saved["current"]["history"])
+        if done > self._loop.stopping.iterations or saved["restart"] >= self._loop.options.restarts:
             raise self._refusal("it has run further than this one is to")
-        logging.getLogger("emjax").info(
-            "going on after iteration %d of %s", len(saved["current"]["history"]), self._folder
-        )
-        start = self._loop.start(saved["restart"])
+        logging.getLogger("emjax").info("going on after iteration %d of %s", done, self._folder)
+        (start,) = self._loop.starts([saved["restart"]])
 
         def outcome(fields: dict[str, Any]) -> Outcome:
             return Outcome(**fields | {"params": self._restored(start.state.params, fields["params"])})
@@ -57,7 +57,7 @@ class Checkpoint:
         current = outcome(saved["current"])
         current = current._replace(stop_reason=NOT_FINITE if current.stop_reason == NOT_FINITE else RUNNING)
         params, e_step, memory, last_good = self._restored(_learned(start), saved["state"])
-        state = State(params, np.int32(len(current.history)), start.state.key, e_step, memory)
+        state = State(params, np.int32(done), start.state.key, e_step, memory)
         return Progress(start.restart, state, last_good, current, saved["earlier"] and outcome(saved["earlier"]))
 
     def offer(self, progress: Progress, *, insist: bool) -> None:
@@ -72,7 +72,7 @@ class Checkpoint:
         saved = {
             "identity": self._identity,
             "restart": progress.restart,
-            "state": [_numbers(leaf) for leaf in jax.tree.leaves(_learned(progress))],
+            "state": [key_as_numbers(leaf) for leaf in jax.tree.leaves(_learned(progress))],
             "current": fields(progress.current),
             "earlier": progress.earlier and fields(progress.earlier),
         }
@@ -81,11 +81,11 @@ class Checkpoint:
 
     def _restored(self, template: PyTree, leaves: list[Any]) -> PyTree:
         expected, structure = jax.tree.flatten(template)
-        if [np.shape(_numbers(leaf)) for leaf in expected] != list(map(np.shape, leaves)):
+        if [np.shape(key_as_numbers(leaf)) for leaf in expected] != list(map(np.shape, leaves)):
             raise self._refusal("its optimiser or its parameters differ")
         leaves = [
             jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like))
-            if _is_key(like)
+            if is_key(like)  # a noisy optimiser keeps one in its state
             else np.asarray(leaf, jax.typeof(like).dtype)
             for leaf, like in zip(leaves, expected, strict=True)
         ]
@@ -106,23 +106,15 @@ def _is_rescaled(model: Model) -> bool:
     return any(isinstance(part, Gaussian | Neural) and part.centre is not None for part in parts)
 
 
-def _is_key(leaf: Any) -> bool:
-    """A noisy optimiser keeps one in its state."""
-    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
-
-
-def _numbers(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
-
-
 def _identity(loop: Loop, given: Model) -> dict[str, str]:
     """A digest of each thing that shapes the fit. How long it may run is left open, unless there are restarts."""
+    stopping = loop.stopping
     parts = {
         "data": loop.corpus.each(_data_digest),
         "dev": loop.options.dev is not None and _data_digest(loop.options.dev),
         "seed": loop.options.seed,
         "start": jax.tree.leaves(loop.params),
-        "limit": loop.options.restarts > 1 and (loop.iterations, loop.options.tolerance, loop.options.patience),
+        "limit": loop.options.restarts > 1 and (stopping.iterations, stopping.tolerance, stopping.patience),
         "rule": (loop.untrained.constraints, loop.untrained.precision),
         "learner": loop.learner.replace(m_step=loop.learner.update_for(loop.untrained.model), iterations=None),
         "model as given": given,

@@ -39,7 +39,12 @@ class Progress(NamedTuple):
     state: State
     last_good: Params  # the latest at which the objective is known to be finite
     current: Outcome  # with the parameters of the best development score, or else the latest
-    earlier: Outcome | None  # the best of the starts before this one
+    earlier: Outcome | None = None  # the best of the starts before this one
+    halvings: int = 0  # how often the latest update has been cut short, and not yet found good
+
+    @property
+    def is_running(self) -> bool:
+        return self.current.stop_reason == RUNNING
 
     @property
     def best(self) -> Outcome:

@@ -14,10 +14,11 @@ from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.preparation import check_not_empty
+from emjax.runtime.stepping import stepper_for
 from emjax.training.checkpoints import Checkpoint
 from emjax.training.loop import Loop
 from emjax.training.options import Options
-from emjax.training.progress import INTERRUPTED, RUNNING
+from emjax.training.progress import INTERRUPTED
 
 View = Callable[[Dataset], Dataset]
 
@@ -93,10 +94,11 @@ def _run(stage: Stage, untrained: Fitted, corpus: Corpus, viewed: Corpus, option
     else:
         params = model.checked(params, blocks.batch)
     start = from_start_stage if params is None and stage.start is not None else None
-    loop = Loop(untrained, viewed, blocks, learner, params, options, start)
+    stepper = stepper_for(learner, model, blocks, options.restarts)
+    loop = Loop(untrained, viewed, learner, stepper, params, options, start)
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, loop, stage.model)
     is_quiet = None if options.progress is None else not options.progress
-    with tqdm(total=loop.iterations * options.restarts, disable=is_quiet, leave=False) as bar:
+    with tqdm(total=loop.stopping.iterations * options.restarts, disable=is_quiet, leave=False) as bar:
         return _followed(loop, checkpoint, bar)
 
 
@@ -113,16 +115,14 @@ def _is_named(data: Dataset, is_guided: bool, previous: Fitted | None) -> bool |
 
 def _followed(loop: Loop, checkpoint: Checkpoint | None, bar: tqdm) -> Fitted:
     """Run the loop to its end or to Ctrl-C, showing and saving its progress."""
-    progress = loop.start(0) if checkpoint is None else checkpoint.resume()
+    progress = loop.starts([0])[0] if checkpoint is None else checkpoint.resume()
     try:
         for progress in loop.run(progress):  # noqa: B020
             if checkpoint is not None:
-                checkpoint.offer(progress, insist=progress.current.stop_reason != RUNNING)
+                checkpoint.offer(progress, insist=not progress.is_running)
             if history := progress.current.history:
-                bar.set_postfix_str(
-                    f"objective {history[-1].objective / loop.blocks.summary.tokens:.4f} a token", False
-                )
-            bar.update(progress.restart * loop.iterations + len(history) - bar.n)
+                bar.set_postfix_str(f"objective {history[-1].objective / loop.stopping.tokens:.4f} a token", False)
+            bar.update(progress.restart * loop.stopping.iterations + len(history) - bar.n)
     except KeyboardInterrupt:
         if not loop.options.is_last or not progress.best.history:
             raise

@@ -1,0 +1,197 @@
+"""Applying a learner's `init` and `step` to several starts, in the way that suits the size of the data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property, partial
+from threading import Event
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emjax import tuned
+from emjax.data.batch import Batch, Blocks
+from emjax.learners import Learner, State
+from emjax.learners.learner import initial_params
+from emjax.learners.methods.em import ClosedForm, block_statistics, m_step
+from emjax.learners.steps import EStep, Info
+from emjax.models.base import Model
+from emjax.models.component import Params
+from emjax.module import PyTree
+from emjax.runtime.runner import Runner, host_zeros, in_this_precision, key_as_numbers
+
+SLOW_START = 0.02  # seconds; a start that takes longer is being compiled
+
+
+class Beginning(NamedTuple):
+    """The arguments of a learner's `init` that differ between starts."""
+
+    key: jax.Array
+    model: Model
+    params: Params
+
+
+class Stretch(NamedTuple):
+    """Successive iterations of one start."""
+
+    objectives: list[float]
+    data_terms: list[float]
+    state: Callable[[int], State]  # after this many of them
+
+
+class Stepper:
+    """One iteration of one start at a time. It serves any learner and any data, and each pass uses every core."""
+
+    together = 1  # how many starts it would advance at once
+
+    def __init__(self, learner: Learner, model: Model, blocks: Blocks) -> None:
+        self.learner, self.model, self.blocks = learner, jax.device_put(model), blocks
+
+    def begin(self, beginnings: Sequence[Beginning]) -> list[State]:
+        return [self.learner.init(key, model, self.blocks, params) for key, model, params in beginnings]
+
+    def stretches(self, states: Sequence[State], most: int) -> list[Stretch]:
+        """From each of the states, at least one iteration and at most this many."""
+        steps = [self.learner.step(self.model, state, self.blocks) for state in states]
+        return [
+            Stretch([float(info.objective)], [float(info.data_term)], (before, after).__getitem__)
+            for before, (after, info) in zip(states, steps, strict=True)
+        ]
+
+    @contextmanager
+    def compiling(self, key: jax.Array) -> Iterator[None]:
+        """Compile batch EM's step while its start is compiled. A small fit is mostly these compilations."""
+        if not _is_batch_em(self.learner, self.model, self.blocks):
+            yield
+            return
+        params = initial_params(self.model, key, self.blocks.batch, only_shapes=True)
+        begun = Event()
+
+        @in_this_precision
+        def compile_if_slow() -> None:
+            if not begun.wait(SLOW_START):
+                self._compile(self.learner.init(key, self.model, self.blocks, host_zeros(params)))
+
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(compile_if_slow)  # any error is met again, and reported, by the first iteration
+            try:
+                yield
+            finally:
+                begun.set()
+
+    def _compile(self, state: State) -> None:
+        assert isinstance(self.blocks, Runner)
+        statistics, _ = self.blocks.compile_sum(block_statistics, self.model, state.params, state.e_step)
+        m_step.lower(self.model, state.params, statistics).compile()
+
+
+class SmallStepper(Stepper):
+    """On one small block a step costs less than its launch. So one program runs a stretch of them, on the threads.
+
+    It gives back the state after each, so the loop may stop at any. Many starts run as stacks, under `vmap`. Lanes do
+    not affect each other, so a start's result does not depend on which others share its stack.
+    """
+
+    blocks: Runner
+
+    def __init__(self, learner: Learner, model: Model, blocks: Runner, size: int, starts: int) -> None:
+        super().__init__(Learner(learner.completion, learner.update_for(model)), model, blocks)
+        self._length = int(np.clip(tuned.STRETCH_WORK // size, 1, tuned.LONGEST_STRETCH))
+        self._width = tuned.STACK if starts >= tuned.STACK and size <= tuned.STACKED_BLOCK else 1
+        self.together = tuned.STACKS_TOGETHER * self._width
+
+    def begin(self, beginnings: Sequence[Beginning]) -> list[State]:
+        if self._width == 1:  # its program serves data of any size
+            return [jax.tree.map(key_as_numbers, state) for state in super().begin(beginnings)]
+        stacks = self._stacks([each._replace(key=key_as_numbers(each.key)) for each in beginnings])
+        begun = jax.device_get(list(self.blocks.on_threads(partial(_begin, self.learner, self._batch), stacks)))
+        return [_Unstacked(stack).at(lane) for stack in begun for lane in range(self._width)][: len(beginnings)]
+
+    def stretches(self, states: Sequence[State], most: int) -> list[Stretch]:
+        count, stacks = min(most, self._length), self._stacks(states)
+        while True:
+            trails = jax.device_get(list(self.blocks.on_threads(partial(self._run, count), stacks)))
+            if not any(np.isnan(info.objective).any() for _, info in trails) or not self.blocks.fall_back():
+                break
+            del self._batch
+        found = []
+        for trail, (objectives, data_terms) in trails:
+            lanes = zip(objectives[:, 1 : count + 1].tolist(), data_terms[:, 1 : count + 1].tolist(), strict=True)
+            unstacked = _Unstacked(trail)
+            found += [Stretch(*infos, partial(unstacked.at, lane)) for lane, infos in enumerate(lanes)]
+        return found[: len(states)]
+
+    def _compile(self, state: State) -> None:
+        self._run(0, *self._stacks([jax.tree.map(key_as_numbers, state)]))
+
+    def _run(self, count: int, stack: State) -> tuple[State, Info]:
+        return _stretch(self.learner, self.model, self._batch, stack, count, self._length)
+
+    def _stacks(self, items: Sequence[PyTree]) -> list[PyTree]:
+        """The last is filled up with copies."""
+        items = [*items, *[items[-1]] * (-len(items) % self._width)]
+        groups = (items[first : first + self._width] for first in range(0, len(items), self._width))
+        return [jax.tree.map(lambda *leaves: np.array(leaves), *group) for group in groups]
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return jax.device_put(_OneBlock(**vars(self.blocks.batch) | {"buckets": (self.blocks.first_block,)}))
+
+
+def stepper_for(learner: Learner, model: Model, blocks: Blocks, starts: int) -> Stepper:
+    """Only for packed chains is the cost of a step known beforehand. An E-step's own `advance` may need the host."""
+    if _is_batch_em(learner, model, blocks) and type(learner.completion).advance is EStep.advance:
+        assert isinstance(blocks, Runner)
+        if blocks.summary.blocks == 1 and (positions := blocks.first_block.examples.positions) is not None:
+            size = positions.real.size * model.state_count + sum(map(np.size, jax.tree.leaves(model)))
+            if size <= tuned.SMALL_BLOCK:
+                return SmallStepper(learner, model, blocks, size, starts)
+    return Stepper(learner, model, blocks)
+
+
+def _is_batch_em(learner: Learner, model: Model, blocks: Blocks) -> bool:
+    return type(learner.update_for(model)) is ClosedForm and isinstance(blocks, Runner)
+
+
+class _OneBlock(Batch):
+    """A sum of one term needs no loop."""
+
+    def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        return function(self.buckets[0], *args)
+
+
+class _Unstacked:
+    def __init__(self, stack: State) -> None:
+        self._leaves, self._structure = jax.tree.flatten(stack)
+
+    def at(self, *place: int) -> State:
+        return self._structure.unflatten([leaf[place] for leaf in self._leaves])
+
+
+@jax.jit
+def _begin(learner: Learner, batch: Batch, stack: Beginning) -> State:
+    def begin(each: Beginning) -> State:
+        state = learner.init(jax.random.wrap_key_data(each.key), each.model, batch, each.params)
+        return jax.tree.map(key_as_numbers, state)
+
+    return jax.lax.map(begin, stack)  # `vmap` would save less time than it takes to compile
+
+
+@partial(jax.jit, static_argnames="length")
+def _stretch(learner: Learner, model: Model, batch: Batch, stack: State, count: Any, length: int) -> tuple[State, Info]:
+    """[starts, 1 + length]: the given states, and then what each of `count` iterations gives."""
+
+    def trail(state: State) -> tuple[State, Info]:
+        def advance(number: jax.Array, carry: tuple) -> tuple:
+            state, info = learner.step(model, carry[0], batch)
+            return state, jax.tree.map(lambda rows, row: rows.at[number + 1].set(row), carry[1], (state, info))
+
+        blank = jax.tree.map(lambda row: jnp.repeat(row[None], 1 + length, 0), (state, Info(*jnp.zeros(2))))
+        return jax.lax.fori_loop(0, count, advance, (state, blank))[1]
+
+    if len(stack.iteration) > 1:
+        return jax.vmap(trail)(stack)
+    # An axis of size 1 would hide plain matrix products and real branches from XLA.
+    return jax.tree.map(lambda rows: rows[None], trail(jax.tree.map(lambda lanes: lanes[0], stack)))
