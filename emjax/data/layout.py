@@ -102,7 +102,7 @@ def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> 
         steps = max(steps, int(TIERS[0]))  # the longest of not many uneven examples is a matter of chance
     if block_tokens:
         return steps, min(max(round(block_tokens / steps), 1), len(lengths))
-    needed = round_up(-(-lengths.sum() // steps), 1 if steps > TIERS[0] else 16, steps_an_octave=1)
+    needed = round_up(-(-lengths.sum() // steps), 1 if steps > TIERS[0] or len(lengths) == 1 else 16, 1)
     wanted = MAX_LANES if steps * states * MAX_LANES <= CACHED_SCORES else MAX_LANES // 2
     return steps, min(needed, widened(wanted), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1))
 
