@@ -97,7 +97,7 @@ def shape(word: str) -> str:
     >>> shape("McCoy"), shape("Ελλάδα"), shape("3.14")
     ('XxXx', 'Xx', 'd.d')
     """
-    return _runs(word.translate(_CLASSES))
+    return "x" if word.islower() and word.isalpha() else _runs(word.translate(_CLASSES))
 
 
 @lru_cache(2**14)

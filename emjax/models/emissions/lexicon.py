@@ -1,6 +1,7 @@
 """What is known of each symbol before EM: its spelling, its labels and its neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -34,7 +35,7 @@ class Spelling(Module):
     @classmethod
     def of(cls, vocabulary: Sequence[str], counts: np.ndarray, frequency: np.ndarray) -> Self:
         """Classes for a vocabulary whose `counts` are padded. At most one for each row, so that one size serves."""
-        names = Column.of(name for word in vocabulary for name in _class_names(word))
+        names = Column.of(chain.from_iterable(_class_names(vocabulary)))
         rare = (counts > 0) & (counts <= RARE)
         members = np.bincount(names.ids, rare[: len(vocabulary)].repeat(LEVELS))
         kept = np.argsort(-members, kind="stable")[: len(counts)]
@@ -46,7 +47,7 @@ class Spelling(Module):
 
     def classify(self, unseen: Sequence[str]) -> np.ndarray:
         index = {name: number for number, name in enumerate(self.names)}
-        return np.array([[index.get(name, -1) for name in _class_names(word)] for word in unseen], np.int32)
+        return np.array([[index.get(name, -1) for name in names] for names in _class_names(unseen)], np.int32)
 
     @jax.jit
     def average(self, values: Array, weights: Array, classes: Array, fallback: Array) -> Array:
@@ -112,6 +113,8 @@ def symbol_vectors(ids: np.ndarray, offsets: np.ndarray, vocabulary: Sequence[st
     return vectors(symbols, offsets, VECTOR_SIZE)[:size]
 
 
-def _class_names(word: str) -> list[str]:
-    form, lower = words.shape(word), word.lower()
-    return ["", form, *[f"{form} {length} {lower[-length:]}" for length in range(1, LONGEST_SUFFIX + 1)]]
+def _class_names(vocabulary: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    forms = [(words.shape(word), word.lower()) for word in vocabulary]
+    endings = {f" {length} ": slice(-length, None) for length in range(1, LONGEST_SUFFIX + 1)}
+    by_length = ([form + mark + lower[ending] for form, lower in forms] for mark, ending in endings.items())
+    return zip(repeat(""), (form for form, _ in forms), *by_length)
