@@ -1,6 +1,6 @@
 """The regressors of a linear predictor: covariates and earlier values of the series."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import field
 from numbers import Integral
 from typing import Any, Self
@@ -40,7 +40,7 @@ class Design(Module):
         places = tuple(range(width) if chosen is None else (_place(data, each) for each in chosen))
         design = cls(places, width, known and tuple(known[place] for place in places), int(lags))
         raw = design._raw(data, series)
-        if not len(raw := raw[~np.isnan(raw).any(1)]):
+        if not len(raw := raw.T.compress(~np.isnan(raw).any(1), 1).T):
             raise InputError(f"{data.where(0)}: neither this series nor another has {lags + 1} steps for {lags} lag(s)")
         centre, spread = raw.mean(0), raw.std(0)
         spread = np.where(spread > 1e-14 * abs(centre), spread, np.maximum(abs(centre), 1))
@@ -69,13 +69,16 @@ class Design(Module):
             raise InputError(f"the slopes have shape {slopes.shape}, but these intercepts and regressors need {shape}")
         return intercepts + slopes @ self.centre, slopes @ np.linalg.inv(self.whitening).T
 
-    def regressor_names(self, series: Sequence[str] = ()) -> list[str]:
+    def regressor_names(self, taken: Collection[str], series: Sequence[str] = ()) -> list[str]:
+        """For the slopes in a summary, where other parameters have `taken` some names."""
         covariates = self.names or [f"x{place}" for place in self.places]
+        covariates = [f"slope({name})" if name in taken else name for name in covariates]
         return [*covariates, *(f"{name}(t-{lag})" for lag in range(1, self.lags + 1) for name in series)]
 
     def _raw(self, data: Dataset, series: np.ndarray | None) -> np.ndarray:
+        """[tokens, P], column by column in memory: NumPy is slow on short rows."""
         lagged = [] if series is None else [earlier(data, series, lag) for lag in range(1, self.lags + 1)]
-        return np.hstack([self._covariates(data), *lagged])
+        return np.asfortranarray(np.hstack([self._covariates(data), *lagged]))
 
     def _covariates(self, data: Dataset) -> np.ndarray:
         values = data.covariate_values
@@ -91,7 +94,9 @@ class Design(Module):
 
 def earlier(data: Dataset, values: np.ndarray, lag: int) -> np.ndarray:
     """The values [tokens, D] of `lag` steps before, with NaN where that is before the example's start."""
-    return np.where((steps_of(data) >= lag)[:, None], np.roll(values, lag, 0), np.nan)
+    shifted = np.roll(values, lag, 0).astype(float, copy=False)
+    shifted[steps_of(data) < lag] = np.nan
+    return shifted
 
 
 def steps_of(data: Dataset) -> np.ndarray:
@@ -101,14 +106,14 @@ def steps_of(data: Dataset) -> np.ndarray:
 
 def as_chosen(covariates: Any) -> Chosen:
     """A setting that names one covariate or several, in a form that can be hashed."""
-    return None if covariates is None else (covariates,) if isinstance(covariates, str | int) else tuple(covariates)
+    return None if covariates is None else tuple(np.array(covariates, object, ndmin=1).tolist())
 
 
 def _place(data: Dataset, covariate: str | int) -> int:
     width = data.covariate_values.shape[1]
     if isinstance(covariate, str) and data.covariate_names:
         return column_places(data.covariate_names, [covariate], data.where(0))[0]
-    if isinstance(covariate, str) or not 0 <= covariate < width:
+    if not isinstance(covariate, Integral) or not 0 <= covariate < width:
         have = f"{width} covariate(s)" + (" without names" if width and isinstance(covariate, str) else "")
         raise InputError(f"{data.where(0)}: the model needs the covariate {covariate!r}, but the data has {have}")
     return int(covariate)

@@ -27,6 +27,16 @@ class Stationary(Module):
     def __repr__(self) -> str:
         return "'stationary'"
 
+    def check_chain(self, *, ends: bool, varies: bool, spans: bool) -> None:
+        """Raise InputError if the chain could not have been running, unchanged, since long before the first step."""
+        causes = {
+            "a chain that ends has no stationary distribution": ends,
+            "transitions that depend on covariates have no one stationary distribution; try start=Logit()": varies,
+            "the stationary distribution would let an example begin inside a span": spans,
+        }
+        if any(causes.values()):
+            raise InputError(f"the start cannot be stationary: {max(causes, key=causes.__getitem__)}")
+
     def distribution(self, transition: Array) -> Array:
         """The solution of pi P = pi. It uses only the chances of leaving, which 1 - P(stay) would round away."""
         leaving = transition * (1 - jnp.eye(len(transition)))
@@ -161,11 +171,11 @@ class Logit(Newton, Distribution):
 
     def estimates(self, params: Coefficients, states: Sequence[str]) -> dict[str, Array]:
         intercepts, slopes = self._in_data_units(params.values)
-        found = {}
+        names, found = ["intercept", *self.design.regressor_names(["intercept"])], {}
         for row, state in np.argwhere(self._is_free):
             part, place = ("start", "") if self.is_start else ("transition", f"{states[row]}->")
-            terms = ["intercept", *self.design.regressor_names()], [intercepts[row, state], *slopes[row, state]]
-            found |= {f"{part}.{name}[{place}{states[state]}]": value for name, value in zip(*terms, strict=True)}
+            terms = zip(names, [intercepts[row, state], *slopes[row, state]], strict=True)
+            found |= {f"{part}.{name}[{place}{states[state]}]": value for name, value in terms}
         return found
 
     @property

@@ -9,10 +9,12 @@ import scipy
 
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
+from emjax.data.intake import column_places
 from emjax.errors import InputError
 from emjax.models import estimation
 from emjax.models.design import Design, steps_of
 from emjax.models.emissions import Emission
+from emjax.models.emissions.composite import in_columns
 from emjax.models.hmm import HMM, HMMParams, Parts
 from emjax.module import PyTree
 
@@ -30,6 +32,8 @@ class Forecast(NamedTuple):
 
     def interval(self, level: float = 0.95) -> np.ndarray:
         """[2, steps, D]: bounds between which this share of the samples lie."""
+        if not 0 <= level <= 1:
+            raise InputError(f"the level of an interval is a share such as 0.95, not {level}")
         return np.quantile(self.samples, [(1 - level) / 2, (1 + level) / 2], axis=0)
 
 
@@ -68,24 +72,17 @@ def forecast(
         raise InputError(f"{data.where(0)}: a forecast needs `covariates` for the {steps} step(s) ahead")
     ahead, random, forecasts = _blank(len(data), steps, covariates), np.random.default_rng(seed), []
     for number, end in enumerate(data.offsets[1:]):
-        own, last = ahead[[number]], _part(data, np.array([end - 1]), [1])
-        # The last step's covariates may govern the transition out of it.
-        both = (
-            _blank(1, steps + 1, None) if covariates is None else _part(last + own, np.arange(steps + 1), [steps + 1])
-        )
-        transitions, chances = _chain(model, params, both)[1][1:], [filtered[end - 1]]
+        own = ahead[[number]]
+        transitions, chances = _chain(model, params, _after(data, end - 1, own))[1][1:], [filtered[end - 1]]
         for matrix in transitions:
             chances.append(chances[-1] @ matrix)
         states = _walk(random, np.tile(chances[1], (paths, 1)), transitions[None, 1:])
         known = data.numbers()[max(data.offsets[number], end - _lags(model.emission)) : end]
         key, repeated = jax.random.fold_in(jax.random.key(seed), number), own[np.zeros(paths, int)]
         past = [np.tile(row, (paths, 1)) for row in known.astype(float)]
-        drawn = np.ma.filled(
-            _emitted(model.emission, params.emission, key, states, repeated, past).astype(float), np.nan
-        )
-        forecasts.append(
-            Forecast(np.asarray(model.task.to_labels(jnp.array(chances[1:]))), drawn.reshape(paths, steps, -1))
-        )
+        drawn = _emitted(model.emission, params.emission, key, states, repeated, past)
+        samples = np.ma.filled(drawn.astype(float), np.nan).reshape(paths, steps, -1)
+        forecasts.append(Forecast(np.asarray(model.task.to_labels(jnp.array(chances[1:]))), samples))
     return forecasts
 
 
@@ -110,6 +107,17 @@ def _part(data: Dataset, tokens: np.ndarray, lengths: Any) -> Dataset:
     covariates = None if data.covariates is None else data.covariates[tokens]
     blank = Dataset(Column.full(len(tokens)), lengths=lengths)
     return blank.replace(covariates=covariates, covariate_names=data.covariate_names)
+
+
+def _after(data: Dataset, token: int, ahead: Dataset) -> Dataset:
+    """One blank example: that token, whose covariates may govern the transition out of it, and the steps ahead."""
+    last, length = _part(data, np.array([token]), [1]), ahead.token_count + 1
+    if ahead.covariates is None:
+        return _blank(1, length, None)
+    if last.covariate_names and ahead.covariate_names:  # those that the model does not read may be left out
+        places = column_places(last.covariate_names, ahead.covariate_names, data.where_token(token))
+        last = last.replace(covariates=last.covariate_values[:, places], covariate_names=ahead.covariate_names)
+    return _part(last + ahead, np.arange(length), [length])
 
 
 def _chain(model: HMM, params: HMMParams, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -146,17 +154,18 @@ def _emitted(emission: Emission, params: PyTree, key: Any, states: np.ndarray, b
     (paths, steps), lags = states.shape, _lags(emission)
     if not lags:
         return emission.decode(jax.device_get(_draw(emission, params, key, 0, states.ravel(), emission.encode(blank))))
-    values, on_device = list(past), jax.device_put(emission)
+    rows, drawn, on_device = list(past), [], jax.device_put(emission)
     for step in range(steps):
-        width = min(len(values), lags) + 1
+        width = min(len(rows), lags) + 1
         window = _part(blank, np.repeat(np.arange(paths) * steps + step, width), np.full(paths, width))
-        if values:
-            numbers = np.stack([*values[-lags:], np.full_like(values[-1], np.nan)], 1)
+        if rows:  # the past may have further columns, which the emission does not read
+            recent = [row[:, : rows[-1].shape[1]] for row in rows[-lags:]]
+            numbers = np.stack([*recent, np.full_like(rows[-1], np.nan)], 1)
             window = window.replace(observations=numbers.reshape(paths * width, -1))
         tokens = jax.tree.map(lambda part, width=width: part[width - 1 :: width], emission.encode(window))
-        drawn = emission.decode(jax.device_get(_draw(on_device, params, key, step, states[:, step], tokens)))
-        values.append(np.ma.filled(drawn.astype(float), np.nan))
-    return np.ma.masked_invalid(np.stack(values[len(past) :], 1).reshape(paths * steps, -1))
+        drawn.append(emission.decode(jax.device_get(_draw(on_device, params, key, step, states[:, step], tokens))))
+        rows.append(in_columns(drawn[-1], emission.columns))
+    return np.ma.stack(drawn, 1).astype(float).reshape(paths * steps, -1)
 
 
 @jax.jit

@@ -224,3 +224,43 @@ def test_the_plot_shows_the_sorted_residuals(fitted, series):
     axes = pytest.importorskip("matplotlib.figure").Figure().subplots()
     x, y = emjax.plots.pseudo_residuals(fitted, series[0], axes).lines[0].get_data()
     assert y[-1] == np.nanmax(fitted.pseudo_residuals(series[0])) and np.median(abs(x - y)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels", "reason"),
+    [
+        ({"end": True}, None, "a chain that ends"),
+        ({"transition": emjax.Logit()}, None, "depend on covariates"),
+        ({"states": None}, [["B-X", "I-X", "O"]], "begin inside a span"),
+    ],
+)
+def test_a_stationary_start_is_refused_where_it_means_nothing(settings, labels, reason):
+    with pytest.raises(InputError, match=reason):
+        model = emjax.HMM(**{"states": 2, "start": "stationary"} | settings)
+        model.prepare(emjax.Dataset([[0.1, 0.5, 0.2]], labels, covariates=[[1, 2, 3]]))
+
+
+@pytest.mark.parametrize("wrap", [lambda part: part, lambda part: emjax.Product([part])], ids=["alone", "in a product"])
+def test_a_forecast_follows_the_lags_of_one_column_among_several(wrap):
+    data = emjax.Dataset(np.column_stack([np.ones(20), np.cos(np.arange(20)), np.zeros(20)]))
+    halving = emjax.RegressionParams([[0.0]], [[[0.5]]], [[[1e-8]]])
+    model = emjax.HMM(1, wrap(emjax.Regression(lags=1, columns=[1]))).prepare(data)
+    params = emjax.HMMParams(np.ones(1), np.ones((1, 1)), halving if model.emission.columns else (halving,))
+    (forecast,) = emjax.Fitted(model, params).forecast(data, 3, paths=2)
+    np.testing.assert_allclose(forecast.mean[:, -1], np.cos(19) / np.array([2, 4, 8]), atol=1e-3)
+    with pytest.raises(InputError, match=r"a share such as 0\.95"):
+        forecast.interval(95)
+
+
+def test_a_forecast_needs_only_the_covariates_that_are_read_and_no_name_hides_a_parameter(series):
+    y, x = columns(series[0])
+    data = emjax.Dataset(y, covariates=[pd.DataFrame({"unread": own**2, "intercept": own}) for own in x])
+    model = MODEL.replace(emission=emjax.Regression(1, covariates="intercept"), transition=emjax.Logit("intercept"))
+    named = emjax.Fitted(model := model.prepare(data), TRUE)
+    ahead = pd.DataFrame({"intercept": [2.0, -1.0]})
+    own = named.forecast(data, 2, covariates=ahead, paths=1)[0].probabilities
+    np.testing.assert_allclose(own[0], forward(TRUE, y[0], x[0])[1][-1] @ transitions(TRUE, 2), atol=1e-4)
+    estimates = model.emission.estimates(model.working(TRUE).emission, ["y"])
+    np.testing.assert_allclose(
+        [estimates["y.intercept"], estimates["y.slope(intercept)"]], [[0, 4], [1, -0.5]], atol=1e-5
+    )

@@ -99,6 +99,9 @@ class Exponential(emjax.Parametric):
     def log_density(self, x, mean):
         return -jnp.log(mean) - x / mean
 
+    def draw(self, key, mean):
+        return mean * jax.random.exponential(key, mean.shape)
+
     def distribution(self, mean):
         return stats.expon(scale=mean)
 
@@ -162,3 +165,19 @@ def test_standard_errors_of_closed_form_emissions_are_the_textbooks():
 def test_values_outside_the_support_are_named(emission, value, message):
     with pytest.raises(InputError, match=f"example 1, token 0: .*{message}"):
         emjax.HMM(1, emission).prepare(emjax.Dataset([[1.0], [value]]))
+
+
+def test_a_product_with_a_mass_at_zero_can_be_sampled():
+    emission = emjax.Product([emjax.ZeroInflated(Exponential(), columns=[0]), emjax.Poisson(columns=[1])])
+    model = emjax.HMM(1, emission).prepare(emjax.Dataset([[[0.0, 1], [2.5, 3]]]))
+    params = emjax.HMMParams(
+        np.ones(1), np.ones((1, 1)), (emjax.ZeroInflatedParams(np.array([0.25]), {"mean": [[4.0]]}), np.array([[7.0]]))
+    )
+    np.testing.assert_allclose(emjax.Fitted(model, params).sample(1, 4000).numbers().mean(0), [3, 7], 0.06)
+
+
+def test_inflated_counts_are_conditioned_on_where_their_lags_are_unknown():
+    model = emjax.HMM(1, emjax.ZeroInflated(emjax.PoissonRegression(lags=1))).prepare(emjax.Dataset([[3, 0, 2]]))
+    params = emjax.ZeroInflatedParams(np.array([0.25]), {"intercept": [[0.0]], "slopes": [[[0.0]]]})
+    scores = model.emission.log_prob(model.emission.working(params), model.encode(emjax.Dataset([[3, 2]])))
+    np.testing.assert_allclose(scores[:, 0], [0, np.log(0.75 * stats.poisson.pmf(2, 1))], atol=1e-5)

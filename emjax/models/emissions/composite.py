@@ -177,10 +177,8 @@ class Product(Emission):
         """Numbers go back to their columns. Views of one token cannot be reconciled, so the first stands for it."""
         if any(factor.columns is None for factor in self.factors):
             return self.factors[0].decode(sampled[0])
-        columns = np.concatenate([np.array(factor.columns) for factor in self.factors])
-        values = np.ma.masked_all((len(sampled[0]), columns.max() + 1))
-        values[:, columns] = np.column_stack(self._each("decode", sampled))
-        return values
+        columns = [column for factor in self.factors for column in factor.columns or ()]
+        return np.ma.masked_invalid(in_columns(np.ma.column_stack(self._each("decode", sampled)), columns))
 
     def init(self, key: Array, start: Start) -> tuple:
         if _are_numbers(start.tokens):
@@ -256,12 +254,9 @@ class Product(Emission):
         )
 
     def cdf(self, params: tuple, tokens: tuple) -> np.ndarray:
-        """The columns are put back in their places. One that no factor emits is NaN."""
         parts = self._each("cdf", params, tokens)
         columns = np.concatenate([f.columns or range(p.shape[-1]) for f, p in zip(self.factors, parts, strict=True)])
-        found = np.full((*parts[0].shape[:2], columns.max() + 1), np.nan)
-        found[..., columns] = np.concatenate(parts, -1)
-        return found
+        return in_columns(np.concatenate(parts, -1), columns.tolist())
 
     def shifted(self, params: tuple, steps: tuple) -> tuple:
         return self._each("shifted", params, steps)
@@ -276,6 +271,14 @@ class Product(Emission):
     def _each(self, method: str, *per_factor: Any) -> tuple:
         """Call a method of every factor with its own share of each argument."""
         return tuple(getattr(factor, method)(*args) for factor, *args in zip(self.factors, *per_factor, strict=True))
+
+
+def in_columns(values: Any, columns: Sequence[int] | None) -> np.ndarray:
+    """The values [..., columns] in those places among the data's columns, with NaN in the others and where masked."""
+    columns = range(values.shape[-1]) if columns is None else columns
+    placed = np.full((*values.shape[:-1], max(columns) + 1), np.nan)
+    placed[..., list(columns)] = np.ma.filled(values.astype(float), np.nan)
+    return placed
 
 
 def _are_numbers(tokens: tuple) -> bool:

@@ -128,15 +128,8 @@ class Poisson(Counts):
         return measurements.within(super().encode(data), self.limits)
 
     def log_prob(self, params: Array, tokens: Array) -> Array:
-        # x log(rate) - rate - log(x!) is a small difference of huge terms for large counts, so it is taken about x.
         values, present = (part[:, None] for part in observed(tokens))
-        excess = (params - values) / jnp.maximum(values, 1)
-        near = abs(excess) < 0.5
-        log_ratio = jnp.where(
-            near, jnp.log1p(jnp.where(near, excess, 0)), logspace.log(params / jnp.maximum(values, 1))
-        )
-        deviance = logspace.times(values, log_ratio) - (params - values)
-        return (present * (deviance + log_poisson_at_its_mean(values))).sum(-1)
+        return (present * log_poisson(values, params)).sum(-1)
 
     def log_prior(self, params: Array) -> Array:
         return estimation.log_dirichlet(self.prior * self._typical, params) - self.prior * params.sum()
@@ -194,6 +187,16 @@ def _log_products(powers: Array, bases: Array) -> Array:
     finite = jnp.matmul(powers, logspace.or_zero(logspace.log(bases)).T, precision="highest")
     zeros = jnp.matmul(powers, (bases == 0).T.astype(powers.dtype), precision="highest")
     return jnp.where(zeros > 0, -jnp.inf, finite)
+
+
+def log_poisson(counts: Array, mean: Array) -> Array:
+    """x log(mean) - mean - log(x!) is a small difference of huge terms for large counts, so it is taken about x.
+
+    Both terms of the deviance come from one rounded ratio, so that its error cancels too.
+    """
+    unit = jnp.maximum(counts, 1)
+    ratio = mean / unit
+    return jnp.where(counts > 0, unit * (logspace.log(ratio) - (ratio - 1)), -mean) + log_poisson_at_its_mean(counts)
 
 
 def log_poisson_at_its_mean(counts: Array) -> Array:

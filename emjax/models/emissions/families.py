@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.special import gammaln, i0e
 
 from emjax.models.design import Chosen
-from emjax.models.emissions.counts import log_poisson_at_its_mean
+from emjax.models.emissions.counts import log_poisson, log_poisson_at_its_mean
 from emjax.models.emissions.gaussian import LOG_TWO_PI
 from emjax.models.emissions.parametric import Parametric
 from emjax.module import static
@@ -131,7 +131,7 @@ class PoissonRegression(Parametric, kw_only=True):
     covariates: Chosen = static(default=None)
 
     def log_density(self, x: Array, mean: Array) -> Array:
-        return x * _log_ratio(mean, jnp.maximum(x, 1)) - (mean - x) + log_poisson_at_its_mean(x)
+        return log_poisson(x, mean)
 
     def guess(self, x: Array, average: Average) -> dict[str, Array]:
         return {"mean": average(x) + 1e-3}

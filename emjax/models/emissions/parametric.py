@@ -263,9 +263,10 @@ class Parametric(Newton, Emission):
 
     def estimates(self, params: Coefficients, names: Sequence[str]) -> dict[str, Array]:
         names, found, parts = self.own_names(names), {}, self._in_data_units(params.values)
+        slopes = self.design.regressor_names([*parts, "zero", "weight"], names)  # an emission around it may add those
         for column, name in enumerate(names):
             for parameter, values in parts.items():
-                terms = self.design.regressor_names(names) if parameter == "slopes" else [parameter]
+                terms = slopes if parameter == "slopes" else [parameter]
                 values = values[:, column].reshape(len(values), -1)
                 found |= {f"{name}.{term}": values[:, place] for place, term in enumerate(terms)}
         return found

@@ -81,7 +81,8 @@ class Regression(Emission):
         whitening, log_determinant = _whitening(params.covariances)
         standard = _product(_product(whitening, _residual_map(params.coefficients)), columns)
         constant = log_determinant + 2 * self.log_scale.sum() + len(self.log_scale) * LOG_TWO_PI
-        return -0.5 * (present * ((standard**2).sum(1) + constant[:, None])).T
+        squares = sum(each**2 for each in jnp.unstack(standard, axis=1))  # a reduction would take three times as long
+        return -0.5 * (present * (squares + constant[:, None])).T
 
     def statistics(self, params: StandardisedRegression, tokens: Regressed, posteriors: Array) -> Array:
         """[K, 1 + P + D, 1 + P + D]: weighted products of 1, the regressors and the residuals.
@@ -274,7 +275,7 @@ class Regression(Emission):
         names, found = self.own_names(names), {}
         for column, name in enumerate(names):
             found[f"{name}.intercept"] = intercepts[:, column]
-            for place, regressor in enumerate(self.design.regressor_names(names)):
+            for place, regressor in enumerate(self.design.regressor_names(["intercept", "variance"], names)):
                 found[f"{name}.{regressor}"] = slopes[..., column, place]
             found[f"{name}.variance"] = covariances[..., column, column]
             for other in range(column if self.covariance == "full" else 0):

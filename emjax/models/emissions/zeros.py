@@ -13,7 +13,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation
-from emjax.models.emissions.base import Emission, check_are_emissions
+from emjax.models.emissions.base import Emission, Regressed, check_are_emissions
 from emjax.models.starts import Start
 from emjax.module import PyTree
 from emjax.structures import logspace
@@ -85,7 +85,10 @@ class ZeroInflated(Emission):
 
     def encode(self, data: Dataset) -> Flagged:
         rest = self.emission.encode(self._for_rest(data))
-        return Flagged(np.sign(self.numbers(data)[:, 0].astype(float)), rest)
+        sign = np.sign(self.numbers(data)[:, 0].astype(float))
+        if self.emission.discrete and isinstance(rest, Regressed):
+            sign[np.isnan(rest.values[:, 0])] = np.nan  # without its lags, the chance of a zero is not known
+        return Flagged(sign, rest)
 
     def decode(self, sampled: Flagged) -> Any:
         return np.where(sampled.sign[:, None] == 0, 0, self.emission.decode(sampled.rest))
