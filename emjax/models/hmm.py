@@ -210,10 +210,10 @@ class HMM(ChainModel):
     def _with_prepared_chain(self, data: Dataset) -> Self:
         if not isinstance(self.start, Stationary | Logit | None) or not isinstance(self.transition, Logit | None):
             raise InputError('start is "stationary" or a Logit, and transition a Logit; give probabilities as `params`')
+        if isinstance(self.start, Stationary):
+            self.start.check_chain(ends=self.end, varies=bool(self._logits), spans=self.allowed_transitions is not None)
         if (self.start is not None or self.transition is not None) and (self.end or not self.ordered):
             raise InputError("a stationary start or a Logit needs an ordered model without end probabilities")
-        if isinstance(self.start, Stationary) and not (self.transition is None and self.allowed_transitions is None):
-            raise InputError("a stationary start needs one table of transitions, and labels that do not mark spans")
         allowed = (
             np.ones((self.state_count + 1,) * 2, bool) if self.allowed_transitions is None else self.allowed_transitions
         )
