@@ -96,4 +96,5 @@ from .structures.trees import NonProjectiveTree as NonProjectiveTree
 from .structures.trees import ProjectiveTree as ProjectiveTree
 from .tasks.base import Task as Task
 from .training import fit as fit
+from .training import fit_each as fit_each
 from .training.vote_stages import with_targets as with_targets
