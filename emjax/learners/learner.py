@@ -53,8 +53,11 @@ class Learner(Module):
         m_step.check(model, batch)
         if batch.summary.bounds and not self.completion.meets_bounds:
             raise InputError("only posterior regularization (the learner pr) can use C.expect")
-        params = initial_params(model, key, batch.batch) if params is None else params
-        params, e_step = jax.device_put((model.working(params), self.completion.with_key(key).init(model, batch)))
+        if params is None:
+            params = model.working(initial_params(model, key, batch.batch))
+        else:
+            params = jax.device_put(model.working(params))
+        e_step = jax.tree.map(jax.device_put, self.completion.with_key(key).init(model, batch))
         params, optimiser_state = m_step.init(model, params, batch, e_step, key)
         return State(params, np.int32(0), key, e_step, optimiser_state)
 

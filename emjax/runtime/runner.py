@@ -160,15 +160,6 @@ def donatable(tree: PyTree) -> PyTree:
     return jax.device_put(tree, may_alias=False)
 
 
-def key_as_numbers(leaf: Any) -> Any:
-    """NumPy cannot hold a random key. Any other leaf stays as it is."""
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
-
-
-def is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _pairwise_sum(terms: Iterator[PyTree], count: int) -> PyTree:
     if count == 1:
         return next(terms)

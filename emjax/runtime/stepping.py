@@ -1,6 +1,7 @@
-"""Applying a learner's `init` and `step` to several starts, in the way that suits the size of the data."""
+"""Applying a learner's `step` to several starts, in the way that suits the size of the data."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -18,19 +19,10 @@ from emjax.learners.learner import initial_params
 from emjax.learners.methods.em import ClosedForm, block_statistics, m_step
 from emjax.learners.steps import EStep, Info
 from emjax.models.base import Model
-from emjax.models.component import Params
 from emjax.module import PyTree
-from emjax.runtime.runner import Runner, host_zeros, in_this_precision, key_as_numbers
+from emjax.runtime.runner import Runner, host_zeros, in_this_precision
 
 SLOW_START = 0.02  # seconds; a start that takes longer is being compiled
-
-
-class Beginning(NamedTuple):
-    """The arguments of a learner's `init` that differ between starts."""
-
-    key: jax.Array
-    model: Model
-    params: Params
 
 
 class Stretch(NamedTuple):
@@ -45,19 +37,17 @@ class Stepper:
     """One iteration of one start at a time. It serves any learner and any data, and each pass uses every core."""
 
     together = 1  # how many starts it would advance at once
+    width = 1  # the lanes in a stack of starts
 
     def __init__(self, learner: Learner, model: Model, blocks: Blocks) -> None:
         self.learner, self.model, self.blocks = learner, jax.device_put(model), blocks
 
-    def begin(self, beginnings: Sequence[Beginning]) -> list[State]:
-        return [self.learner.init(key, model, self.blocks, params) for key, model, params in beginnings]
-
-    def stretches(self, states: Sequence[State], most: int) -> list[Stretch]:
-        """From each of the states, at least one iteration and at most this many."""
-        steps = [self.learner.step(self.model, state, self.blocks) for state in states]
+    def stretches(self, states: Mapping[int, State], most: int) -> list[Stretch]:
+        """From the state of each numbered start, at least one iteration and at most this many."""
+        steps = [self.learner.step(self.model, state, self.blocks) for state in states.values()]
         return [
             Stretch([float(info.objective)], [float(info.data_term)], (before, after).__getitem__)
-            for before, (after, info) in zip(states, steps, strict=True)
+            for before, (after, info) in zip(states.values(), steps, strict=True)
         ]
 
     @contextmanager
@@ -90,8 +80,8 @@ class Stepper:
 class SmallStepper(Stepper):
     """On one small block a step costs less than its launch. So one program runs a stretch of them, on the threads.
 
-    It gives back the state after each, so the loop may stop at any. Many starts run as stacks, under `vmap`. Lanes do
-    not affect each other, so a start's result does not depend on which others share its stack.
+    It gives back the state after each, so the loop may stop at any. Many starts run as stacks, under `vmap`. Lanes
+    may round differently, so a start's number decides its lane: then its result does not depend on which others run.
     """
 
     blocks: Runner
@@ -99,41 +89,48 @@ class SmallStepper(Stepper):
     def __init__(self, learner: Learner, model: Model, blocks: Runner, size: int, starts: int) -> None:
         super().__init__(Learner(learner.completion, learner.update_for(model)), model, blocks)
         self._length = int(np.clip(tuned.STRETCH_WORK // size, 1, tuned.LONGEST_STRETCH))
-        self._width = tuned.STACK if starts >= tuned.STACK and size <= tuned.STACKED_BLOCK else 1
-        self.together = tuned.STACKS_TOGETHER * self._width
+        self.width = tuned.STACK if starts >= tuned.STACK and size <= tuned.STACKED_BLOCK else 1
+        self.together = tuned.STACKS_TOGETHER * self.width
 
-    def begin(self, beginnings: Sequence[Beginning]) -> list[State]:
-        if self._width == 1:  # its program serves data of any size
-            return [jax.tree.map(key_as_numbers, state) for state in super().begin(beginnings)]
-        stacks = self._stacks([each._replace(key=key_as_numbers(each.key)) for each in beginnings])
-        begun = jax.device_get(list(self.blocks.on_threads(partial(_begin, self.learner, self._batch), stacks)))
-        return [_Unstacked(stack).at(lane) for stack in begun for lane in range(self._width)][: len(beginnings)]
-
-    def stretches(self, states: Sequence[State], most: int) -> list[Stretch]:
-        count, stacks = min(most, self._length), self._stacks(states)
+    def stretches(self, states: Mapping[int, State], most: int) -> list[Stretch]:
+        count, places = min(most, self._length), self._places(states)
+        stacks = self._stacks(dict(zip(places, states.values(), strict=True)))
         while True:
             trails = jax.device_get(list(self.blocks.on_threads(partial(self._run, count), stacks)))
-            if not any(np.isnan(info.objective).any() for _, info in trails) or not self.blocks.fall_back():
+            if not any(np.isnan(info.objective[:, 1]).any() for _, info in trails) or not self.blocks.fall_back():
                 break
             del self._batch
-        found = []
-        for trail, (objectives, data_terms) in trails:
-            lanes = zip(objectives[:, 1 : count + 1].tolist(), data_terms[:, 1 : count + 1].tolist(), strict=True)
-            unstacked = _Unstacked(trail)
-            found += [Stretch(*infos, partial(unstacked.at, lane)) for lane, infos in enumerate(lanes)]
-        return found[: len(states)]
+        flat = [(*jax.tree.flatten(trail), info) for trail, info in trails]
 
-    def _compile(self, state: State) -> None:
-        self._run(0, *self._stacks([jax.tree.map(key_as_numbers, state)]))
+        def stretch(stack: int, lane: int) -> Stretch:
+            leaves, structure, info = flat[stack]
+            # A later NaN may lie past the start's end, so it waits until it is first before a fallback is compiled.
+            end = min([count + 1, *(2 + np.flatnonzero(np.isnan(info.objective[lane, 2:])))])
+            objectives, data_terms = (part[lane, 1:end].tolist() for part in info)
+            return Stretch(objectives, data_terms, lambda n: structure.unflatten([leaf[lane, n] for leaf in leaves]))
+
+        return [stretch(*place) for place in places]
+
+    def _places(self, numbers: Iterable[int]) -> list[tuple[int, int]]:
+        """For each start, the first stack in which its lane is free, and that lane."""
+        stacks = [itertools.count() for _ in range(self.width)]
+        return [(next(stacks[number % self.width]), number % self.width) for number in numbers]
+
+    def _stacks(self, placed: Mapping[tuple[int, int], State]) -> list[State]:
+        """Spare lanes hold copies. Nothing here draws at random, so the keys are left out."""
+
+        def stacked(stack: int) -> State:
+            states = [placed.get((stack, lane), spare)._replace(key=None) for lane in range(self.width)]
+            return jax.tree.map(lambda *leaves: np.array(leaves), *states)
+
+        spare = next(iter(placed.values()))
+        return [stacked(stack) for stack in range(max(placed)[0] + 1)]
 
     def _run(self, count: int, stack: State) -> tuple[State, Info]:
         return _stretch(self.learner, self.model, self._batch, stack, count, self._length)
 
-    def _stacks(self, items: Sequence[PyTree]) -> list[PyTree]:
-        """The last is filled up with copies."""
-        items = [*items, *[items[-1]] * (-len(items) % self._width)]
-        groups = (items[first : first + self._width] for first in range(0, len(items), self._width))
-        return [jax.tree.map(lambda *leaves: np.array(leaves), *group) for group in groups]
+    def _compile(self, state: State) -> None:
+        self._run(0, *self._stacks({(0, 0): state}))
 
     @cached_property
     def _batch(self) -> Batch:
@@ -141,8 +138,9 @@ class SmallStepper(Stepper):
 
 
 def stepper_for(learner: Learner, model: Model, blocks: Blocks, starts: int) -> Stepper:
-    """Only for packed chains is the cost of a step known beforehand. An E-step's own `advance` may need the host."""
-    if _is_batch_em(learner, model, blocks) and type(learner.completion).advance is EStep.advance:
+    """Only for packed chains is the cost of a step known beforehand. An E-step that changes may need the host."""
+    e_step = type(learner.completion)
+    if _is_batch_em(learner, model, blocks) and (e_step.advance, e_step.with_key) == (EStep.advance, EStep.with_key):
         assert isinstance(blocks, Runner)
         if blocks.summary.blocks == 1 and (positions := blocks.first_block.examples.positions) is not None:
             size = positions.real.size * model.state_count + sum(map(np.size, jax.tree.leaves(model)))
@@ -160,23 +158,6 @@ class _OneBlock(Batch):
 
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return function(self.buckets[0], *args)
-
-
-class _Unstacked:
-    def __init__(self, stack: State) -> None:
-        self._leaves, self._structure = jax.tree.flatten(stack)
-
-    def at(self, *place: int) -> State:
-        return self._structure.unflatten([leaf[place] for leaf in self._leaves])
-
-
-@jax.jit
-def _begin(learner: Learner, batch: Batch, stack: Beginning) -> State:
-    def begin(each: Beginning) -> State:
-        state = learner.init(jax.random.wrap_key_data(each.key), each.model, batch, each.params)
-        return jax.tree.map(key_as_numbers, state)
-
-    return jax.lax.map(begin, stack)  # `vmap` would save less time than it takes to compile
 
 
 @partial(jax.jit, static_argnames="length")

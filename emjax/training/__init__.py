@@ -1,5 +1,6 @@
 """`fit`, its loop, and its checkpoints."""
 
 from emjax.training.fitting import fit
+from emjax.training.many import fit_each
 
-__all__ = ["fit"]
+__all__ = ["fit", "fit_each"]

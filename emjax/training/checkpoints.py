@@ -21,7 +21,6 @@ from emjax.models.base import Model
 from emjax.models.emissions import Gaussian
 from emjax.models.encoders import Neural
 from emjax.module import PyTree
-from emjax.runtime.runner import is_key, key_as_numbers
 from emjax.tasks.own_rules import own_rules
 from emjax.training.loop import Loop
 from emjax.training.progress import NOT_FINITE, RUNNING, Outcome, Progress
@@ -72,7 +71,7 @@ class Checkpoint:
         saved = {
             "identity": self._identity,
             "restart": progress.restart,
-            "state": [key_as_numbers(leaf) for leaf in jax.tree.leaves(_learned(progress))],
+            "state": [_numbers(leaf) for leaf in jax.tree.leaves(_learned(progress))],
             "current": fields(progress.current),
             "earlier": progress.earlier and fields(progress.earlier),
         }
@@ -81,11 +80,11 @@ class Checkpoint:
 
     def _restored(self, template: PyTree, leaves: list[Any]) -> PyTree:
         expected, structure = jax.tree.flatten(template)
-        if [np.shape(key_as_numbers(leaf)) for leaf in expected] != list(map(np.shape, leaves)):
+        if [np.shape(_numbers(leaf)) for leaf in expected] != list(map(np.shape, leaves)):
             raise self._refusal("its optimiser or its parameters differ")
         leaves = [
             jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like))
-            if is_key(like)  # a noisy optimiser keeps one in its state
+            if _is_key(like)
             else np.asarray(leaf, jax.typeof(like).dtype)
             for leaf, like in zip(leaves, expected, strict=True)
         ]
@@ -104,6 +103,15 @@ def _is_rescaled(model: Model) -> bool:
     """Whether its parameters are for scaled columns, as those of these parts were not in release 0.1.0."""
     parts = jax.tree.leaves(model, lambda node: isinstance(node, Gaussian | Neural))
     return any(isinstance(part, Gaussian | Neural) and part.centre is not None for part in parts)
+
+
+def _is_key(leaf: Any) -> bool:
+    """A noisy optimiser keeps one in its state."""
+    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+
+
+def _numbers(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
 def _identity(loop: Loop, given: Model) -> dict[str, str]:

@@ -20,7 +20,7 @@ from emjax.models import estimation
 from emjax.models.component import Params
 from emjax.models.newton import Newton
 from emjax.runtime.corpus import Corpus
-from emjax.runtime.stepping import Beginning, Stepper, Stretch
+from emjax.runtime.stepping import Stepper, Stretch
 from emjax.training import progress as stop
 from emjax.training.options import TOLERANCE, Options
 from emjax.training.progress import Outcome, Progress
@@ -65,56 +65,59 @@ class Loop:
     @plain_refusals()
     def starts(self, restarts: Sequence[int]) -> list[Progress]:
         """Where each of these restarts begins. Of a model's several kinds of start, it is the most promising."""
-        kinds = [self._beginnings(restart) for restart in restarts]
-        beginnings = [beginning for own in kinds for beginning in own]
-        will_step = self.stopping.iterations > 0 or len(beginnings) > len(kinds)
-        is_first = 0 in restarts and self.params is None and will_step
+        is_first = 0 in restarts and self.params is None and self.stopping.iterations > 0
         with self.stepper.compiling(self._key) if is_first else nullcontext():
-            states = iter(self.stepper.begin(beginnings))
+            states = [self._states(restart) for restart in restarts]  # the device works on while more are ordered
         return [
-            self._most_promising([self._at_start(restart, beginning, next(states)) for beginning in own])
-            for restart, own in zip(restarts, kinds, strict=True)
+            self._most_promising([self._at_start(restart, state) for state in kinds])
+            for restart, kinds in zip(restarts, states, strict=True)
         ]
 
     @cached_property
     def _key(self) -> jax.Array:
         return jax.random.key(self.options.seed)
 
-    def _beginnings(self, restart: int) -> list[Beginning]:
+    def _states(self, restart: int) -> list[State]:
+        """One for each kind of start."""
         model, params = self.untrained.model, self.params
         key = _fold_in(self._key, np.uint32(2**32 - restart)) if restart else self._key  # `init` folds in small numbers
         if self.earlier_stage is not None:
             params = self.earlier_stage(int(jax.random.randint(key, (), 0, 2**30)) if restart else self.options.seed)
         if params is not None:  # the device's copy of the model has too few digits to convert from the data's units
-            return [Beginning(key, self.stepper.model, model.working(params))]
-        first, *others = (self.stepper.model if kind is model else kind for kind in model.starts(restart))
-        later = [Beginning(_fold_in(key, np.uint32(2**31 - n)), kind, None) for n, kind in enumerate(others, 1)]
-        return [Beginning(key, first, None), *later]
+            return [self.learner.init(key, self.stepper.model, self.stepper.blocks, model.working(params))]
+        kinds = [self.stepper.model if kind is model else kind for kind in model.starts(restart)]
+        keys = [key, *(_fold_in(key, np.uint32(2**31 - number)) for number in range(1, len(kinds)))]
+        return [self.learner.init(key, kind, self.stepper.blocks) for key, kind in zip(keys, kinds, strict=True)]
 
-    def _at_start(self, restart: int, beginning: Beginning, state: State) -> Progress:
+    def _at_start(self, restart: int, state: State) -> Progress:
+        model = self.untrained.model
         if not _is_finite(params := jax.tree.map(np.asarray, state.params)):
-            params = (
-                beginning.model.init(beginning.key, self.stepper.blocks.batch) if self.params is None else self.params
-            )
+            params = model.init(state.key, self.stepper.blocks.batch) if self.params is None else self.params
             return Progress(restart, state, params, Outcome(params, (), stop.NOT_FINITE, None))
-        count = self.untrained.model.free_parameters(params)
-        return Progress(restart, state, state.params, Outcome(state.params, (), stop.RUNNING, count))
+        start = Outcome(state.params, (), stop.RUNNING, model.free_parameters(params))
+        return Progress(restart, state, state.params, start)
 
     def _most_promising(self, starts: list[Progress]) -> Progress:
         """The start that climbs highest in a few iterations; of those that climb about as high, the first."""
         if len(starts) == 1:
             return starts[0]
         trial = replace(self, options=replace(self.options.for_trial(), iterations=TRIAL))
-        ends = [progress for progress in trial._climb(starts) if not progress.is_running]
+        numbered = [start._replace(restart=number) for number, start in enumerate(starts)]
+        ends = [progress for progress in trial._climb(numbered) if not progress.is_running]
         heights = [height if is_finite else -np.inf for is_finite, height in (end.current.merit for end in ends)]
         enough = max(heights) - TOLERANCE * self.stopping.tokens
         best = self.corpus.agreed(lambda: next(number for number, height in enumerate(heights) if height >= enough))
-        # It goes on from there, unless it should have been watched or have stopped on the way.
-        _, history, reason, count = ends[best].current
-        has_overrun = any(self.stopping.levelled_off(history[:length], count) for length in range(len(history)))
-        if self._is_watched or reason == stop.NOT_FINITE or len(history) > self.stopping.iterations or has_overrun:
-            return starts[best]
-        return ends[best].with_current(stop_reason=stop.RUNNING)
+        start, end = starts[best], ends[best]
+        if (best - start.restart) % self.stepper.width == 0 and self._would_reach(end.current):  # in the same lane
+            return end._replace(restart=start.restart).with_current(stop_reason=stop.RUNNING)
+        return start
+
+    def _would_reach(self, trial: Outcome) -> bool:
+        """Whether a start may go on from where its trial ended, since it would only repeat those iterations."""
+        _, history, reason, count = trial
+        if self._is_watched or reason == stop.NOT_FINITE or len(history) > self.stopping.iterations:
+            return False
+        return not any(self.stopping.levelled_off(history[:length], count) for length in range(len(history)))
 
     # Climbing
 
@@ -134,8 +137,9 @@ class Loop:
 
     @plain_refusals()
     def _advanced(self, starts: Sequence[Progress]) -> list[Progress]:
+        states = {start.restart: start.state for start in starts}
         left = max(1 if each.halvings else self.stopping.iterations - len(each.current.history) for each in starts)
-        stretches = self.stepper.stretches([start.state for start in starts], 1 if self._is_watched else left)
+        stretches = self.stepper.stretches(states, 1 if self._is_watched else left)
         return [self._read(start, stretch) for start, stretch in zip(starts, stretches, strict=True)]
 
     def _read(self, progress: Progress, stretch: Stretch) -> Progress:
