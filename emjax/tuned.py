@@ -12,9 +12,9 @@ VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; at 1 the penalty 
 WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
 SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 cost 3 points on SNIPS
 
-# Small fits. The size of a block is its positions times the states, plus the numbers that the model holds.
+# Small fits. The size of a block is its positions times the states, plus the numbers in its tokens and the model.
 SMALL_BLOCK = 2**17  # a step on a larger one takes so long that its launch does not matter
-STRETCH_WORK = 2**15  # size times iterations in one launch, about a millisecond; those past convergence are wasted
+STRETCH_WORK = 2**16  # size times iterations in one launch, a millisecond or two; those past convergence are wasted
 LONGEST_STRETCH = 32
 STACK = 32  # starts under one `vmap`; 16 are hardly faster than one at a time
 STACKED_BLOCK = 2**12  # a larger one fills the processor's vectors by itself
