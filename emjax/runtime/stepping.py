@@ -142,8 +142,9 @@ def stepper_for(learner: Learner, model: Model, blocks: Blocks, starts: int) -> 
     e_step = type(learner.completion)
     if _is_batch_em(learner, model, blocks) and (e_step.advance, e_step.with_key) == (EStep.advance, EStep.with_key):
         assert isinstance(blocks, Runner)
-        if blocks.summary.blocks == 1 and (positions := blocks.first_block.examples.positions) is not None:
-            size = positions.real.size * model.state_count + sum(map(np.size, jax.tree.leaves(model)))
+        examples = blocks.first_block.examples
+        if blocks.summary.blocks == 1 and examples.positions is not None:
+            size = examples.real.size * model.state_count + sum(map(np.size, jax.tree.leaves((model, examples.inputs))))
             if size <= tuned.SMALL_BLOCK:
                 return SmallStepper(learner, model, blocks, size, starts)
     return Stepper(learner, model, blocks)
