@@ -25,7 +25,7 @@ class State(NamedTuple):
 
     params: Params
     iteration: Any
-    key: Array
+    key: Any
     e_step: EStep
     memory: PyTree  # the M-step's optimiser state
 

@@ -103,11 +103,11 @@ class SmallStepper(Stepper):
         flat = [(*jax.tree.flatten(trail), info) for trail, info in trails]
 
         def stretch(stack: int, lane: int) -> Stretch:
-            leaves, structure, info = flat[stack]
+            leaves, form, info = flat[stack]
             # A later NaN may lie past the start's end, so it waits until it is first before a fallback is compiled.
             end = min([count + 1, *(2 + np.flatnonzero(np.isnan(info.objective[lane, 2:])))])
             objectives, data_terms = (part[lane, 1:end].tolist() for part in info)
-            return Stretch(objectives, data_terms, lambda n: structure.unflatten([leaf[lane, n] for leaf in leaves]))
+            return Stretch(objectives, data_terms, lambda n: jax.tree.unflatten(form, [x[lane, n] for x in leaves]))
 
         return [stretch(*place) for place in places]
 
@@ -134,7 +134,7 @@ class SmallStepper(Stepper):
 
     @cached_property
     def _batch(self) -> Batch:
-        return jax.device_put(_OneBlock(**vars(self.blocks.batch) | {"buckets": (self.blocks.first_block,)}))
+        return jax.device_put(_OneBlock(**vars(self.blocks.batch)).replace(buckets=(self.blocks.first_block,)))
 
 
 def stepper_for(learner: Learner, model: Model, blocks: Blocks, starts: int) -> Stepper:
