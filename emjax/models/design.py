@@ -45,7 +45,8 @@ class Design(Module):
         centre, spread = raw.mean(0), raw.std(0)
         spread = np.where(spread > 1e-14 * abs(centre), spread, np.maximum(abs(centre), 1))
         scaled = (raw - centre) / spread
-        variances, axes = np.linalg.eigh(scaled.T @ scaled / len(raw))
+        # Unlike `@`, `einsum` leaves no BLAS threads spinning on the cores that training needs next.
+        variances, axes = np.linalg.eigh(np.einsum("np,nq->pq", scaled, scaled) / len(raw))
         # A direction in which nothing varies is left small, so that its coefficient stays at 0.
         whitening = axes * np.where(variances > 1e-12, variances, 1) ** -0.5 @ axes.T
         return design.replace(centre=centre, whitening=whitening / spread[:, None])
@@ -54,7 +55,7 @@ class Design(Module):
         """The regressors [tokens, P], with the mean for a lag that is not known, and whether all are known."""
         centred = self._raw(data, series) - self.centre
         missing = np.isnan(centred)
-        whitened = np.where(missing, 0, centred) @ self.whitening
+        whitened = np.einsum("np,pq->nq", np.where(missing, 0, centred), self.whitening, order="F")
         return np.clip(whitened, -measurements.FURTHEST, measurements.FURTHEST), ~missing.any(1)
 
     def in_data_units(self, intercepts: Any, slopes: Any) -> tuple[Any, Any]:
