@@ -25,7 +25,7 @@ class State(NamedTuple):
 
     params: Params
     iteration: Any
-    key: Array
+    key: Any
     e_step: EStep
     memory: PyTree  # the M-step's optimiser state
 
@@ -53,8 +53,11 @@ class Learner(Module):
         m_step.check(model, batch)
         if batch.summary.bounds and not self.completion.meets_bounds:
             raise InputError("only posterior regularization (the learner pr) can use C.expect")
-        params = initial_params(model, key, batch.batch) if params is None else params
-        params, e_step = jax.device_put((model.working(params), self.completion.with_key(key).init(model, batch)))
+        if params is None:
+            params = model.working(initial_params(model, key, batch.batch))
+        else:
+            params = jax.device_put(model.working(params))
+        e_step = jax.tree.map(jax.device_put, self.completion.with_key(key).init(model, batch))
         params, optimiser_state = m_step.init(model, params, batch, e_step, key)
         return State(params, np.int32(0), key, e_step, optimiser_state)
 
@@ -85,11 +88,11 @@ def _usual_m_step(model: Model) -> MStep:
     return Hybrid() if model.split() else Minibatch(fixed_targets=True, warm_up=tuned.WARM_UP)
 
 
-def initial_params(model: Model, key: Array, batch: Batch) -> Params:
+def initial_params(model: Model, key: Array, batch: Batch, *, only_shapes: bool = False) -> Params:
     """`model.init`, compiled. Without the blocks, one program serves data of any size."""
     if model.starts_from_sample:
         batch = batch.replace(buckets=(), orders=None, examples=0, words=None)
-    return _init(model, key, batch)
+    return (_init.eval_shape if only_shapes else _init)(model, key, batch)
 
 
 @jax.jit
