@@ -21,6 +21,7 @@ from emjax.module import PyTree
 from emjax.structures import hardware
 
 RUN = 8  # blocks whose results are added in sequence; the runs are then added in pairs, which rounds less
+TOTAL_BYTES = 2**18  # a run has a block for each so many of its total, which must be made and added
 
 
 class Driver:
@@ -84,7 +85,8 @@ class Runner(Driver):
                 total = _accumulate(function, total, block, args)
             return total
 
-        runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * RUN)))
+        length = max(RUN, sum(leaf.nbytes for leaf in jax.tree.leaves(zeros)) // TOTAL_BYTES)
+        runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * length)))
         return _pairwise_sum(self._on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
 
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
