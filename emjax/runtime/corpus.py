@@ -140,11 +140,12 @@ class ShardedCorpus(Corpus):
         return processes.from_process(0, work)
 
     def prepare(self, model: Model) -> Model:
-        model = model.prepare(self.sample)
         if model.grows_by_examples and not shards.is_whole(self._sizes):
+            model = model.prepare(self.sample.replace(weights=0 * self.sample.weights))  # it would be counted twice
             for number in range(self._count):
                 model = processes.from_process(processes.owner(number), partial(self._grown, model, number))
             return model
+        model = model.prepare(self.sample)
         if shards.is_whole(self._sizes) or self.sample.are_texts:  # a list of whole texts would be all the data
             return model
         own: set[Any] = set()
