@@ -95,6 +95,7 @@ def hurry_if_small(options: Namespace) -> None:
     files = getattr(options, "files", [options.file] if "file" in options else [])
     costly = {name for name in COSTLY_OPTIONS if getattr(options, name, None)}
     size = sum(os.path.getsize(path) if os.path.isfile(path) else math.inf for path in files)
+    size /= 5 if all(path.endswith(".pairs") for path in files) else 1  # an aligner has many shapes and few passes
     own = os.environ.get("XLA_FLAGS", "")
     names_file = bool(own.strip()) and not own.lstrip().startswith("--")  # which XLA reads only if nothing is added
     if names_file or size > (TINY_INPUT if costly else SMALL_INPUT):
