@@ -80,10 +80,11 @@ EMISSIONS = {
 
 def model_named(name: str, data: Dataset) -> Callable[..., Model]:
     if is_parallel(data):
-        return _look_up("aligner", name, ALIGNERS)
-    if not is_treebank(data) and name in PARSERS.keys() - MODELS:
+        make = _look_up("aligner", name, ALIGNERS)
+    elif not is_treebank(data) and name in PARSERS.keys() - MODELS:
         raise InputError(f"the model {name} is a parser, so it needs --column head")
-    make = _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
+    else:
+        make = _look_up("parser", name, PARSERS) if is_treebank(data) else _look_up("model", name, MODELS)
     return lambda encoder=None, **settings: with_encoder(make(**settings), encoder)
 
 
@@ -96,7 +97,7 @@ def with_encoder(model: Model, encoder: Encoder | str | os.PathLike | None) -> M
         return model.replace(text=with_encoder(model.text, encoder))
     if isinstance(model, CRFParser):
         return model.replace(scorer=Biaffine(encoder))
-    if isinstance(model, CRF):
+    if isinstance(model, CRF | IBMModel1):
         return model.replace(encoder=encoder)
     raise InputError(f"an encoder belongs to the model crf or votes-and-text, not {name_of(model)}")
 
