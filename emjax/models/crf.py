@@ -43,6 +43,7 @@ class CRF(ChainModel, kw_only=True):
 
     generative: ClassVar[bool] = False
     starts_from_sample: ClassVar[bool] = True
+    takes_teachers: ClassVar[bool] = True  # whether a `TaughtCRF` can stand in for it
 
     encoder: Encoder = None  # type: ignore[assignment]
 

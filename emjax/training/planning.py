@@ -17,7 +17,6 @@ from emjax.models.emissions import Gaussian, LogLinear, usual_emission
 from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
 from emjax.models.hmm import HMM
-from emjax.models.segments import SemiMarkovCRF
 from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text
@@ -40,8 +39,7 @@ def plan(job: Job) -> Plan:
         return plan_alignment(job)
     model = job.model or job.make(_usual_model(job))
     is_open = job.learner is None and not has_expectations(job) and job.data.annotated.any()
-    takes_teachers = isinstance(model, CRF) and not isinstance(model, SemiMarkovCRF)
-    if is_open and isinstance(model, CRF) and takes_teachers and not model.prepared and job.params is None:
+    if is_open and isinstance(model, CRF) and model.takes_teachers and not model.prepared and job.params is None:
         return plan_with_teachers(job, model)
     if needs_stages(model, job.data):
         return plan_from_votes(job, model)
