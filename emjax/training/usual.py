@@ -114,7 +114,8 @@ def _start(stage: Stage, data: Dataset) -> Stage | None:
     if m_step is None and not model.generative:
         m_step = learners.Minibatch(warm_up=tuned.WARM_UP)
     if isinstance(m_step, learners.Minibatch) and m_step.warm_up:
-        e_step = learners.Soft() if m_step.probabilistic else learner.e_step
+        has_bounds = any(isinstance(rule, Expectation) for rule in stage.constraints)
+        e_step = learners.Soft() if m_step.probabilistic and not has_bounds else learner.e_step
         warming = Learner(e_step, m_step.replace(fixed_targets=False), iterations=m_step.warm_up)
         name = f"model {recipes.name_of(model)}, completing the labels afresh for each update"
         return replace(stage, name=name, learner=warming)
