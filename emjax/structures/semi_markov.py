@@ -93,6 +93,9 @@ class SemiMarkov(Structure):
     def top_k(self, k: int) -> tuple[Array, Array]:
         raise InputError("a semi-Markov chain has no list of the k best")
 
+    def filtered(self) -> Array:
+        raise InputError("a semi-Markov chain has no filtered states, which forecasts and residuals need too")
+
     @jax.jit
     def indicators(self, labels: Array) -> SemiMarkovScores:
         chain, longest = self._chain().indicators(labels), self.scores.segment.shape[-1]

@@ -71,6 +71,14 @@ def test_a_label_that_outlasts_the_longest_segment_is_named():
         emjax.fit(emjax.SemiMarkovHMM(longest=2), emjax.Dataset([list("abcd")], [list("xyyy")]))
 
 
+def test_what_only_a_plain_hmm_offers_is_refused():
+    with pytest.raises(InputError, match="no covariates"):
+        emjax.fit(emjax.SemiMarkovHMM(transition=emjax.Logit()), regimes())
+    fitted = emjax.fit(emjax.SemiMarkovHMM(duration="free", longest=10), regimes(), learner="em", iterations=0)
+    with pytest.raises(InputError, match="no filtered states"):
+        fitted.forecast(regimes(), 1)
+
+
 def test_a_crf_finds_listed_phrases_whose_words_it_never_saw(tmp_path):
     random, sentences, labels, gazetteer = np.random.default_rng(0), [], [], {}
     for number in range(40):

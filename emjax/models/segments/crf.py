@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +45,8 @@ class SemiMarkovCRF(CRF, kw_only=True):
         span_features: a function from a span's words to the names of its features.
         encoder: as for `CRF`, like `labels`.
     """
+
+    takes_teachers: ClassVar[bool] = False
 
     longest: int = static(default=tuned.LONGEST_SPAN)
     gazetteer: Mapping[str, Collection[str]] | None = host()

@@ -40,7 +40,7 @@ class SemiMarkovHMM(HMM, kw_only=True):
     Args:
         duration: the distribution of a segment's length less 1: "negative-binomial", "poisson" or "free".
         longest: no segment has more steps. By default 50, or twice the longest run of one label if that is more.
-        emission: as for `HMM`, like its other settings. `prior` is also spread over each state's lengths.
+        emission: as for `HMM`, like `prior`, `end` and `fixed`. `prior` is also spread over each state's lengths.
     """
 
     duration: str = static(default="negative-binomial")
@@ -73,6 +73,8 @@ class SemiMarkovHMM(HMM, kw_only=True):
             raise InputError(unknown_name("duration", self.duration, durations.FREE_PARAMETERS))
         if not (self.longest is None or (isinstance(self.longest, Integral) and self.longest > 0)):
             raise InputError(f"`longest` is a number of steps from 1 up, not {self.longest!r}")
+        if self.start is not None or self.transition is not None:
+            raise InputError("explicit durations take no stationary start, and no covariates of start or transitions")
         model = super().prepare(data)
         if not self.ordered or model.state_count < 2 or model.allowed_transitions is not None:
             raise InputError(
