@@ -1,4 +1,4 @@
-"""One easy synthetic corpus, to tag or to parse, under each kind of supervision."""
+"""One easy synthetic corpus, to tag, to parse or to align, under each kind of supervision."""
 
 import functools
 import itertools
@@ -30,13 +30,14 @@ class Task(NamedTuple):
     expectations: list
     with_example_labels: emjax.Dataset
     indirect: Callable
+    dictionary: dict = {word: {tag} for tag, words in WORDS.items() for word in words[:2]}  # noqa: RUF012
 
     def supervised(self, kind):
         """A data set, and further arguments of `fit`."""
         if kind == "example-labels":
             return self.with_example_labels, {"indirect": self.indirect}
         in_data = {
-            "dictionary": {"dictionary": {word: {tag} for tag, words in WORDS.items() for word in words[:2]}},
+            "dictionary": {"dictionary": self.dictionary},
             "votes": {"votes": self._votes()},
         }
         in_fit = {
@@ -103,4 +104,16 @@ PARSING = Task(
     expectations=[C.expect(C.arc_share(rule), at_least=0.98) for rule in ARC_RULES],
     with_example_labels=emjax.treebank(SENTENCES, TAGS, example_labels=list(map(tag_pairs, TAGS, HEADS))),
     indirect=lambda pairs: functools.reduce(operator.or_, itertools.starmap(C.arc, pairs)),
+)
+SOURCES = [list(dict.fromkeys(row)) for row in SENTENCES]  # Model 1 cannot tell a repeated word's places apart
+TRANSLATIONS = [[f"x{word}" for word in reversed(row)] for row in SOURCES]  # in the opposite order
+ALIGNING = Task(
+    dataset=lambda labels, **given: emjax.parallel(SOURCES, TRANSLATIONS, **given).with_labels(labels),
+    gold=[2 * list(range(len(row), 0, -1)) for row in SOURCES],
+    choices=lambda length: range(length // 2 + 1),
+    rules=[C.token("the", "1")],
+    expectations=[C.expect(C.share("1"), at_least=0.1)],
+    with_example_labels=emjax.parallel(SOURCES, TRANSLATIONS, example_labels=["1"] * len(SOURCES)),
+    indirect=C.contains,
+    dictionary={word: {f"x{word}"} for words in WORDS.values() for word in words[:2]},
 )

@@ -16,20 +16,25 @@ import emjax
 from emjax import InputError, metrics, recipes
 from emjax.models.votes.with_text import VotesAndTextParams
 from tests.parsers.sentences import WORDS
-from tests.supervision import KINDS, PARSING, TAGGING
+from tests.supervision import ALIGNING, KINDS, PARSING, TAGGING
 
 MODELS = {name: model(labels=list(WORDS)) for name, model in recipes.MODELS.items()}
 MODELS |= {f"{name}-parser": parser() for name, parser in recipes.PARSERS.items()}
+MODELS |= {f"{name}-aligner": aligner() for name, aligner in recipes.ALIGNERS.items()}
 MODELS["neural-crf"] = MODELS["neural-crf"].replace(encoder=emjax.WordsAndCharacters(width=32, layers=1))
 MODELS["neural-crf-parser"] = MODELS["neural-crf-parser"].replace(
     scorer=emjax.Biaffine(emjax.WordsAndTags(width=16, layers=1), width=16)
 )
 PARSERS = {name for name, model in MODELS.items() if isinstance(model, emjax.Parser)}
+ALIGNERS = {name for name, model in MODELS.items() if isinstance(model, emjax.IBMModel1)}
+TASKS = dict.fromkeys(MODELS, TAGGING) | dict.fromkeys(PARSERS, PARSING) | dict.fromkeys(ALIGNERS, ALIGNING)
+LEARNERS = recipes.LEARNERS | recipes.AGREEMENTS
 CONDITIONAL = {name for name, model in MODELS.items() if not model.generative}
 OF_VOTES = {"votes", "votes-and-text", "majority-vote"}
 OF_SEGMENTS = {"semi-markov-hmm", "semi-markov-crf"}
-WITHOUT_GRADIENT = {"hmm", "field-hmm", "semi-markov-hmm", "votes", "majority-vote"}
-WITHOUT_LABELS = {"none", "hard-rules", "soft-rules", "expectations", "example-labels"}
+WITHOUT_GRADIENT = {"hmm", "field-hmm", "semi-markov-hmm", "votes", "majority-vote", *ALIGNERS}
+WITH_RULES = {"hard-rules", "soft-rules", "expectations", "example-labels"}
+WITHOUT_LABELS = {"none", *WITH_RULES}
 WITH_MARGIN = {"latent-svm", "latent-perceptron"}
 
 
@@ -48,6 +53,9 @@ class Cell(NamedTuple):
         reasons = {
             "a parser takes no dictionary and no votes": model in PARSERS and supervision in ("dictionary", "votes"),
             "a head is a word's number.* not probabilities": model in PARSERS and supervision == "soft-labels",
+            "an aligner takes no rules": model in ALIGNERS and supervision in WITH_RULES,
+            "an aligner takes no votes": model in ALIGNERS and supervision == "votes",
+            "a word's label is the number of a word": model in ALIGNERS and supervision == "soft-labels",
             "labels with probabilities": model in OF_SEGMENTS and supervision in ("soft-labels", "votes"),
             "only local rules apply": model in OF_SEGMENTS and supervision == "example-labels",
             "learns from votes|data that has votes": model in OF_VOTES and supervision != "votes",
@@ -61,18 +69,17 @@ class Cell(NamedTuple):
         return [reason for reason, applies in reasons.items() if applies]
 
     def fit(self, model=None, **settings):
-        data, options = supervised(self.supervision, self.model in PARSERS)
+        data, options = supervised(self.supervision, self.model)
         iterations = 3 if self.model in CONDITIONAL else 20  # an iteration of gradient descent is many updates
-        options = {"learner": recipes.LEARNERS[self.learner](), "iterations": iterations} | options | settings
+        options = {"learner": LEARNERS[self.learner](), "iterations": iterations} | options | settings
         return emjax.fit(model or MODELS[self.model], data, **options)
 
     def score(self, fitted):
         """The share of labels that the parameters get right, without the help of any rule or dictionary."""
-        parses = self.model in PARSERS
-        data, _ = supervised("votes" if self.model in OF_VOTES else "none", parses)
+        data, _ = supervised("votes" if self.model in OF_VOTES else "none", self.model)
         predicted = replace(fitted, constraints=(), dictionary=None).predict(data, decode="viterbi")
-        measure = metrics.many_to_one if self.supervision == "none" and not parses else metrics.accuracy
-        return measure(predicted, (PARSING if parses else TAGGING).gold)
+        are_clusters = self.supervision == "none" and TASKS[self.model] is TAGGING
+        return (metrics.many_to_one if are_clusters else metrics.accuracy)(predicted, TASKS[self.model].gold)
 
 
 @functools.cache
@@ -82,7 +89,7 @@ def ignorant(name):
         votes, text = ignorant("votes"), ignorant("crf")
         model = emjax.VotesAndText.of(votes.model, text.model)
         return replace(text, model=model, params=VotesAndTextParams(votes.params, text.params))
-    data, _ = supervised("votes" if name in OF_VOTES else "few", name in PARSERS)
+    data, _ = supervised("votes" if name in OF_VOTES else "few", name)
     start = emjax.fit(MODELS[name], data, learner="marginal-likelihood" if name in CONDITIONAL else "em", iterations=0)
     if name in CONDITIONAL:
         return start
@@ -91,12 +98,14 @@ def ignorant(name):
 
 
 @functools.cache
-def supervised(kind, parses):
-    return (PARSING if parses else TAGGING).supervised(kind)
+def supervised(kind, model):
+    return TASKS[model].supervised(kind)
 
 
-def cells(models=MODELS, supervision=KINDS, learners=recipes.LEARNERS):
-    return list(itertools.starmap(Cell, itertools.product(models, supervision, learners)))
+def cells(models=MODELS, supervision=KINDS, learners=LEARNERS):
+    """Only an aligner has two directions to agree."""
+    every = itertools.starmap(Cell, itertools.product(models, supervision, learners))
+    return [cell for cell in every if cell.model in ALIGNERS or cell.learner not in recipes.AGREEMENTS]
 
 
 SAMPLE = {
@@ -107,8 +116,10 @@ SAMPLE = {
     *cells(["crf"], ["label-sets", "soft-labels", "hard-rules", "example-labels", "votes"], ["marginal-likelihood"]),
     *cells(["feature-hmm", "field-hmm"], ["few"], ["em"]),
     *cells(["neural-crf", "neural-crf-parser", "nonprojective-crf-parser"], ["partial"], ["marginal-likelihood"]),
-    *cells(["semi-markov-hmm"], ["expectations"], ["pr"]),
+    *cells(OF_SEGMENTS, ["expectations"], ["pr"]),
     *cells(["semi-markov-crf"], ["partial"], ["latent-svm"]),
+    *cells(["hmm-aligner"], ["partial"], ["agreement", "hard-em"]),
+    *cells(["model1-aligner"], ["dictionary"], ["pr-agreement"]),
     *cells(OF_VOTES, ["votes"], ["em"]),
 }
 
@@ -148,4 +159,4 @@ def test_what_means_nothing_is_refused_with_the_reason(model):
 
 def test_the_sample_trains_every_model_supervision_and_learner():
     trained = [cell for cell in SAMPLE if not cell.refusals]
-    assert list(map(set, zip(*trained, strict=True))) == [set(MODELS), set(KINDS), set(recipes.LEARNERS)]
+    assert list(map(set, zip(*trained, strict=True))) == [set(MODELS), set(KINDS), set(LEARNERS)]

@@ -4,8 +4,9 @@ A word's label is the word of the other side that it is linked to, counted from 
 (source word, target word), counted from 0.
 """
 
+import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -56,6 +57,11 @@ def parallel(
             raise InputError(f"example {number}: split this text into a list of words or characters")
     data = Dataset([[*source, *target] for source, target in zip(sources, targets, strict=True)], **options)
     lengths = np.array([list(map(len, sources)), list(map(len, targets))], int).T
+    return with_sides(data, lengths, links, possible)
+
+
+def with_sides(data: Dataset, lengths: np.ndarray, links: GivenLinks, possible: GivenLinks) -> Dataset:
+    """Each example as a pair, whose sides have these lengths [pairs, 2]."""
     side = Column([0, 1], np.tile(np.arange(2, dtype=np.int32), len(data)).repeat(lengths.ravel()))
     data = data.replace(token_columns=data.token_columns | {SIDE: side})
     nothing = [None] * len(data)
@@ -72,14 +78,16 @@ def links(data: Dataset, labels: Sequence[Sequence[Any]]) -> list[list[Link]]:
     if [len(own) for own in labels] != data.lengths.tolist():
         raise InputError("there must be a label for each word of each pair")
     sources = side_lengths(data)[:, 0].tolist()
-    return [sorted({link for _, link in chosen_links(*pair)}) for pair in zip(labels, sources, strict=True)]
+    return [sorted(chosen_links(*pair)) for pair in zip(labels, sources, strict=True)]
 
 
-def chosen_links(labels: Sequence[Any], source_words: int) -> Iterator[tuple[int, Link]]:
-    """The position of each word of one pair that chose a link, and the link."""
-    for position, label in enumerate(labels):
-        if label:
-            yield position, (position, label - 1) if position < source_words else (label - 1, position - source_words)
+def chosen_links(labels: Sequence[Any], source_words: int) -> dict[Link, int]:
+    """The links of one pair, each with the position of a word that chose it."""
+    return {
+        (position, label - 1) if position < source_words else (label - 1, position - source_words): position
+        for position, label in enumerate(labels)
+        if label
+    }
 
 
 def given_links(data: Dataset) -> list[Links | None]:
@@ -89,7 +97,7 @@ def given_links(data: Dataset) -> list[Links | None]:
     for number in np.flatnonzero(data.per_example(data.annotated)):
         if stored[number] is None:
             single = [label if len(mentioned(label)) == 1 else None for label in labels[number]]
-            named = frozenset(link for _, link in chosen_links(single, sources[number]))
+            named = frozenset(chosen_links(single, sources[number]))
             stored[number] = Links(named, named)
     return stored
 
@@ -109,8 +117,22 @@ def sides(data: Dataset) -> np.ndarray:
 
 def side_lengths(data: Dataset) -> np.ndarray:
     """[pairs, 2]: the number of source words and of target words."""
-    targets = data.per_example(sides(data)).astype(np.int64)
+    targets = np.diff(np.append(0, sides(data).cumsum())[data.offsets])
     return np.column_stack([data.lengths - targets, targets])
+
+
+def sentences(data: Dataset) -> Dataset:
+    """Each side of each pair as an example of its own, with the tokens in the same order."""
+    places = {name: column[np.arange(len(data)).repeat(2)] for name, column in data.example_columns.items()}
+    return Dataset(data.words(), lengths=side_lengths(data).ravel(), example_columns=places)
+
+
+def warn_unless_split(data: Dataset) -> None:
+    """Text in a script without spaces, such as Chinese or Thai, would pass for one long word."""
+    means = side_lengths(data).sum(0) / max(len(data), 1)
+    if 0 < means.min() < 2 and means.max() > 4 * means.min():
+        cause = f"a pair has {means[0]:.1f} source and {means[1]:.1f} target words on average"
+        warnings.warn(f"{data.where(0)}: {cause}; put spaces between the words or characters of both", stacklevel=2)
 
 
 def _checked(data: Dataset, number: int, lengths: np.ndarray, sure: Any, possible: Any) -> Links | None:

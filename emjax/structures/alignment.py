@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -27,7 +28,8 @@ class AlignmentScores(NamedTuple):
 class Alignment(Structure):
     """Every word of a pair chooses a word of the other side, counted from 1, or 0 for none.
 
-    The positions are the source words and then the target words. The two sides choose independently. Within one,
+    The source words have the first positions, and the target words those from `middle`. The two sides choose
+    independently. Within one,
 
         score(y) = sum_t unary[t, y_t] + sum_{t: y_t > 0} jump[previous link, y_t] + end[last link],
 
@@ -36,13 +38,14 @@ class Alignment(Structure):
 
     Args:
         unary: [T, W + 1], where neither side has more than W words.
-        lengths: [2], the number of source words and of target words. The padding after them may hold anything.
+        lengths: [2], the number of source words and of target words. The padding after each may hold anything.
         jump: [2, W + 1, W + 1], indexed [side that chooses, previous, next]; or None.
         end: [2, W + 1], or None. It needs `jump`.
+        middle: the position of the first target word; by default half of T.
         mixes: a promise that a side's jump scores, and its end scores, are all within 25 of each other. Underflow is
             then harmless, so the marginals come from a faster kernel that has no guard.
 
-    >>> alignment = Alignment(jnp.log(jnp.array([[1.0, 1, 6], [1, 3, 0], [3, 1, 0]])), jnp.array([1, 2]))
+    >>> alignment = Alignment(jnp.log(jnp.array([[1.0, 1, 6], [1, 3, 0], [3, 1, 0]])), jnp.array([1, 2]), middle=1)
     >>> alignment.argmax().tolist(), round(float(alignment.marginals().unary[0, 2]), 2)
     ([2, 1, 0], 0.75)
     """
@@ -51,6 +54,7 @@ class Alignment(Structure):
     lengths: Array
     jump: Array | None = None
     end: Array | None = None
+    middle: int | None = static(default=None, kw_only=True)
     mixes: bool = static(default=False, kw_only=True)
 
     @property
@@ -113,22 +117,32 @@ class Alignment(Structure):
         return super().scale(factor).replace(mixes=False)
 
     def masks(self) -> Positions:
-        return Positions.up_to(jnp.asarray(self.lengths).sum(), self.scores.unary)
+        unary, real = self.scores.unary, self.joined(self._is_real())
+        number = real.cumsum()
+        return Positions(real.astype(unary.dtype), real, real & (number == 1), real & (number == real.sum()))
 
     def by_side(self, values: Array) -> Array:
         """Values [T, ...] as [2, W, ...], with zeros in the padding."""
-        lengths, words = jnp.asarray(self.lengths), jnp.arange(self.scores.unary.shape[1] - 1)
-        taken = values.take(jnp.stack([words, words + lengths[0]]), axis=0, mode="clip")
-        return jnp.where(jnp.expand_dims(words[None] < lengths[:, None], range(2, taken.ndim)), taken, 0)
+        width = self.scores.unary.shape[1] - 1
+        if len(values) != 2 * width:
+            places = joined(np.arange(2 * width).reshape(2, width), len(values), self.middle)
+            values = jnp.zeros_like(values, shape=(2 * width, *values.shape[1:])).at[places].set(values)
+        return self._masked(values.reshape(2, width, *values.shape[1:]))
 
     def joined(self, sides: Array) -> Array:
         """The inverse of `by_side`."""
-        return joined(sides, jnp.asarray(self.lengths), len(self.scores.unary))
+        return joined(self._masked(sides), len(self.scores.unary), self.middle)
 
     def mirrored(self, values: Array) -> Array:
         """For each link [T, W + 1], the value that it has in the other direction; 0 for null links."""
         links = self.by_side(values)[..., 1:]
         return self.joined(jnp.pad(links[::-1].mT, ((0, 0), (0, 0), (1, 0))))
+
+    def _is_real(self) -> Array:
+        return jnp.arange(self.scores.unary.shape[1] - 1)[None] < jnp.asarray(self.lengths)[:, None]
+
+    def _masked(self, sides: Array) -> Array:
+        return jnp.where(jnp.expand_dims(self._is_real(), range(2, sides.ndim)), sides, jnp.zeros_like(sides))
 
     def _allowed(self) -> Array:
         """Unary scores [2, W, W + 1], in which no link passes the other side's end and padding is null."""
@@ -171,9 +185,11 @@ class Alignment(Structure):
         return self.joined(jnp.where(kind == LINKED, last, NULL))
 
 
-def joined(sides: Array, lengths: Array, steps: int) -> Array:
-    """Values [2, W, ...] as [steps, ...]: those of the source words, those of the target words, and zeros."""
-    step = jnp.arange(steps)
-    place = jnp.where(step < lengths[0], step, step - lengths[0] + sides.shape[1])
-    taken = jax.lax.collapse(sides, 0, 2).take(place, axis=0, mode="clip")
-    return jnp.where(jnp.expand_dims(step < lengths.sum(), range(1, taken.ndim)), taken, 0)
+def joined(sides: Any, steps: int, middle: int | None) -> Array:
+    """Values [2, W, ...] as [steps, ...], where those of the target words start at `middle`."""
+    width, middle = sides.shape[1], steps // 2 if middle is None else middle
+    if not (0 <= middle <= width and 0 <= steps - middle <= width):
+        raise InputError(f"sides of {middle} and {steps - middle} positions do not fit unary scores for {width} links")
+    if steps == 2 * width:
+        return sides.reshape(steps, *sides.shape[2:])
+    return jnp.concatenate([sides[0, :middle], sides[1, : steps - middle]])

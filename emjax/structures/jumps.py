@@ -42,24 +42,29 @@ def solve(unary: Array, jump: Array, end: Array) -> tuple[Array, Array, Array, A
     unary += jnp.where(is_null[None], 0, jump_shift)
     shift = logspace.peak(unary, 1)
     factors, matrix, closing = jnp.exp(unary - shift), jnp.exp(jump - jump_shift), jnp.exp(end - end_shift)
+    summing = jnp.where(is_null[None], 1, matrix)  # no jump ends at NULL, so that column can sum the message
 
-    def advance(previous: Array, factor: Array) -> tuple:
-        linked = jnp.where(is_null, 0, factor * jnp.matmul(previous, matrix, precision="highest"))
-        total = linked.sum() + factor[NULL]  # the previous message sums to 1
-        inverse = 1 / jnp.where(total == 0, 1, total)
-        return (linked + factor[NULL] * previous) * inverse, (previous, linked, inverse, total)
+    def advance(leaving: Array, factor: Array) -> tuple:
+        reached = jnp.matmul(leaving, summing, precision="highest")
+        inverse = _inverse(reached[NULL])
+        linked = jnp.where(is_null, 0, factor * (reached * inverse))
+        return linked + factor[NULL] * inverse * leaving, (leaving, reached)
 
     def retreat(backward: Array, inputs: tuple) -> tuple:
-        factor, previous, linked, inverse = inputs
-        backward *= inverse
-        arriving, skipped = jnp.where(is_null, 0, factor * backward), factor[NULL] * backward
-        marginals = jnp.where(is_null, (previous * skipped).sum(), linked * backward)
-        return jnp.matmul(matrix, arriving, precision="highest") + skipped, (marginals, arriving)
+        factor, inverse = inputs
+        jumped = jnp.matmul(matrix, jnp.where(is_null, 0, factor * backward), precision="highest")
+        return (jumped + factor[NULL] * backward) * inverse, backward
 
-    last, (leaving, linked, inverses, totals) = hardware.scan(advance, is_null.astype(unary.dtype), factors)
-    closed = (last * closing).sum()
-    backward = closing / jnp.where(closed == 0, 1, closed)
-    _, (marginals, arriving) = hardware.scan(retreat, backward, (factors, leaving, linked, inverses), reverse=True)
+    last, (leaving, reached) = hardware.scan(advance, is_null.astype(unary.dtype), factors)
+    totals, closed = reached[:, :1], (last * closing).sum()
+    inverses, final = _inverse(totals), closing * _inverse(closed)
+    _, backward = hardware.scan(retreat, final, (factors, inverses[:, 0]), reverse=True)
+    arriving = jnp.where(is_null[None], 0, factors * backward * inverses)
+    skipped = (leaving * backward).sum(1, keepdims=True) * factors[:, :1] * inverses
     counts = matrix * jnp.einsum("ti,tj->ij", leaving, arriving, precision="highest")
-    log_partition = logspace.log(jnp.append(totals, closed)).sum() + shift.sum() + end_shift[0]
-    return log_partition, marginals, counts, last * backward
+    log_partition = (logspace.log(totals) + shift).sum() + logspace.log(closed) + end_shift[0]
+    return log_partition, jnp.where(is_null[None], skipped, reached * arriving), counts, last * final
+
+
+def _inverse(total: Array) -> Array:
+    return 1 / jnp.where(total == 0, 1, total)

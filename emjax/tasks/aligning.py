@@ -24,15 +24,20 @@ from emjax.tasks.base import Task
 from emjax.tasks.own_rules import own_rules
 from emjax.tasks.rulebook import Rulebook
 
-WIDTHS = (7, 15, 31, 63, 127, 255, 511)  # words on a side; with the null link, each is a power of two
+WIDTHS = (7, 15, 23, 39, 63, 111, 191, 319, 511)  # words on a side; with the null link, each fills whole vectors
 MAX_WORDS = WIDTHS[-1]  # inference is cubic in a side's length
 BLOCK_CELLS = 2**17  # pairs of words
-SLACK = 2**22  # padded cells that cost about as much as compiling for one more shape
+FEWEST_ROWS = 4  # so that the matrix of jumps is not read anew for each pair
+SLACK = 5 * 2**20  # padded cells that cost about as much as compiling for one more shape
 
 
 @dataclass(frozen=True)
 class Aligning(Task):
-    """A link is predicted if the mean of its two directions' probabilities is over `threshold`."""
+    """A link is predicted if the mean of its two directions' probabilities is over `threshold`.
+
+    Each direction counts by the number of words that choose in it. Where one side has many more, several of them share
+    a partner, which can choose only one.
+    """
 
     column: ClassVar[str] = "link"
 
@@ -57,8 +62,9 @@ class Aligning(Task):
             raise InputError("an aligner takes no votes, since a link is a place in one pair")
         lengths, given = pairs.side_lengths(data), data.annotations
         if (long := lengths.max(1, initial=0) > MAX_WORDS).any():
-            cause = f"only the first {MAX_WORDS} words of a side are aligned; {long.sum():,} pair(s) have more"
-            warnings.warn(f"{data.where(int(long.argmax()))}: {cause}", stacklevel=2)
+            cause = f"{data.where(int(long.argmax()))}: only the first {MAX_WORDS} words of a side are aligned"
+            lost = f"{(lengths - MAX_WORDS).clip(0).sum():,} word(s) of {long.sum():,} pair(s) get no link"
+            warnings.warn(f"{cause}, so {lost}; split such pairs into sentences", stacklevel=2)
         allowed = np.ones((len(given.values), MAX_WORDS + 1), bool)
         for index, links in enumerate(given.values):
             if isinstance(links, Probabilities) or not all(isinstance(link, int) for link in mentioned(links)):
@@ -85,7 +91,10 @@ class Aligning(Task):
         else:
             log_partition, marginals = structure.infer()
             own, is_possible = marginals.unary, log_partition > -jnp.inf
-        links = ((own + structure.mirrored(own)) / 2).at[:, NULL].set(0)
+        lengths = jnp.asarray(structure.lengths)
+        shares = 0.5 if method == "viterbi" else lengths[:, None, None] / jnp.maximum(lengths.sum(), 1)
+        counted = structure.joined(shares * structure.by_side(own))
+        links = jnp.where(jnp.arange(own.shape[1])[None] == NULL, 0, counted + structure.mirrored(counted))
         is_allowed = structure.scores.unary > -jnp.inf
         labels, probability = jnp.where(is_allowed, links, -1).argmax(1), jnp.where(is_allowed, links, 0).max(1)
         is_kept = (probability > (0.5 if method == "viterbi" else self.threshold)) | ~is_allowed[:, NULL]
@@ -120,10 +129,14 @@ class NoRules(Rulebook):
 
 
 def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterator[Placement]:
-    """One pair a row, in buckets by the longer side, which decides the work. A row has room for two such sides."""
-    lengths = pairs.side_lengths(data)[order]
-    kept = np.minimum(lengths, MAX_WORDS)
-    sizes = np.array(WIDTHS)[np.searchsorted(WIDTHS, kept.max(1))]
+    """One pair a row, in buckets by the longer side, which decides the work. Each side has half of the row.
+
+    A pair with an empty side says nothing about links, so it is left out, unless there is no other.
+    """
+    lengths = pairs.side_lengths(data)
+    order = order[is_pair] if (is_pair := lengths[order].all(1)).any() else order[:1]
+    lengths, firsts = lengths[order].clip(max=MAX_WORDS), data.offsets[order, None] + lengths[order, :1] * [0, 1]
+    sizes = np.array(WIDTHS)[np.searchsorted(WIDTHS, lengths.max(1))]
     widths: list[Any] = np.unique(sizes).tolist()
     for width, larger in zip(widths, [*widths[1:], None], strict=True):
         count = int(np.count_nonzero(members := sizes == width))
@@ -131,9 +144,7 @@ def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterato
             sizes[members] = larger
             continue
         rows = block_tokens // (2 * width) if block_tokens else widened(BLOCK_CELLS) // (width + 1) ** 2
-        rows = min(max(rows, 1), round_up(count, 1, 1))
-        step, sources = np.arange(2 * width), kept[members, :1]
-        token = data.offsets[order[members], None] + step + np.where(step < sources, 0, lengths[members, :1] - sources)
-        token = np.where(step < kept[members].sum(1, keepdims=True), token, -1).astype(np.int32)
-        token = np.pad(token, ((0, -count % rows), (0, 0)), constant_values=-1).reshape(-1, rows, 2 * width)
+        rows, step = min(max(rows, FEWEST_ROWS), round_up(count, 1, 1)), np.arange(width)
+        token = np.where(step < lengths[members, :, None], firsts[members, :, None] + step, -1).astype(np.int32)
+        token = np.pad(token, ((0, -count % rows), (0, 0), (0, 0)), constant_values=-1).reshape(-1, rows, 2 * width)
         yield Placement(token, np.pad(order[members], (0, -count % rows), constant_values=-1).reshape(-1, rows))

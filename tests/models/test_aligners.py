@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import unicodedata
 from collections import Counter
 
 import jax
@@ -12,9 +13,10 @@ from numpy.testing import assert_allclose
 import emjax
 from emjax import InputError, cli
 from emjax.data import shards
-from emjax.data.key_index import KeyIndex
 from emjax.learners.methods.agreement import Symmetric
+from emjax.models.aligners import cooccurrence
 from emjax.tasks import aligning
+from tests.pretrained import tiny
 from tests.structures.test_alignment import drawn
 
 
@@ -37,7 +39,7 @@ def fitted():
 
 def paths(fitted, pair, side):
     """The textbook's probability of each way for one side's words to choose."""
-    model, (translation, _, null, jump) = fitted.model, jax.device_get(fitted.params)
+    model, (translation, _, jump) = fitted.model, jax.device_get(fitted.params)
     rows = {tuple(model.table.words[word] for word in met): row for row, met in enumerate(model.table.pairs.T)}
     words, others, found = pair[side], pair[1 - side], {}
 
@@ -50,10 +52,8 @@ def paths(fitted, pair, side):
     for labels in itertools.product(range(len(others) + 1), repeat=len(words)):
         chance = np.prod([move(*step) for step in itertools.pairwise([0, *filter(None, labels), len(others) + 1])])
         for word, label in zip(words, labels, strict=True):
-            if label:
-                chance *= (1 - model.null) * translation[rows[(word, others[label - 1])[:: 1 - 2 * side]], side]
-            else:
-                chance *= model.null * null[side, model.table.words.index(word)]
+            row = rows[(word, ["EMPTY", *others][label])[:: 1 - 2 * side]]
+            chance *= (1 - model.null if label else model.null) * np.exp(translation[row, side])
         found[labels] = float(chance)
     return found
 
@@ -71,14 +71,29 @@ def test_an_iteration_counts_the_product_of_the_enumerated_posteriors():
                 sum(p for labels, p in own.items() if labels[word] == other + 1) / sum(own.values())
                 for own, word, other in zip(chances, (i, j), (j, i), strict=True)
             ]
-            counts[source, target] += weight * np.prod(both)
+            for met, sign in [((source, target), 1), ((source, "EMPTY"), -1), (("EMPTY", target), -1)]:
+                counts[met] += sign * weight * np.prod(both)
+        for met in [*itertools.product(pair[0], ["EMPTY"]), *itertools.product(["EMPTY"], pair[1])]:
+            counts[met] += weight
     after = emjax.fit(before, data, iterations=1)
     assert_allclose(after.history[0].data_term, likelihood, rtol=1e-5)
     table, prior = after.model.table, after.model.prior
     for met, found in zip(table.pairs.T[1:], after.params.translation[1:], strict=True):
         pair = tuple(table.words[word] for word in met)
-        totals = [sum(count for own, count in counts.items() if own[side] == pair[side]) for side in (1, 0)]
-        assert_allclose(found, (counts[pair] + prior) / (np.array(totals) + prior * table.size), rtol=1e-3)
+        for side in (side for side in range(2) if pair[side] != "EMPTY"):
+            total = sum(n for own, n in counts.items() if own[1 - side] == pair[1 - side] and own[side] != "EMPTY")
+            assert_allclose(np.exp(found[side]), (counts[pair] + prior) / (total + prior * table.size), rtol=1e-3)
+
+
+def test_the_start_counts_each_meeting_as_a_share_of_its_pair():
+    data = emjax.parallel([["a", "b"], ["a"]], [["x", "x", "y"], ["x"]], weights=[1, 2])
+    table = emjax.IBMModel1().prepare(data).table
+    found = {
+        table.words[i] + table.words[j]: share for (i, j), share in zip(table.pairs.T, table.meetings, strict=True)
+    }
+    assert_allclose([found[met] for met in ("ax", "ay", "bx")], [2 / 6 + 2, 1 / 6, 2 / 6], rtol=1e-5)
+    start = emjax.fit("model1", PLAIN, iterations=0)
+    assert start.evaluate(LINKED)["precision"] > 0.7 and start.evaluate(LINKED)["recall"] > 0.1
 
 
 def test_the_jumps_tell_repeated_words_apart_where_model_1_cannot(fitted):
@@ -131,14 +146,64 @@ def test_unseen_words_are_linked_by_their_spelling_and_training_can_go_on_with_t
 def test_shards_give_the_same_model(fitted, monkeypatch):
     monkeypatch.setattr(shards, "SAMPLE_TOKENS", 20)
     streamed = emjax.fit(None, emjax.Shards([PLAIN[:30], PLAIN[30:]]))
+    assert_allclose(streamed.model.table.meetings.sum(), fitted.model.table.meetings.sum(), rtol=1e-5)
     assert_allclose(streamed.log_likelihood(PLAIN), fitted.log_likelihood(PLAIN), rtol=1e-3)
 
 
-def test_a_long_pair_is_cut_and_keeps_its_place(fitted, monkeypatch):
+@pytest.mark.parametrize(
+    ("spell", "letters"),
+    [
+        (lambda code, form: code + form, 4),
+        (lambda code, form: "kitu" + code + form, 6),  # a prefix that all share
+        (lambda code, form: (code + form).translate(str.maketrans("abcdefghijs", "АБВГДЕЖЗИКС")), 4),
+    ],
+)
+def test_the_vocabulary_decides_how_many_letters_count(spell, letters):
+    codes = [f"{first}{second}ab" for first in "abcdefghij" for second in "abcdefghij"]
+    sources, targets = [[code] for code in codes], [[spell(code, form) for form in ("", "s")] for code in codes]
+    model = emjax.IBMModel1().prepare(data := emjax.parallel(sources, targets))
+    ids = model.table.ids(model.table.stems(data)).reshape(100, 3)
+    assert model.table.prefix == letters and len(set(ids[:, 1])) == 100 and (ids[:, 1] == ids[:, 2]).all()
+
+
+def test_accents_are_no_letters_however_they_are_written():
+    words = emjax.parallel([["người", "ngược", unicodedata.normalize("NFD", "NGƯỜI")]], [["a"]])
+    assert cooccurrence.Cooccurrences(5).stems(words).ids.tolist() == [0, 1, 0, 2]
+
+
+def test_a_side_without_spaces_gets_a_warning():
+    with pytest.warns(UserWarning, match="5.0 source and 1.0 target words"):
+        emjax.IBMModel1().prepare(emjax.parallel([["I", "live", "in", "Tokyo", "."]], [["東京に住んでいます。"]]))
+
+
+def test_the_words_of_a_much_longer_side_share_a_partner():
+    """Each target word is sure of its link, but the source word can choose only one of the four."""
+    unary = np.full((5, 5), -np.inf, np.float32)
+    unary[0, 1:], unary[1:, :2] = 0, np.log([0.1, 0.9])
+    alignment = emjax.Alignment(unary, np.array([1, 4]), middle=1)
+    labels, confidences = aligning.Aligning().decode(alignment, "marginal")
+    assert labels[1:].tolist() == [1] * 4
+    assert_allclose(confidences[1:], (4 * 0.9 + 0.25) / 5, rtol=1e-5)
+
+
+def test_an_encoder_links_words_that_the_text_cannot(tmp_path, monkeypatch, capfd):
+    """The tiny model gives twins one vector. Each pair of them meets in just one pair, in the opposite order."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "twins.pairs").write_text("the old ||| zu qo\ndog sees ||| wa xi\n||| a\n")
+
+    def links(*options):
+        cli.main(["fit", "twins.pairs", "--out", "model", *options])
+        cli.main(["predict", "model", "twins.pairs"])
+        return capfd.readouterr().out.splitlines()
+
+    assert links("--encoder", str(tiny.checkpoint(tmp_path / "bert"))) == ["0-1 1-0", "0-1 1-0", ""] != links()
+
+
+def test_a_long_pair_is_cut_with_a_warning_and_keeps_its_place(fitted, monkeypatch):
     monkeypatch.setattr(aligning, "MAX_WORDS", 7)
-    data = emjax.parallel([[f"s{n % 8}" for n in range(10)], ["s1"]], [[f"t{n % 8}" for n in range(9)], ["t1", "ka"]])
-    with pytest.warns(UserWarning, match="example 0: only the first 7 words"):
-        assert emjax.links(data, fitted.predict(data)) == [[(i, i) for i in range(7)], [(0, 0)]]
+    data = emjax.parallel([["s1"], [f"s{n % 8}" for n in range(10)]], [["t1", "ka"], [f"t{n % 8}" for n in range(9)]])
+    with pytest.warns(UserWarning, match="example 1: only the first 7 words .* so 5 word"):
+        assert emjax.links(data, fitted.predict(data)) == [[(0, 0)], [(i, i) for i in range(7)]]
 
 
 def test_the_command_fits_saves_predicts_and_scores(tmp_path, monkeypatch, capfd):
@@ -177,6 +242,7 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
         (emjax.HMM(2), PLAIN, {}, "need an aligner"),
         (emjax.HMM(2), emjax.Dataset([["a", "b"]]), {"learner": "agreement"}, "HMM is none"),
         ("model1", PLAIN, {"constraints": [emjax.constraints.contains("a")]}, "takes no rules"),
+        ("model1", PLAIN, {"settings": {"encoder": emjax.Features()}}, "a pretrained one"),
         ("model1", PLAIN, {"learner": "latent-svm"}, "a margin means nothing"),
         ("model1", PLAIN, {"learner": "marginal-likelihood"}, "train it by EM"),
     ],
@@ -184,9 +250,3 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
 def test_what_means_nothing_is_refused(model, data, options, cause):
     with pytest.raises(InputError, match=cause):
         emjax.fit(model, data, **options)
-
-
-def test_the_index_finds_what_a_dict_does():
-    keys, asked = np.random.default_rng(0).choice(10**4, 3000, replace=False), np.arange(10**4)
-    places = {key: place for place, key in enumerate(keys)}
-    assert KeyIndex(keys).find(asked).tolist() == [places.get(key, -1) for key in asked]

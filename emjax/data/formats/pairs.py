@@ -1,12 +1,13 @@
 """Pairs of sentences, one a line: `source words ||| target words`, and perhaps `||| 0-0 1?2`, the given links."""
 
 import re
-import sys
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from emjax.data import pairs
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats.source import Options, Source
 from emjax.data.formats.writing import DIGITS, PLACES, Prediction
@@ -14,34 +15,38 @@ from emjax.data.pairs import Link
 from emjax.errors import InputError
 
 SEPARATOR = "|||"
-WORD = re.compile(r"[^ \t]+")  # a no-break space stays inside its word, as it does for other aligners
 LINK = re.compile(r"([0-9]{1,9})([-?p])([0-9]{1,9})")
 
 
 def parse(source: Source) -> Dataset:
-    sources, targets, sure, possible = [], [], [], []
-    for number, (source_words, target_words, given) in _lines(source):
-        sources.append(list(map(sys.intern, source_words)))
-        targets.append(list(map(sys.intern, target_words)))
-        found = _links(source, number, given if source.options.labelled else [])
-        sure.append([link for link, is_sure in found if is_sure] if found else None)
-        possible.append([link for link, _ in found] or None)
-    return pairs.parallel(sources, targets, sure, possible, example_columns=source.at_lines(np.arange(len(sure)) + 1))
+    lengths, sure, possible = [], [], []
+
+    def sentences() -> Iterator[list[str]]:
+        for number, (source_words, target_words, given) in _lines(source):
+            lengths.append((len(source_words), len(target_words)))
+            found = _links(source, number, given if source.options.labelled else [])
+            sure.append([link for link, is_sure in found if is_sure] if found else None)
+            possible.append([link for link, _ in found] or None)
+            yield source_words + target_words
+
+    words, sides = Column.of(chain.from_iterable(sentences())), np.array(lengths, int).reshape(-1, 2)
+    data = Dataset(words, lengths=sides.sum(1), example_columns=source.at_lines(np.arange(len(sides)) + 1))
+    return pairs.with_sides(data, sides, sure, possible)
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
     """A line of links for each pair, as other aligners write them."""
-    for number, (source_words, _, _) in _lines(source):
-        words = {link: word for word, link in pairs.chosen_links(prediction.labels[number - 1], len(source_words))}
-        cells = {link: f"{link[0]}-{link[1]}" for link in sorted(words)}
-        if prediction.confidences is not None:
-            own = prediction.confidences[number - 1]
-            cells = {link: f"{cell}:{own[words[link]]:.{DIGITS}f}" for link, cell in cells.items()}
-        yield " ".join(cells.values()) + "\n"
+    for number, (line, labels) in enumerate(zip(source.lines(), prediction.labels, strict=True)):
+        words = pairs.chosen_links(labels, len(_words(line.partition(SEPARATOR)[0])))
+        if prediction.confidences is None:
+            yield " ".join([f"{i}-{j}" for i, j in sorted(words)]) + "\n"
+        else:
+            own = prediction.confidences[number]
+            yield " ".join([f"{i}-{j}:{own[word]:.{DIGITS}f}" for (i, j), word in sorted(words.items())]) + "\n"
 
 
 def render(data: Dataset, options: Options) -> str:
-    fits = data.words().array(lambda word: bool(WORD.fullmatch(word or "")) and _is_one_word(word), bool)
+    fits = data.words().array(_is_one_word, bool)
     if not fits.all():
         raise InputError(f"{data.where_token(int(fits.argmin()))}: a .pairs file cannot hold this word")
     if (data.weights != 1).any() or data.votes is not None or data.example_columns.keys() - PLACES - {pairs.LINKS}:
@@ -55,14 +60,19 @@ def render(data: Dataset, options: Options) -> str:
     return "".join(lines)
 
 
-def _is_one_word(word: str) -> bool:
-    return SEPARATOR not in word and not set(word) & set("\r\n\0")
+def _is_one_word(word: str | None) -> bool:
+    return bool(word and SEPARATOR not in word and not set(word) & set(" \t\r\n\0"))
+
+
+def _words(field: str) -> list[str]:
+    """A no-break space stays inside its word, as it does for other aligners."""
+    return list(filter(None, field.replace("\t", " ").split(" ")))
 
 
 def _lines(source: Source) -> Iterator[tuple[int, list[list[str]]]]:
     """Each line's number and its three fields. A blank line is an empty pair, so that the output keeps in step."""
     for number, line in enumerate(source.lines(), 1):
-        fields = [WORD.findall(field) for field in line.split(SEPARATOR)]
+        fields = list(map(_words, line.split(SEPARATOR)))
         if line.strip() and not 2 <= len(fields) <= 3:
             found = "no separator" if len(fields) == 1 else f"{len(fields) - 1} separators"
             raise source.error(number, f"expected `source words ||| target words`, but {line[:40]!r} has {found}")

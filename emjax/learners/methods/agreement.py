@@ -33,7 +33,7 @@ class Product(EStep):
         alignment = _as_alignment(model, structure)
         log_partition, marginals = alignment.infer()
         links = marginals.unary * alignment.mirrored(marginals.unary)
-        null = jnp.maximum(marginals.unary.sum(1) - links.sum(1), 0)
+        null = jnp.maximum((marginals.unary - links).sum(1), 0)
         is_null = jnp.arange(links.shape[1])[None] == NULL
         return Completion(marginals._replace(unary=jnp.where(is_null, null[:, None], links)), log_partition)
 

@@ -1,8 +1,8 @@
 """The HMM aligner, in both directions."""
 
 from numbers import Integral
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -32,26 +32,25 @@ class HMMAligner(IBMModel1, kw_only=True):
     reach: int = static(default=tuned.JUMP_REACH)
 
     def structure(self, params: AlignerParams, inputs: Inputs) -> Alignment:
-        grid = inputs.tokens
-        width, others = len(grid.rows), grid.lengths[::-1]
-        weights, totals = self._weights(params.jump, width), self._totals(params.jump, width, others)
+        grid, weights = inputs.tokens, jnp.maximum(params.jump, RAREST_JUMP)
+        places, others = np.arange(len(grid.rows)), grid.lengths[::-1, None]
+        totals = (self._offered(places[None], others) * weights[:, None]).sum(-1)
         # Each link is left exactly once, so it pays for that jump's normaliser. All pairs then share one matrix.
-        unary = self._unary(params, grid, 1 / totals[:, 1:])
-        end = jnp.take_along_axis(weights, others[:, None, None] + 1, 2)[..., 0] / totals[:, :1]
-        return Alignment(unary, grid.lengths, jnp.log(weights[..., :-1]), jnp.log(end), mixes=True)
+        unary = self._unary(params, grid, 1 / totals)
+        jump = weights[:, self._kind(places[None] - places[:, None])]
+        end = jnp.take_along_axis(weights, self._kind(others + 1 - places[None]), 1) / totals[:, :1]
+        return Alignment(unary, grid.lengths, jnp.log(jump), jnp.log(end), middle=grid.middle, mixes=True)
 
     def statistics(self, params: AlignerParams, inputs: Inputs, marginals: AlignmentScores) -> AlignerParams:
         """Those of the jumps are how often each was taken, and how often it was on offer over the offers' sum."""
-        width, others = inputs.tokens.rows.shape[1], inputs.tokens.lengths[:, ::-1]
-        departures = marginals.jump.sum(-1) + marginals.end
-        ends = jnp.einsum("rsi,rsj->sij", marginals.end, jax.nn.one_hot(others + 1, width + 2), precision="highest")
-        taken = ends.at[..., :-1].add(marginals.jump.sum(0))
-
-        def log_totals(jump: Array) -> Array:
-            return (departures * jnp.log(jax.vmap(lambda own: self._totals(jump, width, own))(others))).sum()
-
-        counts = jnp.zeros_like(params.jump).at[:, self._kinds(width)].add(taken)
-        offers = jax.grad(log_totals)(params.jump)
+        places, others = np.arange(marginals.end.shape[-1]), inputs.tokens.lengths[:, ::-1, None]
+        counts = (
+            jnp.zeros_like(params.jump).at[:, self._kind(places[None] - places[:, None])].add(marginals.jump.sum(0))
+        )
+        counts = counts.at[np.arange(2)[None, :, None], self._kind(others + 1 - places[None, None])].add(marginals.end)
+        offered = self._offered(places[None, None], others)
+        totals = (offered * jnp.maximum(params.jump, RAREST_JUMP)[None, :, None]).sum(-1)
+        offers = (offered * ((marginals.jump.sum(-1) + marginals.end) / totals)[..., None]).sum((0, 2))
         return super().statistics(params, inputs, marginals)._replace(jump=jnp.stack([counts, offers]))
 
     def m_step(self, params: AlignerParams, statistics: AlignerParams) -> AlignerParams:
@@ -69,22 +68,19 @@ class HMMAligner(IBMModel1, kw_only=True):
             raise InputError(f"`reach` is a number of words from 1 up, not {self.reach!r}")
 
     def init(self, key: Array, batch: Batch) -> AlignerParams:
-        return self.from_model1(super().init(key, batch))
+        """All jumps are as likely, so the first iteration is Model 1's, which favours no order of the words."""
+        return (
+            super().init(key, batch)._replace(jump=jnp.full((2, 2 * self.reach + 1), 1 / (2 * self.reach + 1), float))
+        )
 
-    def from_model1(self, params: AlignerParams) -> AlignerParams:
-        """Model 1's parameters, with jumps that are all as likely."""
-        return params._replace(jump=jnp.full((2, 2 * self.reach + 1), 1 / (2 * self.reach + 1), float))
+    def _kind(self, distance: Any) -> Any:
+        """Which weight a jump has."""
+        return distance.clip(-self.reach, self.reach) + self.reach
 
-    def _kinds(self, width: int) -> np.ndarray:
-        """[W + 1, W + 2]: which weight the jump from one place to another has."""
-        previous, following = np.ogrid[: width + 1, : width + 2]
-        return np.clip(following - previous, -self.reach, self.reach) + self.reach
-
-    def _weights(self, jump: Array, width: int) -> Array:
-        return jnp.maximum(jump, RAREST_JUMP)[:, self._kinds(width)]
-
-    def _totals(self, jump: Array, width: int, others: Array) -> Array:
-        """[2, W + 1]: the sum of the weights from each place, if the other sides have this many words."""
-        places = jnp.arange(width + 2)[None]
-        has_room = ((places > 0) & (places <= others[:, None] + 1)).astype(jump.dtype)
-        return jnp.einsum("sij,sj->si", self._weights(jump, width), has_room, precision="highest")
+    def _offered(self, place: Any, words: Array) -> Array:
+        """[..., weights]: how many jumps of each weight lead from a place to one of so many words, or to their end."""
+        jumps = jnp.expand_dims(jnp.arange(-self.reach, self.reach + 1), range(words.ndim))
+        landing, end = place[..., None] + jumps, words[..., None] + 1
+        first = jnp.where(jumps == -self.reach, 1, jnp.maximum(landing, 1))
+        last = jnp.where(jumps == self.reach, end, jnp.minimum(landing, end))
+        return jnp.maximum(last - first + 1, 0)

@@ -1,7 +1,7 @@
 """IBM Model 1, in both directions. Its translation tables are those of the HMM aligner too."""
 
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +9,26 @@ import numpy as np
 from jax import Array
 
 from emjax import tuned
+from emjax.data import pairs
 from emjax.data.batch import Batch, with_weight
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.aligners.cooccurrence import COPIED, UNSEEN, Cooccurrences, Grid, Grids
+from emjax.models.aligners.cooccurrence import EMPTY, NO_ROW, UNSEEN, Cooccurrences
+from emjax.models.aligners.grids import Grid, Grids
+from emjax.models.aligners.stems import enough_letters
 from emjax.models.base import Model
+from emjax.models.encoders.vectors import Frozen
 from emjax.module import static
-from emjax.structures import logspace
 from emjax.structures.alignment import NULL, Alignment, AlignmentScores, joined
 from emjax.tasks.aligning import Aligning
 
 
 class AlignerParams(NamedTuple):
-    """Probabilities, or their expected counts. An axis of 2 is the side whose words are drawn: source, then target."""
+    """Parameters, or their expected counts. An axis of 2 is the side whose words are drawn: source, then target."""
 
-    translation: Any  # [rows of `model.table`, 2]: P(that side's word | the other side's)
-    unmet: Any  # [2, vocabulary]: given a word of the other side, P(any one word that has no row with it)
-    null: Any  # [2, vocabulary]: P(word | no link)
+    translation: Any  # [rows of `model.table`, 2]: log P(that side's word | the other side's)
+    unmet: Any = None  # [2, vocabulary]: given a word of the other side, log P(any one word that has no row with it)
     jump: Any = None  # [2, 2 * reach + 1]: an HMM's weights of the jumps from -reach to reach
 
 
@@ -36,22 +38,24 @@ class IBMModel1(Model, kw_only=True):
     It is two models, one for each direction. `learners.agreement` trains them to agree, and `em` trains them apart.
 
     Args:
-        prefix: how many of a word's first letters count, or None for all. Case never counts.
+        prefix: how many of a word's first letters count, or None for all. By default the vocabulary decides.
         null: the probability that a word has no link.
         prior: pseudo-counts for each pair of words.
         dictionary_prior: further pseudo-counts for a pair that the data's dictionary lists.
         threshold: a link is predicted if the mean of its probabilities in the two directions is higher.
+        encoder: a multilingual `Pretrained`, or `Vectors`. Words whose vectors are alike are likelier to be linked.
     """
 
     starts_from_labels: ClassVar[bool] = True  # a link has no other name
     starts_from_sample: ClassVar[bool] = True
     grows_by_examples: ClassVar[bool] = True
 
-    prefix: int | None = static(default=tuned.STEM_LETTERS)
+    prefix: int | Literal["auto"] | None = static(default="auto")
     null: float = tuned.NULL_LINK
     prior: float = tuned.TRANSLATION_PRIOR
     dictionary_prior: float = tuned.LISTED_TRANSLATION
     threshold: float = static(default=tuned.LINK_THRESHOLD)
+    encoder: Frozen | None = None
     table: Cooccurrences = None  # type: ignore[assignment]
 
     @property
@@ -62,77 +66,89 @@ class IBMModel1(Model, kw_only=True):
 
     def structure(self, params: AlignerParams, inputs: Inputs) -> Alignment:
         grid = inputs.tokens
-        return Alignment(self._unary(params, grid, 1 / jnp.maximum(grid.lengths[::-1, None], 1)), grid.lengths)
+        choice = jnp.broadcast_to(1 / jnp.maximum(grid.lengths[::-1, None], 1), grid.words.shape)
+        return Alignment(self._unary(params, grid, choice), grid.lengths, middle=grid.middle)
 
     def statistics(self, params: AlignerParams, inputs: Inputs, marginals: AlignmentScores) -> AlignerParams:
         grid = inputs.tokens
-        sides = jax.vmap(lambda unary, lengths: Alignment(unary, lengths).by_side(unary))(marginals.unary, grid.lengths)
-        links = jnp.stack([sides[:, 0, :, 1:], sides[:, 1, :, 1:].mT], -1)
-        translation = jnp.zeros_like(params.translation).at[grid.rows].add(links, wrap_negative_indices=False)
-        null = jnp.zeros_like(params.null).at[np.arange(2)[None, :, None], grid.words].add(sides[..., NULL])
-        return AlignerParams(translation, None, null)
+        sides = marginals.unary.reshape(len(grid.rows), 2, -1, grid.rows.shape[-1])
+        sides = jnp.pad(sides, ((0, 0), (0, 0), (1, 0), (0, 0)))  # the empty word chooses nothing
+        links = jnp.stack([sides[:, 0], sides[:, 1].mT], -1)
+        return AlignerParams(jnp.zeros_like(params.translation).at[grid.rows].add(links, wrap_negative_indices=False))
 
     def m_step(self, params: AlignerParams, statistics: AlignerParams) -> AlignerParams:
         size, given = self.table.size, self.table.pairs[::-1]
         counts = statistics.translation + self._further_counts()[:, None]
         totals = jnp.stack([jax.ops.segment_sum(counts[:, side], given[side], size) for side in range(2)])
-        totals += self.prior * size
-        translation = (counts + self.prior) / jnp.stack([totals[side][given[side]] for side in range(2)], 1)
-        null = statistics.null + self.prior
-        return params._replace(translation=translation, unmet=self.prior / totals, null=null / null.sum(1)[:, None])
+        totals = jnp.log(totals + self.prior * size)
+        translation = jnp.log(counts + self.prior) - jnp.stack([totals[side][given[side]] for side in range(2)], 1)
+        return params._replace(translation=translation, unmet=jnp.log(self.prior) - totals)
 
     def log_prior(self, params: AlignerParams) -> Array:
-        size = self.table.size
-        unmet = size - jnp.stack([jnp.bincount(words, length=size) for words in self.table.pairs[::-1]])
-        of_rows = ((self.prior + self._further_counts()[:, None]) * jnp.log(params.translation)).sum()
-        return of_rows + self.prior * (unmet * jnp.log(params.unmet) + jnp.log(params.null)).sum()
+        """Every pair of words has its term. Those that have a row then trade it for their own."""
+        unmet = jnp.stack([params.unmet[side][words] for side, words in enumerate(self.table.pairs[::-1])], 1)
+        of_rows = self.prior * (params.translation - unmet) + self._further_counts()[:, None] * params.translation
+        return of_rows.sum() + self.prior * self.table.size * params.unmet.sum()
 
     def _further_counts(self) -> Array:
         """[rows]. Names, numbers and punctuation are often their own translations."""
         source, target = self.table.pairs
-        is_copy = (source == target) & (source != UNSEEN)
+        is_copy = (source == target) & (source > EMPTY)
         return jnp.where(self.table.listed, self.dictionary_prior, 0) + jnp.where(is_copy, tuned.COPY_PRIOR, 0)
 
     def _unary(self, params: AlignerParams, grid: Grid, choice: Array) -> Array:
-        """[T, W + 1]. `choice` [2, W or 1] is a factor for being linked to each word of the other side."""
+        """[T, W + 1]. `choice` [2, W + 1] is a factor for being linked to each word of the other side."""
         found = jnp.asarray(params.translation).take(grid.rows, axis=0, mode="clip")
-        unmet = jnp.take_along_axis(params.unmet, grid.words[::-1], 1)
-        rows = jnp.stack([grid.rows, grid.rows.T])
-        links = jnp.where(rows == COPIED, tuned.UNSEEN_COPY, unmet[:, None])
-        links = jnp.where(rows < 0, links, jnp.stack([found[..., 0], found[..., 1].T]))
-        null = self.null * jnp.take_along_axis(params.null, grid.words, 1)
-        sides = jnp.concatenate([null[..., None], (1 - self.null) * choice[:, None] * links], -1)
-        return joined(logspace.log(sides), grid.lengths, len(grid.side))
+        unmet = jnp.take_along_axis(params.unmet, grid.words[::-1], 1)[:, None]
+        unmet = jnp.where(grid.spellings[:, 1:, None] == grid.spellings[::-1, None], np.log(tuned.UNSEEN_COPY), unmet)
+        scores = jnp.where(_both_ways(grid.rows, grid.rows) == NO_ROW, unmet, _both_ways(found[..., 0], found[..., 1]))
+        is_null = jnp.arange(len(grid.rows))[None] == NULL
+        scores += jnp.log(jnp.where(is_null, self.null, (1 - self.null) * choice))[:, None]
+        scores += 0 if grid.similarity is None else _both_ways(grid.similarity, grid.similarity)
+        return joined(scores, len(grid.side), grid.middle)
 
     # Before training
 
     def prepare(self, data: Dataset) -> Self:
         if self.states is not None or self.labels is not None or self.substates != 1 or not self.ordered:
             raise InputError("an aligner's labels are links, so it takes no labels, states, substates or `ordered`")
-        if not (self.prefix is None or (isinstance(self.prefix, Integral) and self.prefix > 0)):
-            raise InputError(f"`prefix` is a number of letters from 1 up, or None, not {self.prefix!r}")
+        if not (self.prefix in (None, "auto") or (isinstance(self.prefix, Integral) and self.prefix > 0)):
+            raise InputError(f"`prefix` is a number of letters from 1 up, None or 'auto', not {self.prefix!r}")
         if not (0 < self.null < 1 and 0 <= self.threshold < 1):
             raise InputError("`null` and `threshold` are probabilities; `null` is over 0, and both are under 1")
         if not (0 < self.prior < np.inf and 0 <= self.dictionary_prior < np.inf):
             raise InputError("an aligner's `prior` is over 0, and its `dictionary_prior` at least 0")
-        return self.replace(table=(self.table or Cooccurrences(self.prefix)).including(with_weight(data)))
+        if not isinstance(self.encoder, Frozen | None):
+            raise InputError("an aligner's encoder is a pretrained one or emjax.Vectors, since it is not trained")
+        if not self.prepared:
+            pairs.warn_unless_split(data)
+            prefix = enough_letters(data) if self.prefix == "auto" else self.prefix
+            encoder = self.encoder and self.encoder.replace(sparse=False).prepare(pairs.sentences(data))
+            self = self.replace(encoder=encoder, table=Cooccurrences(prefix))
+        return self.replace(table=self.table.including(with_weight(data)))
 
     @property
     def prepared(self) -> bool:
         return self.table is not None
 
     def encode(self, data: Dataset) -> Grids:
-        return Grids.of(self.table, data)
+        return Grids.of(self.table, self.encoder, data)
 
     def init(self, key: Array, batch: Batch) -> AlignerParams:
-        """Uniform. The likelihood is concave, so the start hardly matters."""
-        uniform = jnp.full((2, self.table.size), 1 / self.table.size, float)
-        return AlignerParams(jnp.full((len(self.table.listed), 2), 1 / self.table.size, float), uniform, uniform)
+        """When all translations are as likely, so are all links. So the meetings are a first E-step's counts."""
+        meetings = jnp.zeros(len(self.table.listed)) if self.table.meetings is None else self.table.meetings
+        statistics = AlignerParams(jnp.stack([meetings, meetings], 1, dtype=float))
+        return IBMModel1.m_step(self, statistics, statistics)
 
     def adopt(self, previous: Self, params: AlignerParams) -> AlignerParams:
         """New words and pairs start with the probabilities that they had as unseen ones."""
         old = np.where(np.arange(self.table.size) < previous.table.size, np.arange(self.table.size), UNSEEN)
-        unmet, null = np.asarray(params.unmet)[:, old], np.asarray(params.null)[:, old]
+        unmet = np.asarray(params.unmet)[:, old]
         translation = np.take_along_axis(unmet, np.asarray(self.table.pairs)[::-1], 1).T.copy()
-        translation[self.table.rows(*np.asarray(previous.table.pairs))] = params.translation
-        return params._replace(translation=translation, unmet=unmet, null=null)
+        translation[self.table.rows(np.asarray(previous.table.pairs))] = params.translation
+        return params._replace(translation=translation, unmet=unmet)
+
+
+def _both_ways(of_sources: Array, of_targets: Array) -> Array:
+    """[2, W, W + 1], for each side's words, from two grids [source, target]."""
+    return jnp.stack([of_sources[1:], of_targets.T[1:]])
