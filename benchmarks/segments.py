@@ -11,10 +11,8 @@ import numpy as np
 
 import emjax
 
-SHAPES = [
-    (16, 32, 5, 4),
-    (8, 64, 8, 6),
-]  # examples, steps, labels, longest; the peer needs memory cubic in the last two
+# Examples, steps, labels and the longest segment. The peer needs memory cubic in the last two.
+SHAPES = [(16, 32, 5, 4), (4, 64, 8, 6)]
 
 
 def seconds(work: Callable[[], Any]) -> float:

@@ -61,11 +61,13 @@ MISSED = 0.7  # the probability from which an unmarked word is taught as part of
 
 # Word alignment. Error rates are on the first 100 gold pairs of the Hansards; a number without one was not varied.
 FEWEST_STEM_LETTERS = 4  # on 1,000 pairs they gain 3.8 over whole words, and 3 only 1.0
-DISTINCT_STEMS = 0.35  # for each distinct word; the best length keeps 0.25 to 0.55, and one that keeps 0.05 costs 3
+DISTINCT_STEMS = 0.35  # a distinct word; with French respelled in several ways, 0.25 to 0.55 does well, 0.05 costs 3
 NULL_LINK = 0.15  # from 0.08 to 0.2 the error rate hardly moves, and 0.35 costs 0.8
 TRANSLATION_PRIOR = 1e-3  # 0.2 to 0.6 better than 1e-5, 1e-4 and 1e-2
 LINK_THRESHOLD = 0.6  # a link that only one direction believes has 0.5; 0.4 costs 0.9
 AGREEMENT_ITERATIONS = 4  # the fourth gains 0.6, and the fifth 0.1
+WHOLE_PAIRS = 0.95  # the least share that training does not cut; the longest 2% would take a third of its time
+SHORTEST_CUT = 63  # words; shorter pairs cost little
 SIMILARITY_WEIGHT = 15.0  # of a cosine; on 500 pairs, from 10 to 40 the error rate moves by 0.5
 JUMP_REACH = 7  # each longer jump has under 1% of the weight
 JUMP_PRIOR = 1.0  # pseudo-counts, which keep every jump possible

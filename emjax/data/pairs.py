@@ -127,6 +127,24 @@ def sentences(data: Dataset) -> Dataset:
     return Dataset(data.words(), lengths=side_lengths(data).ravel(), example_columns=places)
 
 
+def in_pieces(data: Dataset, longest: int) -> Dataset:
+    """Pairs that have a longer side and no given link, cut into even pieces at the same shares of both sides."""
+    lengths = side_lengths(data)
+    counts = np.where(data.per_example(data.annotated) > 0, 1, -(-lengths.max(1, initial=1) // longest))
+    sentence, sizes = np.arange(lengths.size).repeat(lengths.ravel()), lengths.ravel()
+    piece = (np.arange(len(sentence)) - (sizes.cumsum() - sizes)[sentence]) * counts[sentence // 2] // sizes[sentence]
+    piece += (counts.cumsum() - counts)[sentence // 2]
+    tokens, whole = np.argsort(piece, kind="stable"), np.arange(len(data)).repeat(counts)
+    return data.replace(
+        offsets=np.searchsorted(piece[tokens], np.arange(len(whole) + 1)),
+        observations=data.observations[tokens],
+        annotations=data.annotations[tokens],
+        weights=data.weights[whole],
+        token_columns={name: column[tokens] for name, column in data.token_columns.items()},
+        example_columns={name: column[whole] for name, column in data.example_columns.items()},
+    )
+
+
 def warn_unless_split(data: Dataset) -> None:
     """Text in a script without spaces, such as Chinese or Thai, would pass for one long word."""
     means = side_lengths(data).sum(0) / max(len(data), 1)

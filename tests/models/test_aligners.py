@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import emjax
 from emjax import InputError, cli
-from emjax.data import shards
+from emjax.data import pairs, shards
 from emjax.learners.methods.agreement import Symmetric
 from emjax.models.aligners import cooccurrence
 from emjax.tasks import aligning
@@ -85,6 +85,21 @@ def test_an_iteration_counts_the_product_of_the_enumerated_posteriors():
             assert_allclose(np.exp(found[side]), (counts[pair] + prior) / (total + prior * table.size), rtol=1e-3)
 
 
+def test_the_jumps_that_are_taken_and_on_offer_are_those_of_enumeration():
+    pair = ["a", "b"], ["x", "y", "z", "x"]
+    fitted = emjax.fit(emjax.HMMAligner(reach=2), data := emjax.parallel(*([side] for side in pair)), iterations=1)
+    expected, weights = np.zeros((2, 2, 5)), np.asarray(fitted.params.jump)
+    for side in range(2):
+        chances, end = paths(fitted, pair, side), len(pair[1 - side]) + 1
+        for labels, chance in chances.items():
+            for start, stop in itertools.pairwise([0, *filter(None, labels), end]):
+                kinds, share = (np.arange(1, end + 1) - start).clip(-2, 2) + 2, chance / sum(chances.values())
+                expected[0, side, kinds[stop - 1]] += share
+                np.add.at(expected[1, side], kinds, share / weights[side, kinds].sum())
+    found, _ = emjax.e_step(fitted.model, fitted.params, emjax.to_batch(fitted.model, data))
+    assert_allclose(found.jump, expected, rtol=1e-4, atol=1e-6)
+
+
 def test_the_start_counts_each_meeting_as_a_share_of_its_pair():
     data = emjax.parallel([["a", "b"], ["a"]], [["x", "x", "y"], ["x"]], weights=[1, 2])
     table = emjax.IBMModel1().prepare(data).table
@@ -124,8 +139,8 @@ def test_regularization_makes_the_directions_agree():
 
 @pytest.mark.parametrize("supervision", [{"links": [[(0, 1)], None]}, {"dictionary": {"A": {"y"}}}], ids=str)
 def test_a_link_or_a_listed_word_settles_what_the_text_cannot(supervision):
-    pairs = [["a", "b"]] * 2, [["x", "y"]] * 2
-    found, new = emjax.fit("model1", emjax.parallel(*pairs, **supervision)), emjax.parallel(*pairs)
+    sides = [["a", "b"]] * 2, [["x", "y"]] * 2
+    found, new = emjax.fit("model1", emjax.parallel(*sides, **supervision)), emjax.parallel(*sides)
     assert emjax.links(new, found.predict(new))[1] == [(0, 1), (1, 0)]
 
 
@@ -204,6 +219,18 @@ def test_a_long_pair_is_cut_with_a_warning_and_keeps_its_place(fitted, monkeypat
     data = emjax.parallel([["s1"], [f"s{n % 8}" for n in range(10)]], [["t1", "ka"], [f"t{n % 8}" for n in range(9)]])
     with pytest.warns(UserWarning, match="example 1: only the first 7 words .* so 5 word"):
         assert emjax.links(data, fitted.predict(data)) == [[(0, 0)], [(i, i) for i in range(7)]]
+
+
+def test_training_reads_a_rare_long_pair_in_pieces_unless_it_has_links():
+    sides = [list("abcde"), list("vwxyz"), ["f"]], [list("VWX"), list("ABC"), []]
+    pieces = pairs.in_pieces(emjax.parallel(*sides, [None, [(4, 2)], None], weights=[2, 3, 4]), 2)
+    assert list(map("".join, pieces.tokens())) == ["abV", "cdW", "eX", "vwxyzABC", "f"]
+    assert pairs.side_lengths(pieces)[:, 1].tolist() == [1, 1, 1, 3, 0] and pieces.weights.tolist() == [2, 2, 2, 3, 4]
+    long = emjax.parallel([[f"a{n}" for n in range(600)]], [[f"b{n}" for n in range(600)]])
+    start = emjax.fit(None, PLAIN + long, iterations=0)
+    words = start.model.table.words
+    met = {(words[source], words[target]) for source, target in start.model.table.pairs.T}
+    assert ("a599", "b599") in met and ("a0", "b100") not in met and "63 words in pieces" in start.stages[0]
 
 
 def test_the_command_fits_saves_predicts_and_scores(tmp_path, monkeypatch, capfd):

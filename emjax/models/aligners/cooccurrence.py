@@ -66,7 +66,7 @@ class Cooccurrences(Module):
 
         It takes one source word at a time, whose rows can then be spread out over the vocabulary.
         """
-        (source, target), width = np.asarray(self.pairs), sources.shape[1]
+        (source, target), targets, width = np.asarray(self.pairs), targets.astype(np.intp), sources.shape[1]
         order, words = np.argsort(sources, axis=None), np.setdiff1d(sources, UNSEEN).astype(np.int32)
         bounds = [own.searchsorted(words + end).tolist() for own in (source, sources.flat[order]) for end in (0, 1)]
         found, row_of = np.full((sources.size, width), NO_ROW, np.int32), np.full(self.size, NO_ROW, np.int32)

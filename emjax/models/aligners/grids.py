@@ -18,7 +18,7 @@ from emjax.module import Module, static
 class Grid(Module):
     """Each side is the empty word, and then up to W words."""
 
-    side: Any  # [T]
+    side: Any  # [T]: of each position, or -1 in the padding
     lengths: Any  # [2], without the empty word
     words: Any  # [2, W + 1]: their numbers in the table
     spellings: Any  # [2, W + 1]: numbers that tell unseen words apart too

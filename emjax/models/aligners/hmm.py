@@ -44,10 +44,9 @@ class HMMAligner(IBMModel1, kw_only=True):
     def statistics(self, params: AlignerParams, inputs: Inputs, marginals: AlignmentScores) -> AlignerParams:
         """Those of the jumps are how often each was taken, and how often it was on offer over the offers' sum."""
         places, others = np.arange(marginals.end.shape[-1]), inputs.tokens.lengths[:, ::-1, None]
-        counts = (
-            jnp.zeros_like(params.jump).at[:, self._kind(places[None] - places[:, None])].add(marginals.jump.sum(0))
-        )
-        counts = counts.at[np.arange(2)[None, :, None], self._kind(others + 1 - places[None, None])].add(marginals.end)
+        kinds, last_kinds = self._kind(places[None] - places[:, None]), self._kind(others + 1 - places[None, None])
+        counts = jnp.zeros_like(params.jump).at[:, kinds].add(marginals.jump.sum(0))
+        counts = counts.at[np.arange(2)[None, :, None], last_kinds].add(marginals.end)
         offered = self._offered(places[None, None], others)
         totals = (offered * jnp.maximum(params.jump, RAREST_JUMP)[None, :, None]).sum(-1)
         offers = (offered * ((marginals.jump.sum(-1) + marginals.end) / totals)[..., None]).sum((0, 2))
@@ -69,9 +68,8 @@ class HMMAligner(IBMModel1, kw_only=True):
 
     def init(self, key: Array, batch: Batch) -> AlignerParams:
         """All jumps are as likely, so the first iteration is Model 1's, which favours no order of the words."""
-        return (
-            super().init(key, batch)._replace(jump=jnp.full((2, 2 * self.reach + 1), 1 / (2 * self.reach + 1), float))
-        )
+        kinds = 2 * self.reach + 1
+        return super().init(key, batch)._replace(jump=jnp.full((2, kinds), 1 / kinds, float))
 
     def _kind(self, distance: Any) -> Any:
         """Which weight a jump has."""

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from itertools import count
+from itertools import count, filterfalse
 
 from emjax import tuned
 from emjax.data import pairs
 from emjax.data.dataset import Dataset
 
 LETTER = ".[\u0300-\u036f]*"  # with its accents
+DIGIT = re.compile(r"\d")
 
 
 def stem(word: str | None, letters: int | None) -> str:
@@ -18,15 +19,15 @@ def stem(word: str | None, letters: int | None) -> str:
     (['hous', '19870'], True)
     """
     word = unicodedata.normalize("NFD", (word or "").casefold())
-    if letters is None or len(word) <= letters or (not word.isalpha() and any(map(str.isdigit, word))):
+    if letters is None or len(word) <= letters or DIGIT.search(word):
         return word
     return word[:letters] if word.isascii() else "".join(re.findall(LETTER, word)[:letters])
 
 
 def enough_letters(data: Dataset) -> int:
     """The fewest that still tell enough of each side's words apart. More words, or prefixes, need more."""
-    words, side = data.words(), pairs.sides(data)
-    vocabularies = [{stem(word, None) for word in words[side == own].values} for own in range(2)]
+    whole, side = data.words().map(lambda word: stem(word, None)), pairs.sides(data)
+    vocabularies = [list(filterfalse(DIGIT.search, whole[side == own].values)) for own in range(2)]
     return next(
         letters
         for letters in count(tuned.FEWEST_STEM_LETTERS)
