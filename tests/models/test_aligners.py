@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import unicodedata
 from collections import Counter
 
@@ -241,6 +242,8 @@ def test_the_command_fits_saves_predicts_and_scores(tmp_path, monkeypatch, capfd
     capfd.readouterr()
     cli.main(["predict", "model", "new.pairs"])
     assert capfd.readouterr().out == "\n\n\n0-0 1-1\n"
+    cli.main(["predict", "model", "new.pairs", "--confidences"])
+    assert re.fullmatch(r"\n\n\n0-0:(0\.9\d+|1\.0+) 1-1:(0\.9\d+|1\.0+)\n", capfd.readouterr().out)
     cli.main(["evaluate", "model", "new.pairs", "--json"])
     assert json.loads(capfd.readouterr().out)["AER"] == 1 - (1 + 2) / (2 + 2)
 

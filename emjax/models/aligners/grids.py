@@ -61,11 +61,12 @@ class Grids(ByRow):
                 sides = (self.vectors[own[real]] for own, real in zip(members[row], is_real[row], strict=True))
                 scores[row][np.ix_(*is_real[row])] = similarity(*sides)
         middle = None if flat.shape[1] == 2 * places[-1] else int(lengths[0, 0])  # a lone pair has no padding
-        return Grid(*(part.reshape(tokens.shape[:-1] + part.shape[1:]) for part in parts), middle=middle)
+        arrays: list[Any] = [part.reshape(tokens.shape[:-1] + part.shape[1:]) for part in parts]
+        return Grid(*arrays).replace(middle=middle)
 
 
 def similarity(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """[source words, target words]: how far a pair's cosine stands out from those that each of its words has."""
     sources, targets = (own / np.linalg.norm(own, axis=1, keepdims=True).clip(1) for own in (sources, targets))
     scores = tuned.SIMILARITY_WEIGHT * sources @ targets.T
-    return sum(scipy.special.log_softmax(scores, axis) + np.log(scores.shape[axis]) for axis in range(2)) / 2
+    return (scipy.special.log_softmax(scores, 0) + scipy.special.log_softmax(scores, 1) + np.log(scores.size)) / 2
