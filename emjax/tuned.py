@@ -16,6 +16,7 @@ SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 co
 FOLDS = 5
 LEAST_VALIDATED = 20  # labels; with fewer, a difference between two trials is all noise
 VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold to tell
+ESTIMATION_WORK = 20_000  # where there is only one trial; it holds out 2,000 labels or more, if there are so many
 TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
 TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
 TRIAL_ITERATIONS = 15  # the same for EM and for networks
@@ -52,6 +53,12 @@ RULE_KEPT = 0.9  # the share of a rule's votes that must prevail, however badly 
 RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
 LEAST_KAPPA = 0.75  # between copies
 COPY_EVIDENCE = 3.0  # standard errors, by which workers must share mistakes to be taken for copies
+
+# Known shares, and proposals for a gazetteer
+LEAST_UNLABELLED_ITEMS = 100  # to measure the model's shares on; with fewer, their standard error is over 5 points
+SHARE_TEMPERATURE = 0.5  # at which the shares are met; at 1 an unsure model overshoots, which costs up to 3 points
+PROPOSED_PRECISION = 0.7
+KEYWORD_PRIOR = 1  # occurrences that say nothing; without it, any word of a sure text is proposed
 
 # Silence
 LEAST_MARKED = 3  # different words, before a place counts as one where names stand; fewer may be one phrase

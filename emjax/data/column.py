@@ -1,9 +1,9 @@
-"""A long sequence with few distinct values."""
+"""Values by number: a long sequence with few distinct ones, and an index of many integers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from emjax.errors import InputError
 
 Locate = Callable[[int], str]
 """From the number of a token, an example or a value to its place, for an error message."""
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, whose multiples spread evenly
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Column:
     @classmethod
     def of(cls, items: Iterable[Any]) -> "Column":
         """Number hashable items in order of first appearance."""
-        index: dict[Any, int] = defaultdict(count().__next__)
+        index = numbering()
         ids = np.fromiter(map(index.__getitem__, items), np.int32)
         return cls(list(index), ids)
 
@@ -46,8 +47,7 @@ class Column:
     @classmethod
     def _of_small_integers(cls, items: np.ndarray) -> "Column":
         """`of`, without a Python loop."""
-        first = np.full(int(items.max()) + 1, len(items))
-        first[items[::-1]] = np.arange(len(items))[::-1]  # of repeated assignments, the last one stands
+        first = cls([None] * (int(items.max()) + 1), items).firsts()
         distinct = np.argsort(first)[: (first < len(items)).sum()]
         first[distinct] = np.arange(len(distinct))
         return cls(distinct.tolist(), first.astype(np.int32)[items])
@@ -58,9 +58,11 @@ class Column:
 
     @classmethod
     def concatenate(cls, columns: Sequence["Column"]) -> "Column":
-        merged = cls.of(value for column in columns for value in column.values)
+        if len(columns) == 1:
+            return columns[0]
+        merged = cls.of(chain.from_iterable(column.values for column in columns))
         starts = np.cumsum([0] + [len(column.values) for column in columns])
-        parts = [merged.ids[start:][column.ids] for start, column in zip(starts, columns, strict=False)]
+        parts = [merged.ids[start:].take(column.ids) for start, column in zip(starts, columns, strict=False)]
         return cls(merged.values, np.concatenate(parts))
 
     def __len__(self) -> int:
@@ -70,25 +72,29 @@ class Column:
         """The chosen items, without the values that no longer occur."""
         ids = self.ids[positions]
         used = np.bincount(ids, minlength=len(self.values)) > 0
-        return Column([self.values[i] for i in np.flatnonzero(used)], (used.cumsum(dtype=np.int32) - 1)[ids])
+        return Column(list(compress(self.values, used.tolist())), (used.cumsum(dtype=np.int32) - 1).take(ids))
 
     def map(self, function: Callable[[Any], Any]) -> "Column":
         mapped = Column.of(map(function, self.values))
-        return Column(mapped.values, mapped.ids[self.ids])
+        return Column(mapped.values, mapped.ids.take(self.ids))
 
     def checked(self, function: Callable[[Any], Any], locate: Locate) -> "Column":
         """`map`, where a ValueError becomes an InputError at the first item that has the value."""
         mapped = Column.of(checked(function, self.values, lambda value: locate(self.first(value))))
-        return Column(mapped.values, mapped.ids[self.ids])
+        return Column(mapped.values, mapped.ids.take(self.ids))
 
     @property
     def given(self) -> np.ndarray:
         """Which items are not None."""
         return self.array(lambda value: value is not None, bool)
 
+    def equals(self, value: Any) -> np.ndarray:
+        """Which items are this value."""
+        return self.ids == (self.values.index(value) if value in self.values else -1)
+
     def array(self, function: Callable[[Any], Any], dtype: Any = None) -> np.ndarray:
         """`function` of every item, as an array."""
-        return np.array([function(value) for value in self.values], dtype)[self.ids]
+        return np.array([function(value) for value in self.values], dtype).take(self.ids, 0)
 
     def zip(self, other: "Column") -> "Column":
         """The items of two columns, in pairs."""
@@ -107,8 +113,55 @@ class Column:
         """Where `values[value]` first occurs."""
         return int((self.ids == value).argmax())
 
+    def firsts(self) -> np.ndarray:
+        """Where each value first occurs, or the length if it does not."""
+        first = np.full(len(self.values), len(self))
+        np.minimum.at(first, self.ids, np.arange(len(self)))
+        return first
+
     def tolist(self) -> list[Any]:
         return np.fromiter(self.values, object, len(self.values))[self.ids].tolist()
+
+
+class KeyIndex:
+    """A dict from integers to their places, for millions of look-ups at once.
+
+    It uses open addressing with linear probing. Each round of probes is one pass over the keys that are unsettled.
+
+    >>> KeyIndex(np.array([70, 5, 12])).find(np.array([12, 6, 70])).tolist()
+    [2, -1, 0]
+    """
+
+    def __init__(self, keys: np.ndarray) -> None:
+        """The keys are distinct and at least 0."""
+        self._keys = np.append(np.asarray(keys, np.int64), -1)
+        self._bits = (3 * len(keys) + 1).bit_length()
+        self._places = np.full(2**self._bits, -1, np.int32)
+        waiting, slots = np.arange(len(keys), dtype=np.int32), self._first_slots(keys)
+        while len(waiting):
+            is_free = self._places[slots] < 0
+            self._places[slots[is_free]] = waiting[is_free]
+            is_beaten = self._places[slots] != waiting
+            waiting, slots = waiting[is_beaten], (slots[is_beaten] + 1) % len(self._places)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key, or -1."""
+        slots = self._first_slots(keys)
+        found = self._places.take(slots)
+        waiting = np.flatnonzero((self._keys.take(found) != keys) & (found >= 0))
+        while len(waiting):
+            slots[waiting] += 1
+            found[waiting] = places = self._places.take(slots[waiting], mode="wrap")
+            waiting = waiting[(self._keys.take(places) != keys[waiting]) & (places >= 0)]
+        return found
+
+    def _first_slots(self, keys: np.ndarray) -> np.ndarray:
+        return ((np.asarray(keys, np.int64).view(np.uint64) * GOLDEN) >> np.uint64(64 - self._bits)).view(np.int64)
+
+
+def numbering() -> dict[Any, int]:
+    """A dict that gives each new key the next number."""
+    return defaultdict(count().__next__)
 
 
 def checked(function: Callable[[Any], Any], values: Iterable[Any], locate: Locate) -> Iterator[Any]:

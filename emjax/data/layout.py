@@ -1,8 +1,11 @@
 """Where each token goes when examples are laid out in blocks of a few fixed shapes."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from emjax.structures.hardware import widened
@@ -14,6 +17,7 @@ MAX_LANES = 128
 CACHED_SCORES = 2**19  # past this, the allocator hands a block's memory back and faults it in again for the next
 MAX_BLOCK_SCORES = 2**23
 TIERS = 256 * 8 ** np.arange(9)  # examples are packed with those of their tier, so that one long one inflates nothing
+FEW_ENTRIES = 2**12  # in a row; up to here, padding costs less than compiling for another width
 
 
 class Placement(NamedTuple):
@@ -31,6 +35,22 @@ def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
     return -(-size // unit) * unit
 
 
+def merged(sizes: np.ndarray, top: int, slack: int, power: int = 1) -> np.ndarray:
+    """Each size, raised to the next one or to `top` if that wastes less than `slack`. A row costs size ** power."""
+    for size, larger in pairwise(np.union1d(sizes, [top]).tolist()):
+        if np.count_nonzero(sizes == size) * (larger**power - size**power) < slack:
+            sizes = np.where(sizes == size, larger, sizes)
+    return sizes
+
+
+def one_a_row(offsets: np.ndarray, chosen: np.ndarray, rows: int, steps: int) -> Placement:
+    """The chosen examples, in order, in blocks of this shape."""
+    example = np.pad(chosen, (0, -len(chosen) % rows), constant_values=-1).reshape(-1, rows)
+    first_slots = steps * np.arange(len(chosen))
+    token, _ = _slots(chosen, offsets[chosen], np.diff(offsets)[chosen], first_slots, example.size * steps)
+    return Placement(token.reshape(*example.shape, steps), example)
+
+
 def bucketed(
     offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, *, slack: int = SLACK
 ) -> Iterator[Placement]:
@@ -41,25 +61,13 @@ def bucketed(
     """
     lengths = np.diff(offsets)[order]
     sizes = np.where(lengths == 1, 1, 2 ** np.ceil(np.log2(np.maximum(lengths, 8))).astype(int))
-    widths = np.unique(sizes).tolist()
-    widths += [SENTENCE] if widths[-1] == SENTENCE // 2 else []
-    for steps, larger in zip(widths, [*widths[1:], None], strict=True):
-        count = int(np.count_nonzero(members := sizes == steps))
-        if larger and count * (larger - steps) < slack:
-            sizes[members] = larger
-            continue
-        if not count:
-            continue
-        tight = round_up(lengths.max())
-        if not larger and (steps > TIERS[0] or count * (steps - tight) >= slack):
+    sizes = merged(sizes, SENTENCE if sizes.max() == SENTENCE // 2 else sizes.max(), slack)
+    for steps in np.unique(sizes).tolist():
+        chosen, tight = order[sizes == steps], round_up(lengths.max())
+        if steps == sizes.max() and (steps > TIERS[0] or len(chosen) * (steps - tight) >= slack):
             steps = tight
         rows = min(max((block_tokens or widened(BLOCK_TOKENS)) // steps, 1), round_up(len(order), 1, 1))
-        example = np.pad(order[members], (0, -count % rows), constant_values=-1).reshape(-1, rows)
-        chosen = order[members]
-        token, _ = _slots(
-            chosen, offsets[chosen], lengths[members], steps * np.arange(len(chosen)), example.size * steps
-        )
-        yield Placement(token.reshape(*example.shape, steps), example)
+        yield one_a_row(offsets, chosen, rows, steps)
 
 
 def packed(offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, states: int) -> Iterator[Placement]:
@@ -127,3 +135,46 @@ def fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray,
         used[chosen] += lengths[taken]
         placed = taken.stop
     return lane, start, len(used) // lanes
+
+
+class Entries(NamedTuple):
+    """The entries [N] of a row of tokens. Padding has an amount of 0."""
+
+    position: Any  # in the row
+    id: Any
+    amount: Any
+
+
+class ByRow:
+    """What `Model.encode` may give in place of an array, if a row's arrays are more than one entry for each token."""
+
+    def __getitem__(self, tokens: np.ndarray) -> Any:
+        """The arrays for rows of tokens [..., T], in which -1 is no token."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Ragged(ByRow):
+    """Token `t` has the entries `offsets[t]` to `offsets[t + 1]`, so that one much-voted token inflates no other."""
+
+    offsets: np.ndarray
+    ids: np.ndarray
+    amounts: np.ndarray
+
+    def __getitem__(self, tokens: np.ndarray) -> Entries:
+        """Entries [..., N] for rows of tokens [..., T], in which -1 is no token."""
+        steps, sizes = tokens.shape[-1], np.append(np.diff(self.offsets), [0])[tokens]
+        counts = sizes.sum(-1, keepdims=True)
+        most = counts.max()
+        width = round_up(most, least=max(steps // 2, 8), steps_an_octave=1 if most <= FEW_ENTRIES else 8)
+        # Each row ends in one more run, of padding, so that all rows are made in one pass.
+        sizes = np.concatenate([sizes, width - counts], -1).ravel()
+        starts = np.concatenate([self.offsets[tokens], np.full(counts.shape, len(self.ids))], -1).ravel()
+        entry = np.repeat(starts - sizes.cumsum() + sizes, sizes)
+        entry += np.arange(len(entry))
+        position = np.tile(np.append(np.arange(steps), [0]).astype(np.int32), counts.size).repeat(sizes)
+        ids, amounts = (
+            np.concatenate([part, [0]], dtype=jax.dtypes.canonicalize_dtype(dtype)).take(entry, mode="clip")
+            for part, dtype in ((self.ids, np.int32), (self.amounts, float))
+        )
+        return Entries(*(part.reshape(*tokens.shape[:-1], width) for part in (position, ids, amounts)))

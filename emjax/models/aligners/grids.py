@@ -9,7 +9,7 @@ import scipy
 from emjax import tuned
 from emjax.data import pairs
 from emjax.data.dataset import Dataset
-from emjax.data.ragged import ByRow
+from emjax.data.layout import ByRow
 from emjax.models.aligners.cooccurrence import EMPTY, UNSEEN, Cooccurrences
 from emjax.models.encoders.vectors import Frozen
 from emjax.module import Module, static
