@@ -1,8 +1,9 @@
 """Honest probabilities: a model's scores, rescaled so that they make held-out labels likeliest (Guo et al. 2017)."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from emjax import tuned
@@ -22,11 +23,11 @@ class Calibration(NamedTuple):
     outside: float = 0.0  # is added to the score of `O`: on new text a model misses more spans than it expects
 
     @classmethod
-    def maximising(cls, log_likelihood: Callable[["Calibration"], float], has_outside: bool) -> Self:
+    def maximising(cls, log_likelihood: Callable[["Calibration"], float], has_outside: bool) -> "Calibration":
         """The most probable one, under a prior that keeps a few labels from moving it far."""
         from scipy.optimize import minimize
 
-        def at(point: np.ndarray) -> Self:
+        def at(point: np.ndarray) -> "Calibration":
             return cls(*np.exp(point[:2]).tolist(), *point[2:].tolist())
 
         def loss(point: np.ndarray) -> float:
@@ -51,6 +52,6 @@ class Calibrated(Model, kw_only=True):
 
     def structure(self, params: Params, inputs: Inputs) -> Structure:
         structure, (unary, transition, outside) = self.model.structure(params, inputs), self.calibration
-        is_outside = self.task.to_states(np.array([[label == spans.OUTSIDE for label in self.task.label_names]]))
+        is_outside = self.task.to_states(jnp.array([[label == spans.OUTSIDE for label in self.task.label_names]]))
         rest = (unary - transition) * logspace.or_zero(structure.scores.unary) + outside * is_outside
         return structure.scale(transition).add(rest)

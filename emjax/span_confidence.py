@@ -25,7 +25,8 @@ def span_probabilities(
     Each span is labelled in a copy of its example. The terms [tokens] sum to an example's log-likelihood; if they are
     local, each is that of its token given those before it. In IOB1, only the predicted way to open the span is counted.
     """
-    marked, copies, labels, starts = [spans.marked(own, names) for own in predicted], [], [], []
+    marked, copies, starts = [spans.marked(own, names) for own in predicted], [], []
+    labels: list[Annotation] = []
     beside = cache(lambda label, side: _beside(label, side, names))
     for example, (own, found) in enumerate(zip(predicted, marked, strict=True)):
         count = min(len(found), APART) if are_terms_local else len(found)
