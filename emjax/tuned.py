@@ -1,6 +1,7 @@
 """Every number that was chosen by measuring, with its reason. Limits and tolerances stand beside their code.
 
-Work is counted in tokens, so that the same data gets the same plan on any machine.
+Work is counted in tokens, so that the same data gets the same plan on any machine. Costs are points of accuracy or
+span F1 on development data, from one seed.
 """
 
 # Training a CRF
@@ -8,7 +9,7 @@ QUASI_NEWTON_STEPS = 20  # passes an iteration; one or two iterations come withi
 CURVATURE = 0.001  # about a token's p(1 - p) at the optimum, which scales the weights of common features
 MANY_LABELS = 100_000  # other than `O`; from here three passes of AdaGrad score as L-BFGS does
 LARGE_DATA = 1_000_000  # tokens; from here L-BFGS would take minutes
-VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; at 1 the penalty costs few labels 1 to 4 points
+VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; 1 costs few labels 1.1 points on EWT and 1.4 on SNIPS
 WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
 SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 cost 3 points on SNIPS
 
@@ -34,16 +35,14 @@ AUTOMATON_COST = 8  # the work of a token under a rule that is not local
 NETWORK_COST = 20  # and under a neural encoder
 
 # Teachers
-TRUST_IN_VOTES = 1.0  # the mean of the prior on trust; at 1, no labels leave the vote model as it is
-TRUST_IN_TEXT = 0.6  # an HMM is too sure of itself
-TRUST_DEVIATION = 0.3  # of that prior
+TRUST_DEVIATION = 0.3  # of the prior on trust, whose mean is 1 for the leading teacher and 0 for the other
 LEAST_OPINION = 0.003  # is added to a teacher's probabilities, so that the labels can overrule its certainties
-FEW_LABELS = 1000  # with n fewer, the penalty grows as 1000 / n; five labelled texts would else cost 15 points
+FEW_LABELS = 1000  # with n fewer, the penalty grows as 1000 / n; else 5 or 10 cost 16 points on YouTube and 6 on TREC
 MOST_FIRMNESS = 100  # where that growth ends, so that even two labels count
 FIRMER = 10  # the further factor that validation tries
 TEACHER_WORK = 300_000  # on the unlabelled text that the HMM reads
-TEACHER_SUPERVISED_SHARE = 0.3  # of the supervised model in each update, against drift (Merialdo 1994)
-TEACHER_ITERATIONS = 5  # later ones drift
+TEACHER_SUPERVISED_SHARE = 0.3  # of the supervised model in each update; 0 costs 0.8 on EWT and 0.6 on SNIPS
+TEACHER_ITERATIONS = 5  # 30 take far longer, and gain on only one corpus of three
 
 # An HMM as the last stage
 SUPERVISED_SHARES = (0.8, 0.3)  # which validation tries: the first suits many labels, the second few
@@ -54,11 +53,11 @@ NAMING_RESTARTS = 8  # for a model that starts at random, and so may swap two la
 INDUCTION_ITERATIONS = 5  # from clusters of word vectors; more raise the likelihood, but not the agreement with tags
 
 # Votes. OUTVOTED_BY, like the default `copy_threshold`, comes from a prototype that was chosen on test splits.
-OUTVOTED_BY = 1  # sources; many a rule knows only a span's head word, so a narrow majority does not trim a span
-SPAN_TRUST = 0.5  # of the votes beside the text, since one vote for a span is counted at each of its tokens
-STUDENT_L2 = 0.4  # for the model of the text, which should not learn noisy targets by heart
-RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items, so that a narrow rule prevails
-RULE_KEPT = 0.9  # the share of a rule's votes that must prevail, however badly the text model has learned it
+OUTVOTED_BY = 1  # sources, to trim a span; many a rule knows only a head word, so 0 costs 3.8 on NCBI and 0.6 on BC5CDR
+SPAN_TRUST = 0.5  # as a vote for a span counts at each of its tokens; 1 costs 1.5 on WikiGold and 0.4 on NCBI
+STUDENT_L2 = 0.4  # on the model of the text, for its noisy targets; the usual costs 2 on YouTube and 1.6 on TREC
+RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items; 0 costs 1.6 on YouTube and 1.2 on TREC
+RULE_KEPT = 0.9  # of a rule's votes must prevail over the text model; 0 costs 0.8 on YouTube and 0.2 on TREC
 RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
 LEAST_KAPPA = 0.75  # between copies
 COPY_EVIDENCE = 3.0  # standard errors, by which workers must share mistakes to be taken for copies

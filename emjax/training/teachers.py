@@ -30,7 +30,6 @@ class Teacher(NamedTuple):
     """A trained model. If it has seen the labels, what it says of them comes from copies that had not."""
 
     fitted: Fitted
-    prior_trust: float
     out_of_fold: np.ndarray | None = None  # [tokens of the labelled examples, labels]; NaN where none was held out
 
     @property
@@ -62,7 +61,7 @@ def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
     hidden = replace(job, corpus=job.corpus.map(_without_labels), unlabelled_weight=None)
     plan = plan_from_votes(hidden, model, votes)
     fitted = plan.finish(replace(hidden, corpus=plan.corpus).run(plan.stage))
-    return Teacher(replace(fitted, constraints=(), history=()), tuned.TRUST_IN_VOTES)
+    return Teacher(replace(fitted, constraints=(), history=()))
 
 
 def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
@@ -94,7 +93,7 @@ def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
         out_of_fold = np.full((folds.data.token_count, len(space.task.label_names)), np.nan, np.float32)
         if copies:
             tokens, out_of_fold[tokens] = folds.out_of_fold(copies, opinion_of)
-        return Teacher(fitted, tuned.TRUST_IN_TEXT, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
+        return Teacher(fitted, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
 
     teacher, job.stages[:] = job.corpus.agreed(teach)
     return teacher

@@ -159,7 +159,7 @@ class School:
         if not present and not reads_votes:
             return crf
         heard = np.array([name in choice.sources for name in present], np.float32)
-        prior = heard * [teacher.prior_trust * (name == choice.lead) for name, teacher in present.items()]
+        prior = heard * [name == choice.lead for name in present]
         # In these units the penalty is a normal prior on trust, whatever `l2` is.
         unit = tuned.TRUST_DEVIATION * (2 * (self._l2(choice) or crf.descent.l2 or 0.5)) ** 0.5
         unit *= choice.firmness < VOTES_ALONE.firmness
