@@ -215,8 +215,7 @@ class Batch(Module):
 
         Where longer examples have more labels to choose from, the results of shorter ones are filled out with zeros.
         """
-        flat = np.zeros((token_count, *max(result.shape[3:] for result in results)), results[0].dtype)
+        flat = np.zeros((token_count + 1, *max(result.shape[3:] for result in results)), results[0].dtype)
         for placement, result in zip(self.placements, results, strict=True):
-            real = placement.token >= 0
-            flat[placement.token[real], *map(slice, result.shape[3:])] = result[real]
-        return flat
+            flat[placement.token, *map(slice, result.shape[3:])] = result  # the padding goes to the spare entry
+        return flat[:-1]

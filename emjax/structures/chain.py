@@ -17,10 +17,21 @@ from emjax.structures.base import Positions, Structure, as_floats
 from emjax.structures.forward_backward import UNLINKED, Lattice, Solution
 from emjax.structures.transitions import Transitions
 
-KERNELS: dict[str, Callable[[Lattice], Solution]] = {
-    "log": forward_backward.solve,
-    "fast": lanes.solve,
-    "fast or NaN": partial(lanes.solve, fallback=False),  # for a caller that runs "fast" when it sees a NaN
+
+class Kernel(NamedTuple):
+    """One way to run the forward and backward passes."""
+
+    solve: Callable[[Lattice], Solution]
+    log_normalisers: Callable[[Lattice], Array]
+    filtered: Callable[[Lattice], Array]
+    log_filtered: Callable[[Lattice], Array]
+
+
+LOG, FAST = (Kernel(*(getattr(module, name) for name in Kernel._fields)) for module in (forward_backward, lanes))
+KERNELS = {
+    "log": LOG,
+    "fast": FAST,
+    "fast or NaN": FAST._replace(solve=partial(lanes.solve, fallback=False)),  # its caller runs "fast" after a NaN
 }
 
 
@@ -71,22 +82,19 @@ class Chain(Structure):
 
     @jax.jit
     def infer(self) -> tuple[Array, ChainScores]:
-        solution = KERNELS[self.kernel](self.lattice())
+        solution = KERNELS[self.kernel].solve(self.lattice())
         log_partition = self._weighted_sum(self._from_lanes(solution.log_normalisers))
-        return log_partition, self._as_marginals(self._from_lanes(solution.unary), solution.bank)
+        return log_partition, self._as_marginals(solution.unary, solution.bank)
 
     @jax.jit
     def log_normalisers(self) -> Array:
         """Terms [T] that sum to the log partition."""
-        lattice = self.lattice()
-        if self.kernel == "log":
-            return self._from_lanes(forward_backward.forward(lattice).log_normalisers)
-        return self._from_lanes(lanes.log_normalisers(lattice))
+        return self._from_lanes(KERNELS[self.kernel].log_normalisers(self.lattice()))
 
     @jax.jit
     def filtered(self) -> Array:
         """The marginals [T, K] of each step given the steps up to it. End scores play no part."""
-        filtered = lanes.filtered(self.replace(end=None).lattice())
+        filtered = KERNELS[self.kernel].filtered(self.replace(end=None).lattice())
         return jnp.where(self.masks().real[:, None], self._from_lanes(filtered), 0)
 
     @jax.jit
@@ -97,7 +105,7 @@ class Chain(Structure):
     def sample(self, key: Array) -> Array:
         lattice = jax.lax.stop_gradient(self.lattice())
         uniform = jax.random.uniform(key, lattice.link.shape, lattice.unary.dtype)
-        return self._from_lanes(decode.sample(lattice, uniform))
+        return self._from_lanes(decode.sample(lattice, uniform, KERNELS[self.kernel].log_filtered))
 
     @partial(jax.jit, static_argnames="k")
     def top_k(self, k: int) -> tuple[Array, Array]:
@@ -118,7 +126,9 @@ class Chain(Structure):
         path = self._to_lanes(jnp.clip(labels, 0, states - 1))
         linked = jnp.where(lattice.link == UNLINKED, 0, lattice.weight)
         counts = jnp.zeros_like(lattice.bank).at[lattice.link[1:], path[:-1], path[1:]].add(linked[1:])
-        return self._as_marginals(jax.nn.one_hot(labels, states, dtype=weight.dtype) * weight[:, None], counts)
+        return self._as_marginals(
+            self._to_lanes(jax.nn.one_hot(labels, states, dtype=weight.dtype) * weight[:, None]), counts
+        )
 
     @jax.jit
     def score(self, labels: Array) -> Array:
@@ -181,13 +191,13 @@ class Chain(Structure):
         _, _, first, last = self.masks()
 
         def total(where: Array, scores: Array | None) -> Array | None:
-            return None if scores is None else jnp.matmul(where.astype(unary.dtype), unary, precision="highest")
+            return None if scores is None else jnp.where(self._to_lanes(where)[:, None], unary, 0).sum((0, 2))
 
         if self.scores.transition.ndim == 2:
             counts = counts[0]
         elif self.transition_index is None:
             counts = counts[1:]
-        return ChainScores(unary, counts, total(first, self.start), total(last, self.end))
+        return ChainScores(self._from_lanes(unary), counts, total(first, self.start), total(last, self.end))
 
     def _checked_scores(self) -> ChainScores:
         scores = self.scores

@@ -17,10 +17,11 @@ from emjax.structures import forward_backward, hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, Filtering, Lattice, Solution
 from emjax.structures.transitions import Transitions, next_links
 
-WIDTH = 192  # lanes side by side
+STEP_SCORES = 2048  # in the lanes side by side; with fewer, a step's time goes in starting its operations
+LEAST_LENGTH = 32  # of a chunk, since the coarse lattice has two steps for each
 GROUP_SCORES = 2**18  # a group of chunks is worked on at a time, so that its messages stay in the cache
 
-Forward = Callable[[Lattice, Array], Filtering]  # a forward pass from a given log message
+Forward = Callable[[Lattice, Array], Filtering]  # a forward pass from log messages [K, several, lanes]
 
 
 class Chunks(NamedTuple):
@@ -34,7 +35,7 @@ class Chunks(NamedTuple):
     def of(cls, lattice: Lattice) -> "Chunks":
         steps, states, lanes = lattice.unary.shape
         count = -(-lattice.unary.size // hardware.widened(GROUP_SCORES))
-        width = max(hardware.widened(WIDTH) // lanes, 1)
+        width = max(min(hardware.widened(STEP_SCORES) // (states * lanes), steps // LEAST_LENGTH), 1)
         length = max(-(-steps // (count * width)), 2) | 1  # odd, or all chunks would compete for one set of the cache
 
         def cut(values: Array, fill: Array | int) -> Array:
@@ -99,12 +100,12 @@ def _summary(group: Lattice, forward: Forward) -> tuple[Array, Array, Array]:
     rest = _with_own_bank(group.map(lambda part: part[1:]))
     steps, states, _ = rest.unary.shape
     starts = jnp.broadcast_to(logspace.forbid(jnp.eye(states, dtype=bool))[..., None], (states, *group.unary.shape[1:]))
-    _, terms, last = jax.vmap(forward, (None, 1), 1)(rest, starts.astype(group.unary.dtype))
+    _, terms, last = forward(rest, starts.astype(group.unary.dtype))
 
     # Once a chain has ended nothing depends on the first state, and an impossible chain must not spoil its neighbours.
     step = jnp.arange(steps)[:, None]
     linked = jnp.where(rest.link == UNLINKED, step, steps).min(0)
-    ahead = jnp.where((step < linked)[:, None], terms - logspace.peak(terms, 1), 0).sum(0)
+    ahead = jnp.where((step < linked)[:, None], logspace.centre(terms, (1,))[0], 0).sum(0)
     broken = linked < steps
     unary = jnp.stack([group.unary[0] + (ahead - logspace.peak(ahead, 0)), jnp.where(broken, last[:, 0], 0)])
     return unary, jnp.stack([group.bank[group.link[0]], last.T]), jnp.stack([group.link[0], broken * UNLINKED])

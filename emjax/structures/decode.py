@@ -1,49 +1,45 @@
 """Single paths through the lattice of a chain: the best (Viterbi 1967), the k best, and random ones."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from emjax.module import PyTree
-from emjax.structures import forward_backward, hardware, logspace, scaled
+from emjax.structures import hardware, logspace
 from emjax.structures.forward_backward import UNLINKED, Lattice
 from emjax.structures.lanes import side_by_side
 from emjax.structures.transitions import next_links
-
-FEW_STATES = 64  # up to here, a written-out maximum is worth its compiling: XLA vectorises it better than a reduction
 
 
 @side_by_side
 def best(lattice: Lattice) -> Array:
     """The Viterbi path of every lane, [T, L]."""
-    return _trace_back(lattice, _best_prefixes(lattice), lambda scores, _: scores.argmax(0))
+    return _trace_back(lattice, _best_prefixes(lattice), lambda scores, _: _first_best(scores))
 
 
-@side_by_side
-def sample(lattice: Lattice, uniform: Array) -> Array:
+def sample(lattice: Lattice, uniform: Array, log_filtered: Callable[[Lattice], Array]) -> Array:
     """A random path for every lane, [T, L]: filter forwards, and draw backwards with a number in [0, 1) a step."""
 
     def draw(scores: Array, uniform: Array) -> Array:
-        weights = jnp.exp(scores - logspace.peak(scores, 0))
+        weights = jnp.exp(logspace.centre(scores, (0,))[0])
         upto = jnp.matmul(jnp.tri(len(weights), dtype=weights.dtype), weights, precision="highest")
         # Those sums round apart from each other, so a state of no weight may seem to have some.
         upto = jnp.where(weights > 0, upto, 0)
-        return (upto >= (1 - uniform) * upto.max(0, keepdims=True)).argmax(0)
+        return _first_best((upto >= (1 - uniform) * logspace.maximum(upto, (0,))[None]).astype(upto.dtype))
 
-    log_filtered = scaled.guarded_forward(
-        lattice, lambda filtered, _: jnp.log(filtered), lambda lattice: forward_backward.forward(lattice).filtered
-    )
-    return _trace_back(lattice, log_filtered, draw, uniform[:, None])
+    def paths(lattice: Lattice, uniform: Array) -> Array:
+        return _trace_back(lattice, log_filtered(lattice), draw, uniform[:, None])
+
+    return side_by_side(paths)(lattice, uniform)
 
 
 def terms(lattice: Lattice, path: Array) -> Array:
     """What each step of a path [T, L] adds to its score."""
-    is_taken = path[:, None] == jnp.arange(lattice.unary.shape[1])[None, :, None]
     transitions = jnp.where(lattice.link == UNLINKED, 0, lattice.bank[lattice.link, jnp.roll(path, 1, 0), path])
-    return jnp.where(is_taken, lattice.unary, 0).sum(1) + transitions
+    return jnp.take_along_axis(lattice.unary, path[:, None], 1, mode="clip")[:, 0] + transitions
 
 
 def top_k(lattice: Lattice, k: int) -> tuple[Array, Array]:
@@ -94,17 +90,22 @@ def _best_prefixes(lattice: Lattice) -> Array:
 
     def step(previous: Array, inputs: tuple) -> tuple:
         unary, link = inputs
-        scores = jnp.where(link == UNLINKED, 0, _maximum(previous[:, None] + lattice.matrix(link))) + unary
-        scores -= logspace.peak(scores, 0)  # a growing total would round small differences away
+        incoming = jnp.where(link == UNLINKED, 0, logspace.maximum(previous[:, None] + lattice.matrix(link), (0,)))
+        scores, _ = logspace.centre(incoming + unary, (0,))  # a growing total would round small differences away
         return scores, scores
 
     return hardware.scan(step, jnp.zeros_like(lattice.unary[0]), (lattice.unary, lattice.link))[1]
 
 
-def _maximum(scores: Array) -> Array:
-    if len(scores) > FEW_STATES or not hardware.is_cpu():
-        return scores.max(0)
-    return reduce(lambda a, b: jax.lax.select(a > b, a, b), jnp.unstack(scores))
+def _first_best(scores: Array) -> Array:
+    """`scores.argmax(0)`, without the care for NaN that makes it three times as slow."""
+
+    def better(one: tuple, other: tuple) -> tuple:
+        wins = (one[0] > other[0]) | ((one[0] == other[0]) & (one[1] < other[1]))
+        return jax.lax.select(one[0] > other[0], one[0], other[0]), jax.lax.select(wins, one[1], other[1])
+
+    states = jax.lax.broadcasted_iota(np.int32, scores.shape, 0)
+    return jax.lax.reduce((scores, states), (np.array(-np.inf, scores.dtype), np.int32(0)), better, (0,))[1]
 
 
 def _trace_back(lattice: Lattice, messages: Array, choose: Callable[..., Array], extra: Array | None = None) -> Array:
@@ -112,9 +113,11 @@ def _trace_back(lattice: Lattice, messages: Array, choose: Callable[..., Array],
 
     def step(following: Array, inputs: tuple) -> tuple:
         scores, link, extra = inputs
-        transitions = jnp.where(link == UNLINKED, 0, lattice.bank[link, :, following].T)
+        transitions = jnp.where(
+            link == UNLINKED, 0, bank.at[link, :, following].get(mode="clip", wrap_negative_indices=False).T
+        )
         states = choose(scores + transitions, extra).astype(following.dtype)
         return states, states
 
-    inputs = (messages, next_links(lattice.link), extra)
+    bank, inputs = jnp.asarray(lattice.bank), (messages, next_links(lattice.link), extra)
     return hardware.scan(step, jnp.zeros_like(lattice.link[0]), inputs, reverse=True)[1]

@@ -120,6 +120,18 @@ def forward(lattice: Lattice, before: Array | None = None) -> Filtering:
     return Filtering(filtered, log_normalisers, last)
 
 
+def log_normalisers(lattice: Lattice) -> Array:
+    return forward(lattice).log_normalisers
+
+
+def log_filtered(lattice: Lattice) -> Array:
+    return forward(lattice).filtered
+
+
+def filtered(lattice: Lattice) -> Array:
+    return jnp.exp(log_filtered(lattice))
+
+
 def solve(lattice: Lattice) -> Solution:
     """Filter, then smooth."""
     filtered, log_normalisers, last = forward(lattice)

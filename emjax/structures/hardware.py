@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 UNROLL = 8  # steps of a scan in one turn of an accelerator's loop
+MANY_LANES = 32  # enough for one step to fill the vector units by itself
 WIDENING = 32  # how many times as large its blocks are
 MOST_ARCS = 2**23  # positions times automaton states times labels, that inference under rules holds at once
 

@@ -16,10 +16,10 @@ from jax.custom_batching import custom_vmap
 from emjax.module import PyTree
 from emjax.structures import chunks, forward_backward, hardware, scaled
 from emjax.structures.base import differentiable
-from emjax.structures.forward_backward import Lattice, Solution
+from emjax.structures.forward_backward import Filtering, Lattice, Solution
 from emjax.structures.scaled import Kernel
 
-CACHED_LANES = 64  # as many as keep a step's scores in a processor's cache
+STEP_SCORES = 2**12  # as many as keep one step's messages in a processor's cache
 CACHED_SCORES = 2**18  # and as many as keep all the messages there
 
 LEAST_STEPS = 2**11  # a shorter lane does not repay the compiling of chunks
@@ -36,10 +36,7 @@ def solve(lattice: Lattice, fallback: bool = True) -> Solution:
 
 def log_normalisers(lattice: Lattice) -> Array:
     """That part of a solution, [T, L], for which a forward pass is enough."""
-
-    def exact(lattice: Lattice) -> Array:
-        return forward_backward.forward(lattice).log_normalisers
-
+    exact = forward_backward.log_normalisers
     whole = side_by_side(lambda lattice: scaled.guarded_forward(lattice, lambda _, terms: terms, exact))
     fast = partial(_faster, whole, lambda lattice: _in_chunks(lattice, True).log_normalisers, SCALED_LIMIT)
     return differentiable(fast, exact)(lattice)
@@ -47,12 +44,14 @@ def log_normalisers(lattice: Lattice) -> Array:
 
 def filtered(lattice: Lattice) -> Array:
     """Filtered probabilities [T, K, L]."""
-
-    def exact(lattice: Lattice) -> Array:
-        return jnp.exp(forward_backward.forward(lattice).filtered)
-
+    exact = forward_backward.filtered
     fast = side_by_side(lambda lattice: scaled.guarded_forward(lattice, lambda filtered, _: filtered, exact))
     return differentiable(fast, exact)(lattice)
+
+
+def log_filtered(lattice: Lattice) -> Array:
+    """Their logarithms, which keep a state that has fallen far behind if it matters later. It has no derivative."""
+    return scaled.guarded_forward(lattice, lambda filtered, _: jnp.log(filtered), forward_backward.log_filtered)
 
 
 def _faster(whole: Kernel, chunked: Kernel, limit: int, lattice: Lattice) -> PyTree:
@@ -75,14 +74,13 @@ def _in_chunks(lattice: Lattice, fallback: bool) -> Solution:
     """A chunk cannot know what leaked in the others. So each assumes a bound, which their sum must then keep."""
     bound = float(jnp.finfo(lattice.unary.dtype).eps) ** 2
     solution, gap = chunks.solve(lattice, scaled.forward, partial(scaled.attempt, outside_gap=bound))
-    if not fallback:
-        return scaled.poisoned(solution, ~(gap < bound))
-    exact = partial(_faster, forward_backward.solve, _in_log_chunks, LOG_LIMIT)
+    exact = partial(_faster, forward_backward.solve, _in_log_chunks, LOG_LIMIT) if fallback else scaled.unsolved
     return scaled.redone_if(~(gap < bound), solution, exact, lattice)
 
 
 def _in_log_chunks(lattice: Lattice) -> Solution:
-    return chunks.solve(lattice, forward_backward.forward, lambda part: (forward_backward.solve(part), 0))[0]
+    forward = jax.vmap(forward_backward.forward, (None, 1), Filtering(2, 1, 1))  # type: ignore[arg-type]
+    return chunks.solve(lattice, forward, lambda part: (forward_backward.solve(part), 0))[0]
 
 
 def side_by_side(kernel: Callable[..., Array]) -> Callable[..., Array]:
@@ -100,15 +98,16 @@ def side_by_side(kernel: Callable[..., Array]) -> Callable[..., Array]:
             return jax.vmap(kernel, _axes_of(tuple(mapped)))(*given), True
 
         lanes = lattices.unary.shape[-1]
+        groups = _group_count(size, size * lanes * lattices.bank.shape[-1] // STEP_SCORES)
 
-        def in_lanes(group: list) -> Array:
-            lattice, *arrays = jax.tree.map(lambda part: jax.lax.collapse(jnp.moveaxis(part, 0, -2), -2), group)
-            result = run(lattice._replace(bank=lattices.bank), *arrays)
-            return jnp.moveaxis(result.reshape(*result.shape[:-1], -1, lanes), -2, 0)
+        def in_lanes(part: Array, is_mapped: bool) -> Array:
+            part = _cut(part if is_mapped else jnp.broadcast_to(part, (size, *part.shape)), groups)
+            return jax.lax.collapse(jnp.moveaxis(part, 1, -2), -2)
 
         without_bank = ([parts[0]._replace(bank=None), *parts[1:]] for parts in (given, mapped))
-        parts = jax.tree.map(lambda x, has: x if has else jnp.broadcast_to(x, (size, *x.shape)), *without_bank)
-        return _by_group(in_lanes, parts, size, size * lanes // CACHED_LANES), True
+        parts = jax.tree.map(in_lanes, *without_bank)
+        result = _map(lambda group: run(group[0]._replace(bank=lattices.bank), *group[1:]), parts, groups)
+        return _joined(jnp.moveaxis(result.reshape(*result.shape[:-1], -1, lanes), -2, 1), size), True
 
     return run
 
@@ -124,8 +123,9 @@ def _in_groups(kernel: Kernel) -> Kernel:
 
         own = jax.tree.map(lambda has, part: part if has else None, mapped[0], lattices)
         scores = lattices.unary.size * (1 if mapped[0].unary else size)
-        results = _by_group(jax.vmap(one), own, size, scores // CACHED_SCORES)
-        return results, jax.tree.map(lambda _: True, results)
+        groups = _group_count(size, scores // CACHED_SCORES)
+        results = _map(jax.vmap(one), jax.tree.map(partial(_cut, groups=groups), own), groups)
+        return jax.tree.map(partial(_joined, size=size), results), jax.tree.map(lambda _: True, results)
 
     return run
 
@@ -135,15 +135,22 @@ def _axes_of(mapped: PyTree) -> PyTree:
     return jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
 
 
-def _by_group(function: Callable[[PyTree], PyTree], examples: PyTree, size: int, cachefuls: int) -> PyTree:
-    """`function(examples)`, where the arguments and the results have a leading axis of `size` examples."""
-    if (most := hardware.groups(size, cachefuls)) == 1:
-        return function(examples)
-    # Groups that come out even need no copy of the examples, or of the results.
-    groups = min(range(most // 2 + 1, most + 1), key=lambda count: (-size % count, -count))
+def _group_count(size: int, cachefuls: int) -> int:
+    """Groups that come out even need no copy of the examples, or of the results."""
+    most = hardware.groups(size, cachefuls)
+    return min(range(most // 2 + 1, most + 1), key=lambda count: (-size % count, -count))
 
-    def cut(part: Array) -> Array:
-        return jnp.concatenate([part, part[: -size % groups]]).reshape(groups, -1, *part.shape[1:])
 
-    results = jax.lax.map(function, jax.tree.map(cut, examples))
-    return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2)[:size], results)
+def _cut(examples: Array, groups: int) -> Array:
+    filled = jnp.concatenate([examples, examples[: -len(examples) % groups]])
+    return filled.reshape(groups, len(filled) // groups, *examples.shape[1:])
+
+
+def _joined(results: Array, size: int) -> Array:
+    return jax.lax.collapse(results, 0, 2)[:size]
+
+
+def _map(function: Callable[[PyTree], PyTree], parts: PyTree, groups: int) -> PyTree:
+    if groups > 1:
+        return jax.lax.map(function, parts)
+    return jax.tree.map(lambda part: part[None], function(jax.tree.map(lambda part: part[0], parts)))

@@ -5,6 +5,7 @@ The tests are for equality with -inf rather than for finiteness, so that a NaN s
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -47,6 +48,18 @@ def inner(weights: PyTree, scores: PyTree) -> Array:
 def peak(scores: Array, axis: Axis) -> Array:
     """The maximum, as a shift that is safe to subtract and that carries no derivative."""
     return jax.lax.stop_gradient(or_zero(scores.max(axis, keepdims=True)))
+
+
+def maximum(scores: Array, axes: tuple[int, ...]) -> Array:
+    """For the steps of a scan. It has no derivative, and leaves out the care for NaN that makes `max` 4 times as slow."""
+    axes = tuple(axis % scores.ndim for axis in axes)
+    return jax.lax.reduce(scores, np.array(-np.inf, scores.dtype), lambda a, b: jax.lax.select(a > b, a, b), axes)
+
+
+def centre(scores: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The scores less their `maximum`, and what was taken off."""
+    shift = or_zero(maximum(scores, axes))
+    return scores - jnp.expand_dims(shift, axes), shift
 
 
 def normalise(scores: Array, axis: Axis = -1) -> tuple[Array, Array]:

@@ -10,15 +10,19 @@ than underflow can take out. The true Z lies between the one without the leak an
 
     leak * d log Z / d leak = leak * sum_t sum_states beta_t / c_t.
 
-A lane whose gap is more than rounding error is done again by `forward_backward`.
+Where there is no backward pass, the forward pass runs both with the leak and without. A lane whose gap is more than
+rounding error is done again by `forward_backward`.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from emjax.module import PyTree
 from emjax.structures import forward_backward, hardware, logspace
@@ -28,6 +32,16 @@ from emjax.structures.forward_backward import UNLINKED, Filtering, Lattice, Solu
 FORBIDDEN = -1.0  # marks -inf among exponentiated scores, where 0 may be mere underflow
 
 Kernel = Callable[[Lattice], PyTree]
+
+
+class Forward(NamedTuple):
+    """The result of the forward pass. What no caller reads is not compiled."""
+
+    factors: Lattice  # f and A
+    filtered: Array  # alpha
+    last: Array
+    inverse_totals: Array  # 1 / c
+    shift: Array  # [T, lanes]: the log of what was taken out of each step's factors
 
 
 def solve(lattice: Lattice) -> Solution:
@@ -40,10 +54,8 @@ def guarded(lattice: Lattice, fallback: bool = True) -> Solution:
     """The values of `solve`. Without the fallback, a lane that needs it makes the result NaN."""
     solution, gap = attempt(lattice)
     untrusted = ~_is_negligible(gap)
-    if not fallback:
-        return poisoned(solution, untrusted)
-    if untrusted.size == 1:
-        return redone_if(untrusted.any(), solution, forward_backward.solve, lattice)
+    if untrusted.size == 1 or not fallback:
+        return redone_if(untrusted.any(), solution, forward_backward.solve if fallback else unsolved, lattice)
 
     def redo_lane(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
@@ -59,18 +71,20 @@ def guarded(lattice: Lattice, fallback: bool = True) -> Solution:
 def guarded_forward(lattice: Lattice, read: Callable[[Array, Array], Array], exact: Kernel) -> Array:
     """`read(filtered probabilities, log normalisers)`, or `exact(lattice)` in the lanes where those cannot be trusted.
 
-    It needs no backward pass. Nothing leaks into these messages, so an unreachable state has no mass.
+    The lattice has lanes. The probabilities are those without the leak, so an unreachable state has none.
     """
-    factors, shift = _exponentiated(lattice)
-    _, filtered, inverse_totals, sensitivity = _forward(factors, jnp.ones_like(factors.unary[0]), leak=0)
-    found = read(filtered, _log_totals(inverse_totals, lattice) + shift)
-    return redone_if(~_is_negligible(_gap(sensitivity, inverse_totals, lattice)), found, exact, lattice)
+    leaks = jnp.array([[0], [_leak(lattice.unary)]], lattice.unary.dtype)
+    before = jnp.ones_like(lattice.unary[0, ..., None, :] * leaks)
+    run = _forward(lattice, before, leaks, keep=lambda filtered: filtered[..., 0, :])
+    without, leaky = jnp.unstack(run.inverse_totals, axis=1)
+    gap = abs((without - leaky) / leaky).sum(0)
+    return redone_if(~_is_negligible(gap), read(run.filtered, run.shift - jnp.log(without)), exact, lattice)
 
 
 def forward(lattice: Lattice, before: Array) -> Filtering:
     """`forward_backward.forward`, but for terms that do not depend on `before` and for the leak. It has no guard."""
-    last, filtered, inverse_totals, _ = _forward(_exponentiated(lattice)[0], jnp.exp(before), _leak(before))
-    return Filtering(logspace.log(filtered), _log_totals(inverse_totals, lattice), logspace.log(last))
+    run = _forward(lattice, jnp.exp(before), _leak(before))
+    return Filtering(logspace.log(run.filtered), -jnp.log(run.inverse_totals), logspace.log(run.last))
 
 
 def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
@@ -79,11 +93,16 @@ def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
     A lane where that is not negligible gets no marginals and adds no counts. If the lanes are parts of longer ones,
     `outside_gap` is the most that the leak may have added elsewhere.
     """
-    factors, shift = _exponentiated(lattice)
-    ones = jnp.ones_like(factors.unary[0])
-    _, filtered, inverse_totals, _ = _forward(factors, ones, _leak(ones))
+    run = _forward(lattice, jnp.ones_like(lattice.unary[0]), _leak(lattice.unary))
+    factors, filtered, inverse_totals = (
+        run.factors,
+        run.filtered,
+        jnp.expand_dims(run.inverse_totals, lattice.state_axes),
+    )
     backward, sensitivity = _backward(factors, inverse_totals)
-    gap = _gap(sensitivity, inverse_totals, lattice)
+    # It is built from sums, since a jitted min or max may drop a NaN.
+    is_finite = jnp.isfinite(inverse_totals.sum((0, *lattice.state_axes)))
+    gap = jnp.where(is_finite, _leak(sensitivity) * sensitivity.sum(lattice.state_axes), jnp.nan)
 
     # A marginal within the gap may be nothing but leak. It is set to 0, so that an unreachable state has exactly none.
     marginals = filtered * backward
@@ -96,28 +115,31 @@ def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
     arriving = jnp.where(reachable, backward * factors.unary * (inverse_totals * weight), 0)
     later_steps = lattice.map(lambda part: part[1:]).steps
     counts = factors.bank * later_steps.count(leaving[:-1], arriving[1:], len(lattice.bank))
-    log_normalisers = _log_totals(inverse_totals, lattice) + shift
-    return Solution(log_normalisers, jnp.where(reachable, marginals * weight, 0), counts), gap
+    return Solution(run.shift - jnp.log(run.inverse_totals), jnp.where(reachable, marginals * weight, 0), counts), gap
 
 
-def _forward(factors: Lattice, before: Array, leak: float) -> tuple[Array, Array, Array, Array]:
-    """The last alpha, every alpha, every 1 / c, and the sum over the steps of alpha's sensitivity to the leak.
+def _forward(lattice: Lattice, before: Array, leak: ArrayLike, keep: Callable = lambda filtered: filtered) -> Forward:
+    """`before` may be several messages, on an axis before the lanes. `keep` says what to keep of each alpha."""
+    axes, bank_shift = tuple(range(len(lattice.state_axes))), logspace.peak(lattice.bank, (1, 2))
+    bank = jnp.exp(lattice.bank - bank_shift)
+    arranged = lattice.steps.arranged(bank)
 
-    That sum stands in for the backward pass's measure of the gap. It is compiled only for a caller that reads it.
-    """
-    bank = factors.steps.arranged(factors.bank)
+    # A wide step exponentiates its own scores, while they are in the cache. A narrow one would not vectorise.
+    is_wide = math.prod(lattice.link.shape[1:]) >= hardware.MANY_LANES
 
-    def advance(carry: tuple, inputs: tuple[Array, StepOperator]) -> tuple:
-        (previous, leaked, sensitivity), (factor, step) = carry, inputs
-        mass = jnp.where(factor == FORBIDDEN, 0, step.forward(previous, bank) * factor + leak)
-        inverse_total = 1 / mass.sum(factors.state_axes, keepdims=True)
-        filtered = mass * inverse_total
-        leaked = jnp.where(factor == FORBIDDEN, 0, (step.forward(leaked, bank) * factor + 1) * inverse_total)
-        return (filtered, leaked, sensitivity + leaked), (filtered, inverse_total)
+    def advance(previous: Array, inputs: tuple[PyTree, StepOperator]) -> tuple:
+        scores, step = inputs
+        factor, shift = _exponentiated(scores, lattice.state_axes) if is_wide else scores
+        each = factor[..., None, :] if previous.ndim > factor.ndim else factor
+        mass = jnp.where(each == FORBIDDEN, 0, step.forward(previous, arranged) * each + leak)
+        inverse_total = 1 / mass.sum(axes)
+        filtered = mass * jnp.expand_dims(inverse_total, axes)
+        return filtered, (factor, keep(filtered), inverse_total, shift)
 
-    zeros = jnp.zeros_like(before)
-    (last, _, sensitivity), history = hardware.scan(advance, (before, zeros, zeros), (factors.unary, factors.steps))
-    return last, *history, sensitivity
+    scores = lattice.unary if is_wide else _exponentiated(lattice.unary, lattice.state_axes)
+    last, (unary, filtered, inverse_totals, shift) = hardware.scan(advance, before, (scores, lattice.steps))
+    shift += jnp.where(lattice.link == UNLINKED, 0, bank_shift[:, 0, 0][lattice.link])
+    return Forward(lattice._replace(unary=unary, bank=bank), filtered, last, inverse_totals, shift)
 
 
 def _backward(factors: Lattice, inverse_totals: Array) -> tuple[Array, Array]:
@@ -133,27 +155,14 @@ def _backward(factors: Lattice, inverse_totals: Array) -> tuple[Array, Array]:
     return backward, sensitivity
 
 
-def _exponentiated(lattice: Lattice) -> tuple[Lattice, Array]:
-    """The scores as factors of at most 1, and the log [T, lanes] of what was taken out of each step."""
-    unary_shift, bank_shift = logspace.peak(lattice.unary, lattice.state_axes), logspace.peak(lattice.bank, (1, 2))
-    unary = jnp.where(lattice.unary == -jnp.inf, FORBIDDEN, jnp.exp(lattice.unary - unary_shift))
-    link_shift = jnp.where(lattice.link == UNLINKED, 0, bank_shift[:, 0, 0][lattice.link])
-    factors = lattice._replace(unary=unary, bank=jnp.exp(lattice.bank - bank_shift))
-    return factors, unary_shift.squeeze(lattice.state_axes) + link_shift
-
-
-def _log_totals(inverse_totals: Array, lattice: Lattice) -> Array:
-    return -jnp.log(inverse_totals.squeeze(lattice.state_axes))
+def _exponentiated(unary: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The scores as factors of at most 1, and the log of what was taken out."""
+    centred, shift = logspace.centre(unary, axes)
+    return jnp.where(unary == -jnp.inf, FORBIDDEN, jnp.exp(centred)), shift
 
 
 def _leak(like: Array) -> float:
     return 1e6 * jnp.finfo(like.dtype).tiny
-
-
-def _gap(sensitivity: Array, inverse_totals: Array, lattice: Lattice) -> Array:
-    """It is built from sums, since a jitted min or max may drop a NaN."""
-    is_finite = jnp.isfinite(inverse_totals.sum((0, *lattice.state_axes)))
-    return jnp.where(is_finite, _leak(sensitivity) * sensitivity.sum(lattice.state_axes), jnp.nan)
 
 
 def _is_negligible(gap: Array) -> Array:
@@ -172,8 +181,6 @@ def redone_if(untrusted: Array, result: PyTree, exact: Kernel, lattice: Lattice)
     return jax.lax.while_loop(lambda carry: carry[1], redo, (result, untrusted.any()))[0]
 
 
-def poisoned(solution: Solution, untrusted: Array) -> Solution:
-    """The solution with NaN where it is untrusted, for a caller that runs the fallback itself."""
-    poison = jnp.where(untrusted, jnp.nan, 0)
-    marginals = jax.lax.optimization_barrier(solution.unary + poison)  # fused into a transpose, they are slower
-    return Solution(solution.log_normalisers + poison, marginals, solution.bank + poison.sum())
+def unsolved(lattice: Lattice) -> Solution:
+    """All NaN: it stands in for the fallback, if the caller runs that itself."""
+    return Solution(*(jnp.full_like(part, jnp.nan) for part in (lattice.weight, lattice.unary, lattice.bank)))

@@ -6,8 +6,7 @@ from jax import Array
 
 from emjax.structures import hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, StepOperator
-
-MANY_LANES = 32
+from emjax.structures.hardware import MANY_LANES
 
 
 class Transitions(StepOperator):
@@ -18,9 +17,9 @@ class Transitions(StepOperator):
 
     def forward(self, message: Array, bank: Array) -> Array:
         if len(bank) > SMALL_BANK:
-            product = jnp.einsum("lji,il->jl", bank[self.link], message, precision="highest")
+            product = jnp.einsum("lji,i...l->j...l", bank[self.link], message, precision="highest")
             return jnp.where(self.link == UNLINKED, 1, product)
-        products = jnp.matmul(jax.lax.collapse(bank, 0, 2), message, precision="highest").reshape(-1, *message.shape)
+        products = jnp.tensordot(bank, message, 1, precision="highest")
         result = jnp.ones_like(message)
         for index, product in enumerate(products):
             result = jnp.where(self.link == index, product, result)

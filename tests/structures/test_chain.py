@@ -105,6 +105,17 @@ def test_filtered_marginals_are_the_last_marginals_of_each_prefix():
     assert_allclose(chain.filtered(), [*prefixes, np.zeros(STATES)], atol=1e-6)
 
 
+@pytest.mark.parametrize("kernel", ["fast", "log"])
+def test_filtering_and_sampling_run_on_the_chosen_kernel(kernel):
+    """Only the fast kernel has a loop for its fallback."""
+    chain = random_chain(1, kernel=kernel)
+    for program in (jax.make_jaxpr(Chain.filtered)(chain), jax.make_jaxpr(Chain.sample)(chain, jax.random.key(0))):
+        assert ("while[" in str(program)) == (kernel == "fast")
+    fast, key = chain.replace(kernel="fast"), jax.random.key(0)
+    assert_allclose(chain.filtered(), fast.filtered(), atol=1e-6)
+    assert_array_equal(chain.sample(key), fast.sample(key))
+
+
 def test_kl_and_expectation_take_parts_that_the_chain_lacks():
     chain = random_chain(2)
     per_step = np.random.default_rng(3).normal(size=(STEPS - 1, STATES, STATES))

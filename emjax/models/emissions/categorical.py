@@ -64,9 +64,6 @@ class Categorical(Emission):
     # EM
 
     def log_prob(self, params: Array, tokens: Any) -> Array:
-        if not isinstance(tokens, WithUnseen) and len(params) <= 1.5 * len(tokens):
-            # Over the whole table the logarithm vectorises for any number of states; the barrier keeps it there.
-            return take(jax.lax.optimization_barrier(logspace.log(params)), tokens)
         probabilities = take(params, _ids(tokens), empty=1)
         if isinstance(tokens, WithUnseen) and self.spelling is not None:
             # Dividing by its frequency makes each rare word count once, as if it had been seen once.

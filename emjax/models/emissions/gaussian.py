@@ -107,7 +107,8 @@ class Gaussian(Emission):
         return -0.5 * (present[0] * (squares + log_determinant[:, None] + len(values) * LOG_TWO_PI)).T
 
     def statistics(self, params: GaussianParams, tokens: Array, posteriors: Array) -> Moments:
-        lanes = max(int(np.clip(CACHED_RESIDUALS // params.means.size, 16, 256)), len(tokens) // LONGEST_SUM)
+        cached = int(np.clip(CACHED_RESIDUALS // params.means.size, 16, 1024))
+        lanes = max(min(cached, len(tokens)), len(tokens) // LONGEST_SUM, 1)
 
         def in_lanes(rows: Array) -> Array:
             return jnp.pad(rows.T, ((0, 0), (0, -len(rows) % lanes))).reshape(rows.shape[1], -1, lanes).swapaxes(0, 1)
