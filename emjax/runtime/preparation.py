@@ -164,7 +164,7 @@ def _bucket(
             columns,
         )
 
-    weight = _in_device_precision(data.weights)[number]
+    weight = _in_device_precision(data.weights).take(number)
     weight[number < 0] = 0
     if placement.lanes is None:
         examples = Example(Inputs(gathered(tokens), real.sum(-1, np.int32)), weight, number.astype(np.int32))
@@ -178,7 +178,8 @@ def _bucket(
         examples = Example(inputs, ones, positions=Positions(weight, real, first, last), lanes=lanes)
 
     # A kind of supervision that no token has costs nothing.
-    row, known, used = evidence.row[source], evidence.known, np.zeros(len(evidence.allowed), bool)
+    row, known = evidence.row.take(source if evidence.informative.any() else 0), evidence.known
+    used = np.zeros(len(known), bool)
     used[row] = True  # padding repeats one of the real tokens
     if evidence.informative[used].any():
         examples = examples.replace(labels=known[row], fully_labelled=bool((known[used] >= 0).all()))
