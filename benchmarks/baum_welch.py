@@ -151,5 +151,5 @@ def command() -> None:
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     timing.print_setup("hmmlearn", "dynamax")
-    for case in sys.argv[1:] or ["16", "17", "45", "48", "256", "gaussian", "command"]:
+    for case in sys.argv[1:] or ["8", "12", "17", "33", "45", "64", "256", "gaussian", "command"]:
         words(int(case)) if case.isdigit() else {"gaussian": gaussian, "command": command}[case]()

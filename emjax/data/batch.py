@@ -217,5 +217,6 @@ class Batch(Module):
         """
         flat = np.zeros((token_count + 1, *max(result.shape[3:] for result in results)), results[0].dtype)
         for placement, result in zip(self.placements, results, strict=True):
-            flat[placement.token, *map(slice, result.shape[3:])] = result  # the padding goes to the spare entry
+            # The padding goes to the spare entry. NumPy indexes twice as fast by integers of its own size.
+            flat[placement.token.astype(np.intp), *map(slice, result.shape[3:])] = result
         return flat[:-1]

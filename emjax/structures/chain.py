@@ -18,8 +18,8 @@ from emjax.structures.forward_backward import UNLINKED, Lattice, Solution
 from emjax.structures.transitions import Transitions
 
 
-class Kernel(NamedTuple):
-    """One way to run the forward and backward passes."""
+class Passes(NamedTuple):
+    """What a kernel computes."""
 
     solve: Callable[[Lattice], Solution]
     log_normalisers: Callable[[Lattice], Array]
@@ -27,9 +27,14 @@ class Kernel(NamedTuple):
     log_filtered: Callable[[Lattice], Array]
 
 
-LOG, FAST = (Kernel(*(getattr(module, name) for name in Kernel._fields)) for module in (forward_backward, lanes))
+FAST = Passes(lanes.solve, lanes.log_normalisers, lanes.filtered, lanes.log_filtered)
 KERNELS = {
-    "log": LOG,
+    "log": Passes(
+        forward_backward.solve,
+        forward_backward.log_normalisers,
+        forward_backward.filtered,
+        forward_backward.log_filtered,
+    ),
     "fast": FAST,
     "fast or NaN": FAST._replace(solve=partial(lanes.solve, fallback=False)),  # its caller runs "fast" after a NaN
 }
@@ -84,7 +89,7 @@ class Chain(Structure):
     def infer(self) -> tuple[Array, ChainScores]:
         solution = KERNELS[self.kernel].solve(self.lattice())
         log_partition = self._weighted_sum(self._from_lanes(solution.log_normalisers))
-        return log_partition, self._as_marginals(solution.unary, solution.bank)
+        return log_partition, self._as_marginals(self._from_lanes(solution.unary), solution.bank)
 
     @jax.jit
     def log_normalisers(self) -> Array:
@@ -126,9 +131,7 @@ class Chain(Structure):
         path = self._to_lanes(jnp.clip(labels, 0, states - 1))
         linked = jnp.where(lattice.link == UNLINKED, 0, lattice.weight)
         counts = jnp.zeros_like(lattice.bank).at[lattice.link[1:], path[:-1], path[1:]].add(linked[1:])
-        return self._as_marginals(
-            self._to_lanes(jax.nn.one_hot(labels, states, dtype=weight.dtype) * weight[:, None]), counts
-        )
+        return self._as_marginals(jax.nn.one_hot(labels, states, dtype=weight.dtype) * weight[:, None], counts)
 
     @jax.jit
     def score(self, labels: Array) -> Array:
@@ -191,13 +194,16 @@ class Chain(Structure):
         _, _, first, last = self.masks()
 
         def total(where: Array, scores: Array | None) -> Array | None:
-            return None if scores is None else jnp.where(self._to_lanes(where)[:, None], unary, 0).sum((0, 2))
+            if scores is None:
+                return None
+            # Summed in lanes, the marginals need no second transpose.
+            return jnp.where(self._to_lanes(where)[:, None], self._to_lanes(unary), 0).sum((0, 2))
 
         if self.scores.transition.ndim == 2:
             counts = counts[0]
         elif self.transition_index is None:
             counts = counts[1:]
-        return ChainScores(self._from_lanes(unary), counts, total(first, self.start), total(last, self.end))
+        return ChainScores(unary, counts, total(first, self.start), total(last, self.end))
 
     def _checked_scores(self) -> ChainScores:
         scores = self.scores

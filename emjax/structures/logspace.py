@@ -51,7 +51,7 @@ def peak(scores: Array, axis: Axis) -> Array:
 
 
 def maximum(scores: Array, axes: tuple[int, ...]) -> Array:
-    """For the steps of a scan. It has no derivative, and leaves out the care for NaN that makes `max` 4 times as slow."""
+    """`max` without its derivative, and without the care for NaN that makes it four times as slow in a scan."""
     axes = tuple(axis % scores.ndim for axis in axes)
     return jax.lax.reduce(scores, np.array(-np.inf, scores.dtype), lambda a, b: jax.lax.select(a > b, a, b), axes)
 

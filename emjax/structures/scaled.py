@@ -93,14 +93,13 @@ def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
     A lane where that is not negligible gets no marginals and adds no counts. If the lanes are parts of longer ones,
     `outside_gap` is the most that the leak may have added elsewhere.
     """
-    run = _forward(lattice, jnp.ones_like(lattice.unary[0]), _leak(lattice.unary))
-    factors, filtered, inverse_totals = (
-        run.factors,
-        run.filtered,
-        jnp.expand_dims(run.inverse_totals, lattice.state_axes),
+    factors, filtered, _, inverse_totals, shift = _forward(
+        lattice, jnp.ones_like(lattice.unary[0]), _leak(lattice.unary)
     )
+    log_normalisers = shift - jnp.log(inverse_totals)
+    inverse_totals = jnp.expand_dims(inverse_totals, lattice.state_axes)
     backward, sensitivity = _backward(factors, inverse_totals)
-    # It is built from sums, since a jitted min or max may drop a NaN.
+    # The gap is built from sums, since a jitted min or max may drop a NaN.
     is_finite = jnp.isfinite(inverse_totals.sum((0, *lattice.state_axes)))
     gap = jnp.where(is_finite, _leak(sensitivity) * sensitivity.sum(lattice.state_axes), jnp.nan)
 
@@ -115,7 +114,7 @@ def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
     arriving = jnp.where(reachable, backward * factors.unary * (inverse_totals * weight), 0)
     later_steps = lattice.map(lambda part: part[1:]).steps
     counts = factors.bank * later_steps.count(leaving[:-1], arriving[1:], len(lattice.bank))
-    return Solution(run.shift - jnp.log(run.inverse_totals), jnp.where(reachable, marginals * weight, 0), counts), gap
+    return Solution(log_normalisers, jnp.where(reachable, marginals * weight, 0), counts), gap
 
 
 def _forward(lattice: Lattice, before: Array, leak: ArrayLike, keep: Callable = lambda filtered: filtered) -> Forward:

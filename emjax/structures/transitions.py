@@ -10,7 +10,7 @@ from emjax.structures.hardware import MANY_LANES
 
 
 class Transitions(StepOperator):
-    """The lanes come last, so that any number of states vectorises."""
+    """The lanes come last, so that any number of states vectorises. `forward` also takes [K, several, lanes]."""
 
     def log_forward(self, message: Array, matrix: Array) -> Array:
         return logspace.logsumexp(message[:, None] + matrix, 0)
