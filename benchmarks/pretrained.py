@@ -1,4 +1,4 @@
-"""A frozen roberta-base beside transformers: encoding 100,000 words, and a whole fit on 100 sentences.
+"""A frozen roberta-base beside transformers: encoding 30,000 words, and a whole fit on 100 sentences.
 
     python -m benchmarks.pretrained
 
@@ -17,8 +17,9 @@ from benchmarks.timing import print_ratio, print_setup, seconds
 from emjax.models.pretrained import loading
 from experiments import corpora
 
-NAME, WORDS, LABELLED = "FacebookAI/roberta-base", 100_000, 100
+NAME, WORDS, LABELLED = "FacebookAI/roberta-base", 30_000, 100
 BATCH, TRAINING_BATCH, EPOCHS, RATE = 32, 8, 10, 5e-5
+LOCAL = {"local_files_only": True, "use_kernels": False}  # so that no request to the hub is timed
 
 
 def pieces(tokenizer: transformers.PreTrainedTokenizerBase, texts: list[list[str]]) -> transformers.BatchEncoding:
@@ -49,7 +50,9 @@ def fine_tuning(
     names, models = (train + test).label_names, []
 
     def fit() -> None:
-        model = transformers.AutoModelForTokenClassification.from_pretrained(NAME, num_labels=len(names)).train()
+        model = transformers.AutoModelForTokenClassification.from_pretrained(
+            NAME, num_labels=len(names), **LOCAL
+        ).train()
         optimiser = torch.optim.AdamW(model.parameters(), RATE, fused=True)
         batches = np.array_split(np.argsort(train.lengths), len(train) // TRAINING_BATCH)
         random = np.random.default_rng(0)
@@ -77,20 +80,22 @@ def main() -> None:
     torch.manual_seed(0)
     print_setup("torch", "transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, add_prefix_space=True)
-    data, test = corpora.ewt("train"), corpora.ewt("dev")[:500]
+    data, test = corpora.ewt("train"), corpora.ewt("dev")[::5]
     texts = data[data.offsets[:-1] < WORDS].tokens()
 
     # The fit comes first, so that its time includes loading and compiling.
-    train, fits = corpora.with_few_labelled(data, LABELLED, 0)[0], []
+    train, fits = data[np.random.default_rng(0).permutation(len(data))[:LABELLED]], []
     own_fit = seconds(lambda: fits.append(emjax.fit(None, train, settings={"encoder": NAME})))
     own = loading.load(NAME)
-    own_encoding = seconds(lambda: sum(map(len, own.compute(texts))))
 
     def peer(dtype: torch.dtype) -> partial:
-        model = transformers.AutoModel.from_pretrained(NAME, dtype=dtype, num_hidden_layers=own.layers[-1])
+        model = transformers.AutoModel.from_pretrained(
+            NAME, dtype=dtype, num_hidden_layers=len(own.weights["layers"]), **LOCAL
+        )
         return partial(peer_encode, tokenizer, model.eval())
 
-    dtype = min((torch.bfloat16, torch.float32), key=lambda dtype: seconds(partial(peer(dtype), texts[:200])))
+    dtype = min((torch.float32, torch.bfloat16), key=lambda dtype: seconds(partial(peer(dtype), texts[:BATCH])))
+    own_encoding = seconds(lambda: sum(map(len, own.compute(texts))))
     print_ratio(f"encoding {WORDS:,} words", own_encoding, {str(dtype): seconds(partial(peer(dtype), texts))})
     taken, accuracy = fine_tuning(tokenizer, dtype, train, test)
     print_ratio(f"a fit on {LABELLED} sentences", own_fit, {"fine-tuning": taken})

@@ -12,10 +12,10 @@ from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
-from emjax.models.base import ChainModel, Model
+from emjax.models.base import ChainModel
 from emjax.models.component import Descent
-from emjax.models.encoders import BagOfWords, Encoder, Features, Linear
-from emjax.models.encoders.vectors import Frozen
+from emjax.models.encoders import Encoder
+from emjax.models.encoders.features import usual_encoder
 from emjax.models.starts import short_example
 from emjax.module import PyTree
 from emjax.structures import Chain
@@ -57,9 +57,7 @@ class CRF(ChainModel, kw_only=True):
             raise InputError(
                 f"expected an encoder such as emjax.Features() or emjax.Neural(module), not {self.encoder!r}"
             )
-        encoder = self.encoder or (
-            Linear() if data.kind == "numbers" else BagOfWords() if data.are_texts else Features()
-        )
+        encoder = self.encoder or usual_encoder(data)
         return super().prepare(data).replace(encoder=encoder.prepare(data))
 
     def encode(self, data: Dataset) -> PyTree:
@@ -90,10 +88,9 @@ class CRF(ChainModel, kw_only=True):
     def descent(self) -> Descent:
         return self.encoder.descent
 
-
-def has_frozen_vectors(model: Model) -> bool:
-    """Whether it knows more of words than its training text says."""
-    return isinstance(model, CRF) and isinstance(model.encoder, Frozen)
+    @property
+    def reads_vectors(self) -> bool:
+        return isinstance(self.encoder, Encoder) and self.encoder.reads_vectors
 
 
 @jax.jit

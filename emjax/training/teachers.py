@@ -10,7 +10,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.observations import are_decimals
 from emjax.fitted import Fitted
 from emjax.models.base import Model
-from emjax.models.crf import CRF, has_frozen_vectors
+from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
 from emjax.models.taught import opinion_of
 from emjax.models.votes.model import VoteModel
@@ -69,7 +69,7 @@ def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
     """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
     data = without_rules(job.data).replace(votes=None)
     cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
-    may_know_more = job.model is None and not has_frozen_vectors(given)
+    may_know_more = job.model is None and (given.encoder is None or (given.descent.linear and not given.reads_vectors))
     is_wanted = job.unlabelled_weight != 0 and (may_know_more or job.constraints or data.dictionary)
     is_supervised = data.annotated | np.repeat(has_own_rules(job.data), data.lengths)
     is_worth_it = is_supervised.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK

@@ -15,7 +15,6 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
-from emjax.models.crf import has_frozen_vectors
 from emjax.models.votes import silence
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
@@ -47,7 +46,7 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
 
     voting = replace(job, learner=first, unlabelled_weight=None)
     teacher = job.run(usual_stage(voting, votes), vote_params)
-    taught, rules = _with_lessons(teacher, job.corpus, has_frozen_vectors(text))
+    taught, rules = _with_lessons(teacher, job.corpus, text.reads_vectors)
     text = text.replace(labels=text.labels or teacher.labels)
     studying = replace(job, learner=second, constraints=(), corpus=taught)
     stage = usual_stage(studying, text, student_learner(text, job.data), "on the vote model's posteriors")
@@ -58,9 +57,10 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
             return student
         assert isinstance(teacher.model, VoteModel)
         both = VotesAndText.of(teacher.model, student.model)
-        if has_frozen_vectors(text):
-            say = rules and rules.spread(tuned.FROZEN_RULE_EVIDENCE)
-            both = both.replace(say=say, span_trust=tuned.FROZEN_SPAN_TRUST)
+        if text.reads_vectors:
+            # A broad rule gets no more than its share; making it prevail costs up to 7 points.
+            say = rules and rules.spread(tuned.RULE_EVIDENCE)
+            both = both.replace(say=say, span_trust=tuned.SPAN_TRUST_BESIDE_VECTORS)
         elif rules:
             both = both.replace(say=rules.say(_marginals(replace(student, constraints=()), job.corpus.sample)))
         return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params))
@@ -72,11 +72,10 @@ def student_learner(text: Model, data: Dataset) -> Learner | None:
     """Noisy targets are best not learned by heart, so a few passes and a firm penalty do better than the optimum."""
     if text.generative:
         return None
-    if has_frozen_vectors(text):
-        l2 = min(tuned.FROZEN_STUDENT_L2, tuned.FROZEN_STUDENT_L2_A_TOKEN * data.token_count)
-        return learners.marginal_likelihood(learners.Minibatch(l2=l2))
+    # Vectors see past the sources' mistakes, if the sparse features are kept from learning those: up to 4 points.
+    l2 = tuned.STUDENT_L2 * (data.token_count**0.5 if text.reads_vectors else 1)
     is_linear = getattr(text, "encoder", None) is None or text.descent.linear
-    return learners.marginal_likelihood(learners.Minibatch(l2=tuned.STUDENT_L2 if is_linear else None))
+    return learners.marginal_likelihood(learners.Minibatch(l2=l2 if is_linear else None))
 
 
 def with_targets(teacher: Fitted, data: Dataset) -> Dataset:

@@ -30,6 +30,24 @@ def test_supervision_of_every_kind_reaches_unseen_words(kind, bert, computed):
     assert len(computed) == len(set(map(tuple, computed))), "a stage or a fold encoded a text again"
 
 
+def test_unlabelled_text_leads_a_few_labels_to_its_main_axis():
+    """A word's class shifts 30 of its 300 numbers a little. 24 labels hardly show which; the text does."""
+    random = np.random.default_rng(0)
+    classes = np.arange(6000) % 2
+    table = random.normal(size=(6000, 300)) + (classes[:, None] - 0.5) * (np.arange(300) < 30)
+    tokens = random.permutation(6000).reshape(-1, 6)
+    labels = np.array(["A", "B"])[classes[tokens]].tolist()
+    labelled = emjax.Dataset(tokens.astype(str).tolist(), labels)
+    encoder = emjax.Vectors(lambda words: table[list(map(int, words))], sparse=False)
+
+    def fit(data):
+        return emjax.fit(None, data, settings={"encoder": encoder})
+
+    alone, with_text = fit(labelled[:4]), fit(labelled.with_labels(labels[:4] + [None] * 996))
+    assert [trial.name for trial in with_text.assessment.trials] == ["labels alone", "+ unlabelled data"]
+    assert with_text.score(labelled) > alone.score(labelled) + 0.03
+
+
 def test_soft_labels_stay_soft(bert):
     marginals = emjax.fit(None, TAGGING.supervised("soft-labels")[0], settings={"encoder": bert}).marginals(SENTENCES)
     assert np.concatenate(marginals).max(1).mean() == pytest.approx(0.7, abs=0.03)
@@ -138,6 +156,7 @@ def test_scores_are_linear_in_the_standardised_vectors():
         (lambda: emjax.Vectors(one_hot, length=0), "`length` is above 0"),
         (lambda: emjax.Pretrained(), "needs the name of a model"),
         (lambda: emjax.Pretrained("bert", layers=[-1]), "whole numbers from 0"),
+        (lambda: emjax.Pretrained("bert", layers=[1, []]), "or of such lists"),
         (lambda: emjax.Pretrained("bert", dtype="float8"), "unknown dtype"),
     ],
 )

@@ -54,6 +54,16 @@ def test_bfloat16_is_near_float32_and_may_be_what_the_file_holds(bert, tmp_path)
         assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.02
 
 
+def test_by_default_each_third_of_the_layers_is_averaged(bert, monkeypatch, tmp_path):
+    [each], [mean] = (
+        loading.load(str(bert), layers, "float32").compute([tiny.SENTENCE]) for layers in ([0, 1, 2], [[1, 2], 0])
+    )
+    embedded, first, second = np.split(each, 3, axis=1)
+    np.testing.assert_allclose(mean, np.hstack([(first + second) / 2, embedded]), atol=1e-5)
+    monkeypatch.setattr(tiny, "DEPTH", 12)
+    assert loading.load(str(tiny.checkpoint(tmp_path))).layers == ((1, 2, 3, 4), (5, 6, 7, 8), (9, 10, 11))
+
+
 def test_a_text_does_not_depend_on_those_that_are_packed_with_it(bert, monkeypatch):
     monkeypatch.setattr(transformer, "GROUP", 500)
     random, model = np.random.default_rng(0), loading.load(str(bert), dtype="float32")

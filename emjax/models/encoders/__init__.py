@@ -2,6 +2,7 @@
 
 from emjax.models.encoders.base import Encoder, Linear
 from emjax.models.encoders.features import BagOfWords, Features, WordsOfText
+from emjax.models.encoders.fine_tuned import FineTuned
 from emjax.models.encoders.neural import Neural, WordsAndCharacters, WordsAndTags
 from emjax.models.encoders.vectors import Pretrained, Vectors
 
@@ -9,6 +10,7 @@ __all__ = [
     "BagOfWords",
     "Encoder",
     "Features",
+    "FineTuned",
     "Linear",
     "Neural",
     "Pretrained",

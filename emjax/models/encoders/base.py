@@ -23,6 +23,9 @@ class Encoder(Component):
     local: ClassVar[bool] = False
     """Whether a token's scores depend only on its own encoding."""
 
+    reads_vectors: ClassVar[bool] = False
+    """Whether its encoding starts with frozen vectors, which know more of words than the training text says."""
+
     def prepare(self, data: Dataset) -> Self:
         """Fix whatever depends on the training data, such as a vocabulary. It runs on the host."""
         if data.kind == "numbers" and type(self).encode is Encoder.encode:
@@ -40,6 +43,15 @@ class Encoder(Component):
     def feature_weights(self, params: Params) -> tuple[list[str], Any] | None:
         """Names, and their weights [names, outputs], if the scores are sums of such weights."""
         return None
+
+    @property
+    def learned_from_text(self) -> bool:
+        """Whether `prepare` took something from the unlabelled text unasked, which `fit` may drop."""
+        return False
+
+    def without_text(self, keep_shapes: bool = False) -> Self:
+        """Without that; or with zeros in its place, so that the same compiled programs serve."""
+        return self
 
 
 class Standardising(Encoder, kw_only=True):

@@ -20,7 +20,7 @@ from emjax.data.features import TEXT_TEMPLATES, TemplateIndex
 from emjax.data.words import WORD
 from emjax.models import sparse
 from emjax.models.component import Descent
-from emjax.models.encoders.base import Encoder
+from emjax.models.encoders.base import Encoder, Linear
 from emjax.module import Module, host, static
 
 VECTOR_SIZE = 64
@@ -139,6 +139,14 @@ class Features(Encoder):
         names = [name for _, name in self._names()]
         return names, params.table.rows[: len(names)]
 
+    @property
+    def learned_from_text(self) -> bool:
+        return self.vectors is not None and self.word_vectors is None
+
+    def without_text(self, keep_shapes: bool = False) -> Self:
+        assert self.vectors is not None
+        return self.replace(vectors=self.vectors.replace(vectors=0 * self.vectors.vectors) if keep_shapes else None)
+
     def _names(self) -> list[tuple[bool, str]]:
         """A listed feature may be called the same as a template's, so each says which it is."""
         return [(False, name) for name in self.index.names()] + [(True, name) for name in self.names or ()]
@@ -168,3 +176,8 @@ class BagOfWords(Features):
     descent: ClassVar[Descent] = Descent("adagrad", 0.5, l2=0.02, iterations=4)
 
     function: Any = static(default=WordsOfText(edges=True, coarse=True))
+
+
+def usual_encoder(data: Dataset, **settings: Any) -> Encoder:
+    """The one for this kind of token. The settings are for words."""
+    return Linear() if data.kind == "numbers" else (BagOfWords if data.are_texts else Features)(**settings)

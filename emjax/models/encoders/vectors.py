@@ -1,11 +1,10 @@
 """Frozen vectors of words in their context, beside the sparse features."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, field
 from functools import cache
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +13,20 @@ import optax
 from jax import Array
 
 from emjax import optimisation, tuned
+from emjax.data import words
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.errors import InputError, unknown_name
+from emjax.errors import InputError
 from emjax.models.component import Descent
 from emjax.models.encoders.base import Encoder
-from emjax.models.encoders.features import BagOfWords, Features
+from emjax.models.encoders.features import LEAST_TEXT, Features, usual_encoder
 from emjax.models.pretrained import loading
 from emjax.module import PyTree, host, static
 
 LEVELS = 24  # to a standard deviation; a byte then reaches 5.3 of them, in a quarter of the memory of a float
-FEWEST_MEASURED, MOST_MEASURED = 256, 4096  # tokens, for the mean and the spread
+FEWEST_MEASURED, MOST_MEASURED = 256, 8192  # tokens, for the mean, the spread and the axes
 SPREAD_PRIOR = 10  # tokens of the typical variance, since that of a few tokens may be near 0 by chance
 TOKENS_AT_A_TIME = 64
-DTYPES = ("bfloat16", "float32")
 
 
 class VectorParams(NamedTuple):
@@ -57,11 +56,14 @@ def _gentle(optimiser: optimisation.Optimiser) -> optimisation.Optimiser:
 class Frozen(Encoder, kw_only=True):
     """A linear function of a vector for each token, plus the scores of another encoder. Subclasses define `read`."""
 
+    reads_vectors: ClassVar[bool] = True
+
     features: Any = field(default=None)
     sparse: bool = static(default=True)
     length: float = tuned.PRETRAINED_LENGTH
     centre: Any = host()
     spread: Any = host()
+    axes: Any = field(default=None, repr=False)  # [width, axes], along which the vectors are stretched
 
     def read(self, data: Dataset) -> Iterable[tuple[int, np.ndarray]]:
         """The number of each example and its vectors [T, width], in any order."""
@@ -83,15 +85,24 @@ class Frozen(Encoder, kw_only=True):
         data.words()
         if not isinstance(self.features, Encoder | None) or not 0 < self.length < np.inf:
             raise InputError("`features` is an encoder such as emjax.Features(), and `length` is above 0")
-        usual = (BagOfWords if data.are_texts else Features)(word_vectors=False)
+        usual = usual_encoder(data, word_vectors=False)
         self = self.replace(features=(self.features or usual).prepare(data) if self.sparse else None)
         if self.centre is not None:
             return self
-        found = dict(self.read(_measured(data)))
+        has_text = not data.are_texts and data.lengths @ data.is_plain >= LEAST_TEXT
+        found = dict(self.read(_measured(data, MOST_MEASURED if has_text else FEWEST_MEASURED)))
         sample = np.concatenate([found[number][:MOST_MEASURED] for number in sorted(found)], dtype=np.float32)
         variance, doubt = sample.var(0), SPREAD_PRIOR / (SPREAD_PRIOR + len(sample))
         spread = np.sqrt((1 - doubt) * variance + doubt * np.median(variance))
-        return self.replace(centre=sample.mean(0), spread=np.where(spread > 0, spread, 1))
+        self = self.replace(centre=sample.mean(0), spread=np.where(spread > 0, spread, 1))
+        return self.replace(axes=_stretched_axes((sample - self.centre) / self.spread)) if has_text else self
+
+    @property
+    def learned_from_text(self) -> bool:
+        return self.axes is not None
+
+    def without_text(self, keep_shapes: bool = False) -> Self:
+        return self.replace(axes=0 * self.axes if keep_shapes else None)
 
     def encode(self, data: Dataset) -> tuple[np.ndarray, PyTree]:
         levels, scale = np.zeros((data.token_count, len(self.centre)), np.int8), LEVELS / self.spread
@@ -107,7 +118,10 @@ class Frozen(Encoder, kw_only=True):
 
     def apply(self, params: VectorParams, inputs: Inputs) -> Array:
         levels, tokens = inputs.tokens
-        scores = _product(levels, params.vectors) * self.length / (LEVELS * len(params.vectors) ** 0.5)
+        weights = params.vectors
+        if self.axes is not None:  # stretching the weights does the same, and there are fewer of them
+            weights += jnp.linalg.multi_dot([self.axes, self.axes.T, weights], precision="highest")
+        scores = _product(levels, weights) * self.length / (LEVELS * len(weights) ** 0.5)
         if self.features is None:
             return scores
         return scores + self.features.apply(params.features, inputs._replace(tokens=tokens))
@@ -127,24 +141,36 @@ def _product(levels: Array, weights: Array) -> Array:
     return jax.lax.map(jax.checkpoint(product), levels, batch_size=TOKENS_AT_A_TIME)
 
 
-def _measured(data: Dataset) -> Dataset:
-    """Some of the examples that will be trained on, and so must be read anyway; and others if those are too few."""
+def _measured(data: Dataset, least: int) -> Dataset:
+    """Some of the examples that will be trained on, and so must be read anyway; and others up to `least` tokens."""
     order = np.random.default_rng(0).permutation(len(data))
     order = order[np.argsort(data.weights[order] == 0, kind="stable")]
     before = data.lengths[order].cumsum() - data.lengths[order]
-    return data[order[before < np.where(data.weights[order] > 0, MOST_MEASURED, FEWEST_MEASURED)]]
+    return data[order[before < np.where(data.weights[order] > 0, MOST_MEASURED, least)]]
+
+
+def _stretched_axes(standardised: np.ndarray) -> np.ndarray:
+    """Principal axes A such that I + A A' stretches each by a power of its variance.
+
+    The penalty then leads a few labels to the directions in which the unlabelled text varies most.
+    """
+    axes = words.principal_axes(standardised, min(tuned.STRETCHED_AXES, standardised.shape[1]))
+    projected = standardised @ axes
+    variances, rotation = np.linalg.eigh(projected.T @ projected / len(projected))
+    return axes @ rotation * np.sqrt(np.maximum(variances, 1) ** tuned.STRETCH - 1)
 
 
 class Pretrained(Frozen):
     """A frozen BERT, DistilBERT, RoBERTa or XLM-R, whose vectors are joined to the sparse features.
 
-    A token's vector is the mean of its word pieces' in each of `layers`, standardised on the training text. It needs
-    the extra `pretrained`.
+    A token's vector is the mean of its word pieces', standardised on the training text. Unlabelled text, if there is
+    enough, stretches it along that text's principal axes. It needs the extra `pretrained`.
 
     Args:
         name: of a model on the Hugging Face hub, or of a folder with `config.json`, `tokenizer.json` and
             `model.safetensors`.
-        layers: whose outputs are used, from 1; 0 is the embeddings. By default three, such as 4, 8 and 11 of 12.
+        layers: whose outputs are joined, from 1; 0 is the embeddings. A list among them stands for the mean of those
+            layers. By default three such lists: 1 to 4, 5 to 8 and 9 to 11 of 12.
         dtype: of the weights: "bfloat16", or "float32", which is slower and agrees with transformers to rounding.
         features: the encoder whose scores are added; by default `Features`, or `BagOfWords` for whole texts.
         sparse: False leaves that encoder out.
@@ -153,21 +179,22 @@ class Pretrained(Frozen):
 
     name: str = static(default="")
     _: KW_ONLY
-    layers: Sequence[int] | None = static(default=None)
+    layers: loading.Layers | None = static(default=None)
     dtype: str = static(default="bfloat16")
     transformer: Any = host()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str | os.PathLike) or not self.name:
-            raise InputError(f"Pretrained needs the name of a model or of its folder, not {self.name!r}")
-        if self.dtype not in DTYPES:
-            raise InputError(unknown_name("dtype", self.dtype, DTYPES))
-        object.__setattr__(self, "name", os.fspath(self.name))
+        object.__setattr__(self, "name", loading.checked_name(self.name, self.dtype))
         if self.layers is not None:
-            layers = tuple(self.layers) if isinstance(self.layers, Iterable) else ()
-            if not layers or not all(isinstance(layer, Integral) and layer >= 0 for layer in layers):
-                raise InputError(f"layers must be a list of whole numbers from 0, not {self.layers!r}")
-            object.__setattr__(self, "layers", tuple(map(int, layers)))
+            given = self.layers if isinstance(self.layers, Iterable) else ()
+            groups = [tuple(group) if isinstance(group, Iterable) else (group,) for group in given]
+            if not groups or not all(
+                group and all(isinstance(n, Integral) and n >= 0 for n in group) for group in groups
+            ):
+                raise InputError(
+                    f"layers must be a list of whole numbers from 0, or of such lists, not {self.layers!r}"
+                )
+            object.__setattr__(self, "layers", tuple(tuple(map(int, group)) for group in groups))
 
     def prepare(self, data: Dataset) -> Self:
         data.words()

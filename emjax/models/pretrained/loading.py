@@ -3,8 +3,10 @@
 import hashlib
 import json
 import math
+import os
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,12 +17,13 @@ import numpy as np
 import safetensors
 
 from emjax import tuned
-from emjax.errors import InputError
+from emjax.errors import InputError, unknown_name
 from emjax.models.pretrained.architecture import Architecture
 from emjax.models.pretrained.extra import require_extra
 from emjax.models.pretrained.transformer import Transformer
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
+DTYPES = ("bfloat16", "float32")
 PARTS = {  # of a layer: our name, then BERT's and DistilBERT's
     "query": ("attention.self.query", "attention.q_lin"),
     "key": ("attention.self.key", "attention.k_lin"),
@@ -32,20 +35,32 @@ PARTS = {  # of a layer: our name, then BERT's and DistilBERT's
     "second_norm": ("output.LayerNorm", "output_layer_norm"),
 }
 
+Layers = Sequence[int | Sequence[int]]  # several together stand for the mean of their outputs
+
 _in_use: WeakValueDictionary[Any, Transformer] = WeakValueDictionary()  # so that a fit's stages share one copy
 
 
-def load(name: str, layers: Sequence[int] | None = None, dtype: str = "bfloat16") -> Transformer:
-    """The model, up to the last of `layers`."""
+def load(name: str, layers: Layers | None = None, dtype: str = "bfloat16") -> Transformer:
+    """The model, up to the highest of `layers`. A negative one counts from the top."""
     require_extra()
+    groups = layers and tuple(tuple(np.ravel(group).tolist()) for group in layers)
     try:
         paths = [_in_folder(name, file) if _is_path(name) else _from_hub(name, file) for file in FILES]
-        key = (*((path.resolve(), path.stat().st_mtime_ns) for path in paths), layers and tuple(layers), dtype)
-        return _in_use.get(key) or _in_use.setdefault(key, _read(paths, layers, dtype))
+        key = (*((path.resolve(), path.stat().st_mtime_ns) for path in paths), groups, dtype)
+        return _in_use.get(key) or _in_use.setdefault(key, _read(paths, groups, dtype))
     except InputError as error:
         raise InputError(f"encoder {name}: {error}") from None
     except (OSError, LookupError, TypeError, ValueError, AttributeError, safetensors.SafetensorError) as error:
         raise InputError(f"encoder {name}: its files cannot be read ({type(error).__name__}: {error})") from None
+
+
+def checked_name(name: Any, dtype: str) -> str:
+    """The name or the folder as a string. Raises InputError if `load` could not take these."""
+    if not isinstance(name, str | os.PathLike) or not name:
+        raise InputError(f"a pretrained encoder needs the name of a model or of its folder, not {name!r}")
+    if dtype not in DTYPES:
+        raise InputError(unknown_name("dtype", dtype, DTYPES))
+    return os.fspath(name)
 
 
 def _is_path(name: str) -> bool:
@@ -81,19 +96,22 @@ def _lacks(file: str) -> InputError:
     return InputError(f"it has no {file}; transformers' save_pretrained writes one, for a model and its tokenizer")
 
 
-def _read(paths: Sequence[Path], layers: Sequence[int] | None, dtype: str) -> Transformer:
+def _read(paths: Sequence[Path], groups: Sequence[Sequence[int]] | None, dtype: str) -> Transformer:
     config, tokenizer = (json.loads(path.read_bytes()) for path in paths[:2])
     architecture = Architecture.of(config)
-    layers = sorted(set(layers or (math.ceil(share * architecture.depth) for share in tuned.PRETRAINED_DEPTHS)))
-    if layers[-1] > architecture.depth:
-        raise InputError(f"it has {architecture.depth} layers, so there is no layer {layers[-1]}")
+    depth = architecture.depth
+    tops = sorted({math.ceil(share * depth) for share in tuned.PRETRAINED_DEPTHS})
+    groups = groups or [range(below + 1, top + 1) for below, top in pairwise([0, *tops])]
+    if (highest := max(map(max, groups))) > depth:
+        raise InputError(f"it has {depth} layers, so there is no layer {highest}")
+    layers = tuple(tuple(layer % (depth + 1) for layer in group) for group in groups)
     with safetensors.safe_open(paths[2], "np") as file:
-        weights = _weights(file, architecture, layers[-1], jnp.dtype(dtype))
+        weights = _weights(file, architecture, max(map(max, layers)), jnp.dtype(dtype))
     tokenizer = np.frombuffer(json.dumps(tokenizer | {"truncation": None, "padding": None}).encode(), np.uint8)
-    digest = hashlib.sha256(repr((architecture, layers)).encode())
+    digest = hashlib.sha256(repr(architecture).encode())
     for array in (tokenizer, *jax.tree.leaves(weights)):
         digest.update(array.view(np.uint8).data)
-    transformer = Transformer(architecture, tuple(layers), digest.hexdigest(), weights, tokenizer)
+    transformer = Transformer(architecture, layers, digest.hexdigest(), weights, tokenizer)
     if transformer.splitter.size > len(weights["pieces"]):
         raise InputError("its tokenizer has more pieces than its weights have rows")
     return transformer

@@ -64,3 +64,9 @@ def embed(architecture: Architecture, norm: PyTree, pieces: Array, positions: Ar
 def apply_layer(architecture: Architecture, weights: PyTree, hidden: Array, segments: Array) -> Array:
     """One compiled program serves every layer."""
     return jnp.asarray(Layer(architecture).apply({"params": weights}, hidden, segments))
+
+
+@jax.jit(static_argnums=0)
+def joined(groups: tuple[tuple[int, ...], ...], hidden: list[Array]) -> Array:
+    """The mean output of each group of layers, side by side."""
+    return jnp.concatenate([sum(hidden[layer] for layer in group) / len(group) for group in groups], -1)

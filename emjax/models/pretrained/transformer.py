@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from emjax.models.pretrained.architecture import Architecture
 from emjax.models.pretrained.extra import require_extra
 from emjax.models.pretrained.pieces import Rows, Splitter, Text
-from emjax.module import Module, PyTree, host, static
+from emjax.module import Module, host, static
 from emjax.structures.hardware import widened
 
 ROW = 128  # pieces; sentences share a row, and a longer text is read in windows
@@ -26,8 +26,8 @@ class Transformer(Module):
     """All that is needed of a pretrained model, and is saved with a model that uses it."""
 
     architecture: Architecture = static()
-    layers: tuple[int, ...] = static()  # whose outputs are joined; 0 is the embeddings
-    digest: str = static(repr=False)  # of all the other fields
+    layers: tuple[tuple[int, ...], ...] = static()  # the mean outputs of these groups are joined; 0 is the embeddings
+    digest: str = static(repr=False)  # of the architecture, the weights and the tokenizer
     weights: Any = host()
     tokenizer: Any = host()  # the bytes of its JSON
 
@@ -46,7 +46,7 @@ class Transformer(Module):
 
         cache, missing = shared_cache(), {}
         for number, text in enumerate(texts):
-            key = hashlib.sha256(json.dumps([self.digest, ROW, text]).encode()).hexdigest()
+            key = hashlib.sha256(json.dumps([self.digest, self.layers, ROW, text]).encode()).hexdigest()
             if (content := cache.get(key, 2 * len(text) * self.width)) is None:
                 missing.setdefault(key, []).append(number)
             else:
@@ -60,40 +60,45 @@ class Transformer(Module):
         """Each text's vectors in float32, without the cache. A word's is the mean of its pieces'."""
         if not texts:
             return
-        layers = jax.device_put(self.weights["layers"])
         sizes = np.array([sum(len(word or "") + 1 for word in text) for text in texts])
         groups = np.split(np.arange(len(texts)), np.flatnonzero(np.diff(sizes.cumsum() // GROUP)) + 1)
-        with tqdm(
-            desc="encoding", total=sum(map(len, texts)), unit=" tokens", disable=None, leave=False, delay=1
-        ) as bar:
+        with progress_bar(texts) as bar:
             for group in groups:
                 members = [texts[number] for number in group]
-                yield from np.split(self._pooled(members, layers, bar), np.cumsum([*map(len, members)])[:-1])
+                yield from np.split(self._pooled(members, bar), np.cumsum([*map(len, members)])[:-1])
 
-    def _pooled(self, texts: Sequence[Text], layers: PyTree, bar: tqdm) -> np.ndarray:
-        vectors = np.zeros((sum(map(len, texts)), self.width), np.float32)
-        if not len(vectors):
-            return vectors
-        rows = self.splitter.rows(texts, min(ROW, len(self.weights["positions"])))
-        shares = (1 / np.bincount(rows.word[rows.word >= 0])).astype(np.float32)
-        for call in _calls(rows):
-            slots = np.flatnonzero(call.word >= 0)
-            words, local = np.unique(call.word.ravel()[slots], return_inverse=True)
-            means = scipy.sparse.csr_array((shares[words][local], (local, slots)), (len(words), call.word.size))
-            outputs = [means @ np.reshape(hidden, (call.word.size, -1)) for hidden in self._outputs(call, layers)]
-            vectors[words] += np.hstack(outputs)
-            bar.update(min(round(means.sum()), bar.total - bar.n))
-        return vectors
-
-    def _outputs(self, rows: Rows, layers: PyTree) -> list[np.ndarray]:
+    def outputs(self, texts: Sequence[Text], bar: tqdm) -> Iterator[tuple[Rows, np.ndarray]]:
+        """The texts' pieces, a few rows at a time, and their vectors [rows, T, width]."""
         from emjax.models.pretrained import network
 
-        # The table of pieces can be most of a model, so it stays on the host.
-        embedded = self.weights["pieces"][rows.piece], self.weights["positions"][rows.position]
-        hidden = [network.embed(self.architecture, self.weights["norm"], *embedded)]
-        for layer in layers:
-            hidden.append(network.apply_layer(self.architecture, layer, hidden[-1], rows.segment))
-        return jax.device_get([hidden[layer] for layer in self.layers])
+        if not any(map(len, texts)):
+            return
+        layers = jax.device_put(self.weights["layers"][: max(map(max, self.layers))])
+        rows = self.splitter.rows(texts, min(ROW, len(self.weights["positions"])))
+        tokens_a_row = sum(map(len, texts)) // len(rows.piece)
+        for call in _calls(rows):
+            # The table of pieces can be most of a model, so it stays on the host.
+            embedded = self.weights["pieces"][call.piece], self.weights["positions"][call.position]
+            hidden = [network.embed(self.architecture, self.weights["norm"], *embedded)]
+            for layer in layers:
+                hidden.append(network.apply_layer(self.architecture, layer, hidden[-1], call.segment))
+            yield call, np.asarray(network.joined(self.layers, hidden))
+            bar.update(tokens_a_row * len(call.piece))
+
+    def _pooled(self, texts: Sequence[Text], bar: tqdm) -> np.ndarray:
+        sums = np.zeros((sum(map(len, texts)), self.width), np.float32)
+        counts = np.zeros((len(sums), 1), np.float32)
+        for rows, vectors in self.outputs(texts, bar):
+            slots = np.flatnonzero(rows.word >= 0)
+            words, local = np.unique(rows.word.ravel()[slots], return_inverse=True)
+            owns = scipy.sparse.csr_array((np.ones(len(slots), "f"), (local, slots)), (len(words), rows.word.size))
+            sums[words] += owns @ vectors.reshape(-1, self.width)
+            counts[words, 0] += np.bincount(local)
+        return np.divide(sums, counts, out=sums)
+
+
+def progress_bar(texts: Sequence[Text]) -> tqdm:
+    return tqdm(desc="encoding", total=sum(map(len, texts)), unit=" tokens", disable=None, leave=False, delay=1)
 
 
 def _calls(rows: Rows) -> Iterator[Rows]:
