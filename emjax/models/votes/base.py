@@ -35,6 +35,7 @@ class VotedTokens(NamedTuple):
     candidates: Any  # [T, classes]: the classes that the votes leave open
     boundary: Any  # [T]: FREE, OPENS or GOES_ON; None unless the labels mark spans
     entries: Any  # ids are source * classes + voted class
+    context: Any = None  # the encoded text, for a model that reads it
 
 
 class Voting(ChainModel, kw_only=True):

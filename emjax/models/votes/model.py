@@ -129,12 +129,8 @@ class VoteModel(Voting, kw_only=True):
 
     def log_prob(self, params: VoteParams, tokens: VotedTokens) -> Array:
         """log P(a token's votes | its label), [T, labels]."""
-        weights, is_rule = self.weights[:, None], self.is_rule[:, None]
-        fired, silent = (jnp.where(is_rule, _log(rate), 0) for rate in (params.firing, 1 - params.firing))
-        silent *= self.silence
-        # Every rule is first scored as silent, and a vote takes that back, so the work follows the votes cast.
-        source, _ = self._rows
-        table = weights[source] * (_log(jax.lax.collapse(params.confusion, 0, -1)) + (fired - silent)[source])
+        weights, (table, silent) = self.weights[:, None], self._vote_scores(params)
+        table *= weights[self._rows[0]]
         position, cell, amount = tokens.entries
         # A product, since XLA would fuse the logarithms into a mere lookup, and take them again for every vote.
         table, quiet = (
@@ -150,11 +146,12 @@ class VoteModel(Voting, kw_only=True):
         return self.chain(unary, transition, start, length=inputs.length)
 
     def statistics(self, params: VoteParams, inputs: Inputs, marginals: ChainScores) -> VoteCounts:
-        classes, (position, cell, amount) = self.classes, inputs.tokens.entries
+        classes, (position, cell, _) = self.classes, inputs.tokens.entries
         posteriors = marginals.unary
         if len(classes) < self.state_count:
             posteriors = jnp.matmul(posteriors, classes.membership, precision="highest")
-        voted = amount[..., None] * jax.vmap(lambda row, at: row[at])(posteriors, position)
+        counted = jax.vmap(self._counted, (None, 0))(params, inputs.tokens)
+        voted = counted * jax.vmap(lambda row, at: row[at])(posteriors, position)
         rows = self._row_of(cell.ravel())
         confusion = estimation.count_symbols(jax.lax.collapse(voted, 0, 2), rows, len(self._rows[0]))
         heard = jnp.where(inputs.tokens.heard[..., None], posteriors, 0).sum((0, 1))
@@ -170,11 +167,11 @@ class VoteModel(Voting, kw_only=True):
         )
         starts = statistics.start if self.ordered else statistics.start + statistics.transition.sum(0)
         transition = estimation.frequencies(statistics.transition + moves, params.transition)
-        return VoteParams(
-            estimation.frequencies(starts + moves, params.start),
-            transition if self.ordered else params.transition,
-            estimation.ratio(confusion, total, params.confusion),
-            estimation.ratio(fired, fired + silent, params.firing),
+        return params._replace(
+            start=estimation.frequencies(starts + moves, params.start),
+            transition=transition if self.ordered else params.transition,
+            confusion=estimation.ratio(confusion, total, params.confusion),
+            firing=estimation.ratio(fired, fired + silent, params.firing),
         )
 
     def log_prior(self, params: VoteParams) -> Array:
@@ -189,6 +186,17 @@ class VoteModel(Voting, kw_only=True):
             + (rest * _log(1 - self._by_source(rows))).sum()
             + sum(estimation.log_dirichlet(self.is_rule[:, None] * weights * count, rate) for count, rate in rates)
         )
+
+    def _vote_scores(self, params: VoteParams) -> tuple[Array, Array]:
+        """The log-probability of each vote [rows, classes], and of each source's silence [sources + 1, classes]."""
+        fired, silent = (jnp.where(self.is_rule[:, None], _log(rate), 0) for rate in (params.firing, 1 - params.firing))
+        silent *= self.silence
+        # Every rule is first scored as silent, and a vote takes that back, so the work follows the votes cast.
+        return _log(jax.lax.collapse(params.confusion, 0, -1)) + (fired - silent)[self._rows[0]], silent
+
+    def _counted(self, params: VoteParams, tokens: VotedTokens) -> Array:
+        """How much each vote counts towards its source's tables, given each class: [votes, classes or 1]."""
+        return tokens.entries.amount[:, None]
 
     @property
     def _rows(self) -> tuple[Any, Any]:
