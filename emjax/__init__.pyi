@@ -57,6 +57,7 @@ from .models.emissions import ZeroInflatedParams as ZeroInflatedParams
 from .models.encoders import BagOfWords as BagOfWords
 from .models.encoders import Encoder as Encoder
 from .models.encoders import Features as Features
+from .models.encoders import FineTuned as FineTuned
 from .models.encoders import Linear as Linear
 from .models.encoders import Neural as Neural
 from .models.encoders import Pretrained as Pretrained
@@ -79,6 +80,7 @@ from .models.segments import SemiMarkovCRFParams as SemiMarkovCRFParams
 from .models.segments import SemiMarkovHMM as SemiMarkovHMM
 from .models.segments import SemiMarkovHMMParams as SemiMarkovHMMParams
 from .models.votes.base import MajorityVote as MajorityVote
+from .models.votes.contextual import ContextualVoteModel as ContextualVoteModel
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText

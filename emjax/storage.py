@@ -39,6 +39,7 @@ from emjax.models.pretrained.transformer import Transformer
 from emjax.models.sparse import Rows, Table
 from emjax.models.taught import TaughtCRF, TaughtParams
 from emjax.models.votes.base import MajorityVote
+from emjax.models.votes.contextual import ContextualVoteModel, ContextualVoteParams
 from emjax.models.votes.model import VoteModel, VoteParams
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
 from emjax.module import Module
@@ -69,6 +70,7 @@ SAVED_TYPES: dict[str, type] = {
         *(Design, Logit, LogitParams, Stationary),
         *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
+        *(ContextualVoteModel, ContextualVoteParams),
         *(TaughtCRF, TaughtParams, Assessment, Trial),
         *(Gazetteer, Regex),
         *(

@@ -78,15 +78,15 @@ LONGEST_DURATION = 50  # steps, where no label shows how long a state lasts
 LONGEST_SPAN = 8  # tokens; few names are longer, and longer spans are still allowed
 
 # Pretrained encoders
-PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)  # of the layers that are read; the very last serves the pretraining task
+# The layers up to each of these depths are averaged. That gains 0.6 on EWT and 1.4 on WNUT over one layer at each.
+PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)  # the very last layer serves the pretraining task
 PRETRAINED_LENGTH = 12.0  # of a token's vector, beside features of 1; from 8 to 32 few labels score alike
+STRETCH = 0.15  # the power of its variance in unlabelled text by which an axis grows; more costs tags 0.2
+STRETCHED_AXES = 256  # the last has about the variance of one dimension
 DENSE_STEP = 0.1  # of AdaGrad's step for a sparse feature, as one step moves thousands of weights of every token
-
-# Votes with a pretrained encoder. Its student sees past the sources' mistakes, if it is kept from learning them.
-FROZEN_STUDENT_L2 = 50.0  # at STUDENT_L2 the sparse features learn the rules by heart, which costs up to 4 points
-FROZEN_STUDENT_L2_A_TOKEN = 0.03  # the most, so that a small data set is still learned
-FROZEN_SPAN_TRUST = 0.15  # between poor sources, where 0.5 costs 9 points, and good ones, where 0.02 costs 7
-FROZEN_RULE_EVIDENCE = 300  # as RULE_EVIDENCE, but a broad rule gets nothing more; making it prevail costs up to 7
+FINE_TUNING_STEP = 0.05  # of Adam's step for the new linear layer, so 1.5e-4; not varied
+FINE_TUNING_PASSES = 2  # of 25 updates or more; not varied
+SPAN_TRUST_BESIDE_VECTORS = 0.15  # between poor sources, where 0.5 costs 6 points, and good ones, where 0.02 costs 7
 
 # Tag induction with a pretrained encoder
 CLUSTERED_DIMENSIONS = 64  # principal axes; 24 cost 8 points of many-to-one accuracy

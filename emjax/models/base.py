@@ -143,6 +143,11 @@ class Model(Distribution):
         return False
 
     @property
+    def reads_vectors(self) -> bool:
+        """Whether it has frozen vectors, and so knows more of words than its training text says."""
+        return False
+
+    @property
     def descent(self) -> Descent:
         """Its own optimiser, penalty and number of iterations."""
         return Descent("adam", 0.02)
