@@ -12,7 +12,7 @@ from emjax.data.pairs import is_parallel
 from emjax.data.parsing import is_treebank
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
-from emjax.models.crf import CRF, has_frozen_vectors
+from emjax.models.crf import CRF
 from emjax.models.emissions import Gaussian, LogLinear, usual_emission
 from emjax.models.emissions.categorical import is_series
 from emjax.models.encoders import Linear
@@ -52,7 +52,7 @@ def plan(job: Job) -> Plan:
     if job.model is None and isinstance(model, HMM) and job.constraints and job.data.annotated.any():
         return _plan_with_best_emission(job, model)
     is_induction = job.data.is_plain.all() and not (job.constraints or job.data.dictionary)
-    if is_induction and job.learner is None and job.params is None and has_frozen_vectors(model):
+    if is_induction and job.learner is None and job.params is None and model.reads_vectors:
         return plan_from_clusters(job, cast(CRF, model))
     is_brief = is_induction and job.model is None and isinstance(model, HMM) and isinstance(model.emission, LogLinear)
     learner = learners.em().replace(iterations=tuned.INDUCTION_ITERATIONS) if is_brief else None

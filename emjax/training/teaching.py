@@ -50,7 +50,8 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     choice, assessment = replace(school.led_by_votes, sources=school.sources), None
     # With nothing to choose, validation only estimates the score, which is not worth a long wait.
     is_worth_it = school.sources or job.constraints or job.data.token_count < tuned.VALIDATION_WORK
-    if Contest.is_possible(job.data) and is_worth_it and (job.model is None or school.teachers):
+    is_open = job.model is None and crf.descent.linear  # a network would take too long on every fold
+    if Contest.is_possible(job.data) and is_worth_it and (is_open or school.teachers):
         choice, assessment = job.corpus.agreed(school.validated)
     rules = None if choice.heeds_soft_rules else [_muted(rule) for rule in job.constraints]
     is_streamed = not job.corpus.sample_has_every_label
@@ -125,16 +126,15 @@ class School:
     def muffled(self, choice: Choice) -> CRF:
         """The model with all its inputs, of which some are 0. So every choice runs the same compiled programs."""
         encoder = self.crf.encoder
-        if self._has_vectors and TEXT not in choice.sources:
-            assert isinstance(encoder, Features) and encoder.vectors is not None
-            encoder = encoder.replace(vectors=encoder.vectors.replace(vectors=0 * encoder.vectors.vectors))
+        if encoder.learned_from_text and TEXT not in choice.sources:
+            encoder = encoder.without_text(keep_shapes=True)
         return self._taught(self.crf.replace(encoder=encoder), self.teachers, self._reads_votes, choice)
 
     def pruned(self, choice: Choice) -> CRF:
         """The model without what it does not hear."""
         crf = self.crf
-        if self._has_vectors and TEXT not in choice.sources:
-            crf = crf.replace(encoder=crf.encoder.replace(vectors=None))
+        if crf.encoder.learned_from_text and TEXT not in choice.sources:
+            crf = crf.replace(encoder=crf.encoder.without_text())
         heard = {name: teacher for name, teacher in self.teachers.items() if name in choice.sources}
         return self._taught(crf, heard, self._reads_votes and VOTES in choice.sources, choice)
 
@@ -186,14 +186,8 @@ class School:
         return self.job.model is None and bool(self.job.data.votes)
 
     @property
-    def _has_vectors(self) -> bool:
-        """Whether it has word vectors that the user did not ask for."""
-        encoder = self.crf.encoder
-        return isinstance(encoder, Features) and encoder.vectors is not None and encoder.word_vectors is None
-
-    @property
     def _has_text(self) -> bool:
-        return TEXT in self.teachers or self._has_vectors
+        return TEXT in self.teachers or self.crf.encoder.learned_from_text
 
 
 def _muted(rule: object) -> object:
