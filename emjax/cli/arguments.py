@@ -45,6 +45,7 @@ def parser() -> ArgumentParser:
     fit.add_argument(
         "--encoder", metavar="NAME", help="a pretrained model, such as FacebookAI/roberta-base, or its folder"
     )
+    fit.add_argument("--fine-tune", type=int, metavar="N", help="train the top N layers of that model too")
     fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
     fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
     fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")

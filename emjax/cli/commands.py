@@ -29,7 +29,7 @@ from emjax.heuristics import Gazetteer
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.emissions import Emission, Parametric, Regression
-from emjax.models.encoders import Encoder
+from emjax.models.encoders import Encoder, FineTuned
 from emjax.models.markov import Logit
 from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
@@ -216,6 +216,10 @@ def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, di
         raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
     settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
     encoder = _own(options.encoder, rules, Encoder) or options.encoder
+    if options.fine_tune is not None:
+        if not isinstance(encoder, str):
+            raise InputError("--fine-tune needs --encoder, with the name of a pretrained model or of its folder")
+        encoder = FineTuned(encoder, top=options.fine_tune)
     reading = {} if encoder is None else {"encoder": encoder}
     if parts := _hmm_parts(options, rules):
         if options.model not in (None, "hmm"):
