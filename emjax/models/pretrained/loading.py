@@ -43,7 +43,7 @@ _in_use: WeakValueDictionary[Any, Transformer] = WeakValueDictionary()  # so tha
 def load(name: str, layers: Layers | None = None, dtype: str = "bfloat16") -> Transformer:
     """The model, up to the highest of `layers`. A negative one counts from the top."""
     require_extra()
-    groups = layers and tuple(tuple(np.ravel(group).tolist()) for group in layers)
+    groups = tuple(tuple(np.ravel(group).tolist()) for group in layers or ())
     try:
         paths = [_in_folder(name, file) if _is_path(name) else _from_hub(name, file) for file in FILES]
         key = (*((path.resolve(), path.stat().st_mtime_ns) for path in paths), groups, dtype)
@@ -96,7 +96,7 @@ def _lacks(file: str) -> InputError:
     return InputError(f"it has no {file}; transformers' save_pretrained writes one, for a model and its tokenizer")
 
 
-def _read(paths: Sequence[Path], groups: Sequence[Sequence[int]] | None, dtype: str) -> Transformer:
+def _read(paths: Sequence[Path], groups: Sequence[Sequence[int]], dtype: str) -> Transformer:
     config, tokenizer = (json.loads(path.read_bytes()) for path in paths[:2])
     architecture = Architecture.of(config)
     depth = architecture.depth
