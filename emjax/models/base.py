@@ -94,6 +94,11 @@ class Model(Distribution):
             raise InputError("the model has no size yet: give it `states`, or call emjax.prepare")
         return self.states
 
+    def with_labels_of(self, other: "Model") -> Self:
+        """With the labels, states and span scheme of a prepared model."""
+        shared = ("states", "labels", "ordered", "state_labels", "allowed_transitions")
+        return self.replace(**{name: getattr(other, name) for name in shared})
+
     # What a model may also offer
 
     def sample(self, params: Params, key: Array, steps: int) -> tuple[PyTree, Array, Array]:

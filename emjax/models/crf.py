@@ -87,7 +87,7 @@ class CRF(ChainModel, kw_only=True):
 
     @property
     def descent(self) -> Descent:
-        return self.encoder.descent
+        return (self.encoder or Features()).descent
 
     @property
     def reads_vectors(self) -> bool:

@@ -10,7 +10,7 @@ from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
 from emjax.display import Records
 from emjax.errors import InputError
-from emjax.models.votes.ballots import Ballots, Classes
+from emjax.models.votes.label_matrix import Classes, LabelMatrix
 
 
 class SourceRow(NamedTuple):
@@ -36,28 +36,28 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     if not (votes := data.votes):
         raise InputError("there are no votes to describe")
     names, classes = sorted(votes.sources), Classes(labels)
-    ballots, evidence = Ballots.of(data, names, classes), data.replace(dictionary=None).evidence(labels)
+    matrix, evidence = LabelMatrix.of(data, names, classes), data.replace(dictionary=None).evidence(labels)
     membership = classes.membership
     gold = np.where(evidence.known[:, None] >= 0, membership[evidence.known], 0)[evidence.row]
-    named = ballots.counts > 0
+    named = matrix.counts > 0
 
     def per_source(values: np.ndarray) -> np.ndarray:
-        return np.bincount(ballots.source, ballots.amount * values, ballots.sources)
+        return np.bincount(matrix.source, matrix.amount * values, matrix.sources)
 
     def counted(truth: np.ndarray, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For precision and for recall [2, sources]: how many are right, and out of how many."""
-        right = np.bincount(ballots.source, truth[ballots.token, ballots.voted] * judged, ballots.sources)
-        cast = per_source(truth.sum(1)[ballots.token] * judged)
-        found_alone = per_source((truth[ballots.token] * named[ballots.source]).sum(1) * ~judged)
+        right = np.bincount(matrix.source, truth[matrix.token, matrix.voted] * judged, matrix.sources)
+        cast = per_source(truth.sum(1)[matrix.token] * judged)
+        found_alone = per_source((truth[matrix.token] * named[matrix.source]).sum(1) * ~judged)
         to_find = named @ truth[votes.polled & (has_gold | tally.any(1))].sum(0) - found_alone
         return np.array([right, right]), np.array([cast, to_find.round(6)])
 
-    tally = ballots.tally(np.ones(ballots.sources))
-    voters, cast = tally.sum(1)[ballots.token], per_source(np.ones(len(ballots.token)))
-    disputed = voters - tally[ballots.token, ballots.voted] > 1 - ballots.amount + 1e-6
+    tally = matrix.tally(np.ones(matrix.sources))
+    voters, cast = tally.sum(1)[matrix.token], per_source(np.ones(len(matrix.token)))
+    disputed = voters - tally[matrix.token, matrix.voted] > 1 - matrix.amount + 1e-6
     has_gold = gold.any(1)
     # The model believes any vote that stands alone, so a source is judged only where something else speaks.
-    can_be_judged = (voters > 1.5) | has_gold[ballots.token]
+    can_be_judged = (voters > 1.5) | has_gold[matrix.token]
     believed = counted(np.where(has_gold[:, None], gold, marginals @ membership), can_be_judged)
     hits, trials = counted(gold, can_be_judged)
     with np.errstate(invalid="ignore"):

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from emjax.data import shards
-from emjax.data.batch import Batch, Blocks, Summary
+from emjax.data.batch import Batch, Blocks, Summary, with_weight
 from emjax.data.block import Block
 from emjax.data.dataset import Dataset
 from emjax.data.shards import Shards, Spool
@@ -170,8 +170,11 @@ class ShardedCorpus(Corpus):
             return batch.summary
 
         summaries = {number: summary for number, summary in enumerate(self._for_each_number(keep)) if summary}
-        sample = to_batch(model, self.sample, learner, seed=seed, **rules)
-        return Stream(sample, spool, summaries, self._devices, self._pool, seed)
+        # The whole sample's vectors would take gigabytes, and a model that reads them starts from their shape alone.
+        sample = with_weight(self.sample)[:1] if model.reads_vectors else self.sample
+        return Stream(
+            to_batch(model, sample, learner, seed=seed, **rules), spool, summaries, self._devices, self._pool, seed
+        )
 
     def _grown(self, model: Model, number: int) -> Model:
         return model.prepare(self._shard(number))

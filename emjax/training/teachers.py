@@ -1,7 +1,7 @@
 """Models that learn from the other supervision, and whose opinions a CRF then weighs against the labels."""
 
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from emjax.training.stage import train
 from emjax.training.usual import has_own_rules, rule_cost, usual_stage
 from emjax.training.validation import Folds
 from emjax.training.vote_stages import plan_from_votes
-
-AnyModel = TypeVar("AnyModel", bound=Model)
 
 
 class Teacher(NamedTuple):
@@ -48,7 +46,7 @@ class Teacher(NamedTuple):
 def label_space(given: CRF, data: Dataset) -> Model:
     """The labels and the span scheme of the whole data, which every teacher must share, whatever part it sees."""
     labels = given.labels if data.votes else Model.prepare(given, data).labels
-    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered, kernel=given.kernel), data)
+    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
 
 
 def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
@@ -56,7 +54,8 @@ def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
     data = job.data
     if not data.votes or data.annotated[data.votes.token].all():
         return None
-    votes, text = _over(space, VoteModel()), _over(space, CRF(encoder=given.encoder, ordered=given.ordered))
+    votes, text = VoteModel(kernel=given.kernel), CRF(encoder=given.encoder, kernel=given.kernel)
+    votes, text = votes.with_labels_of(space), text.with_labels_of(space)
     model = text if job.model is not None else VotesAndText(votes=votes, text=text)
     hidden = replace(job, corpus=job.corpus.map(_without_labels), unlabelled_weight=None)
     plan = plan_from_votes(hidden, model, votes)
@@ -67,15 +66,16 @@ def of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
 def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
     """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
     data = without_rules(job.data).replace(votes=None)
-    cost, is_labelled = rule_cost(job, space), _in_labelled_examples(data)
-    may_know_more = job.model is None and (given.encoder is None or (given.descent.linear and not given.reads_vectors))
+    may_know_more = job.model is None and given.descent.linear and not given.reads_vectors
     is_wanted = job.unlabelled_weight != 0 and (may_know_more or job.constraints or data.dictionary)
     is_supervised = data.annotated | np.repeat(has_own_rules(job.data), data.lengths)
-    is_worth_it = is_supervised.mean() <= 0.5 and cost * is_labelled.sum() <= tuned.TEACHER_WORK
-    if not is_wanted or not is_worth_it or data.kind == "features" or data.are_texts:
+    if not is_wanted or is_supervised.mean() > 0.5 or data.kind == "features" or data.are_texts:
+        return None
+    if (cost := rule_cost(job, space)) * _in_labelled_examples(data).sum() > tuned.TEACHER_WORK:
         return None
     is_text = data.kind == "words" and not are_decimals(data.observations)
-    hmm = _over(space, recipes.MODELS["field-hmm"](end=space.ordered) if is_text else HMM())
+    hmm = recipes.MODELS["field-hmm"](end=space.ordered) if is_text else HMM()
+    hmm = hmm.with_labels_of(space).replace(kernel=given.kernel)
     learner = learners.em().replace(
         supervised_weight=tuned.TEACHER_SUPERVISED_SHARE, iterations=tuned.TEACHER_ITERATIONS
     )
@@ -97,11 +97,6 @@ def of_unlabelled_data(job: Job, given: CRF, space: Model) -> Teacher | None:
 
     teacher, job.stages[:] = job.corpus.agreed(teach)
     return teacher
-
-
-def _over(space: Model, model: AnyModel) -> AnyModel:
-    shared = ("states", "labels", "ordered", "state_labels", "allowed_transitions", "kernel")
-    return model.replace(**{name: getattr(space, name) for name in shared})
 
 
 def _without_labels(data: Dataset) -> Dataset:

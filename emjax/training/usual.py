@@ -48,7 +48,7 @@ def supervised_stage(model: Model, iterations: int | None = None) -> Stage:
 
 def to_the_optimum(model: Model, data: Dataset, l2: float | None = None, large: int = tuned.LARGE_DATA) -> Learner:
     """Marginal likelihood by L-BFGS; or by minibatches, where the data is so large that they come as near."""
-    is_linear = isinstance(model, CRF) and (model.encoder is None or model.descent.linear)
+    is_linear = isinstance(model, CRF) and model.descent.linear
     counts, costs = data.weights > 0, token_costs(data)
     telling = data.per_example(data.annotations.array(lambda label: label not in (None, spans.OUTSIDE), bool))
     is_small = counts @ np.where(costs > 1, costs * data.lengths, telling) < tuned.MANY_LABELS
@@ -68,9 +68,9 @@ def has_own_rules(data: Dataset) -> np.ndarray:
 
 def rule_cost(job: Job, space: Model) -> float:
     """About how many times the shared rules multiply the work of a completion."""
-    model = HMM(**{name: getattr(space, name) for name in ("states", "labels", "state_labels", "allowed_transitions")})
-    rules = model.task.rulebook.with_penalties(job.constraints, job.data)
-    factors = model.task.rulebook.factors(rules, without_rules(job.data[:1]), job.options.precision) if rules else []
+    rulebook = space.task.rulebook
+    rules = rulebook.with_penalties(job.constraints, job.data)
+    factors = rulebook.factors(rules, without_rules(job.data[:1]), job.options.precision) if rules else []
     return 1 if all(factor.packable for factor in factors) else tuned.AUTOMATON_COST
 
 

@@ -140,7 +140,7 @@ class Contest:
     def trained(self, stage: Stage) -> list[Fitted]:
         """The stage's model for each fold. The more a fold costs, the fewer are run, and the more briefly."""
         model = stage.prepared or Model.prepare(stage.model, self._folds.data)  # a fold may lack a label
-        is_network = not model.generative and getattr(model, "encoder", None) is not None and not model.descent.linear
+        is_network = not model.generative and not model.descent.linear
         seen = self._folds.data if stage.view is None else stage.view(self._folds.data)
         work = (token_costs(seen) * seen.lengths) @ (seen.weights > 0) * (tuned.NETWORK_COST if is_network else 1)
         count = int(np.clip(self._budget // work, 1, len(self.models) or len(self._folds)))

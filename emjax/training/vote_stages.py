@@ -59,10 +59,11 @@ def plan_from_votes(job: Job, model: Model, votes: VoteModel | None = None) -> P
         both = VotesAndText.of(teacher.model, student.model)
         if text.reads_vectors:
             # A broad rule gets no more than its share; making it prevail costs up to 7 points.
-            say = rules and rules.spread(tuned.RULE_EVIDENCE)
-            both = both.replace(say=say, span_trust=tuned.SPAN_TRUST_BESIDE_VECTORS)
+            weights = rules and rules.spread(tuned.RULE_EVIDENCE)
+            both = both.replace(source_weights=weights, span_trust=tuned.SPAN_TRUST_BESIDE_VECTORS)
         elif rules:
-            both = both.replace(say=rules.say(_marginals(replace(student, constraints=()), job.corpus.sample)))
+            of_text = _marginals(replace(student, constraints=()), job.corpus.sample)
+            both = both.replace(source_weights=rules.source_weights(of_text))
         return replace(student, model=both, params=VotesAndTextParams(teacher.params, student.params))
 
     return Plan(stage, taught, text_params, finish=finish)
@@ -74,8 +75,7 @@ def student_learner(text: Model, data: Dataset) -> Learner | None:
         return None
     # Vectors see past the sources' mistakes, if the sparse features are kept from learning those: up to 4 points.
     l2 = tuned.STUDENT_L2 * (data.token_count**0.5 if text.reads_vectors else 1)
-    is_linear = getattr(text, "encoder", None) is None or text.descent.linear
-    return learners.marginal_likelihood(learners.Minibatch(l2=l2 if is_linear else None))
+    return learners.marginal_likelihood(learners.Minibatch(l2=l2 if text.descent.linear else None))
 
 
 def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
@@ -87,7 +87,7 @@ def with_targets(teacher: Fitted, data: Dataset) -> Dataset:
 
 
 def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Dataset:
-    labels, heard = votes.task.label_names, votes.tally(data, votes.ballots(data))[0].sum(1) > 0
+    labels, heard = votes.task.label_names, votes.tally(data, votes.label_matrix(data))[0].sum(1) > 0
     # No more than the largest probability is ever rounded away, however many labels share the mass.
     levels = np.rint(posteriors / posteriors.max(1, keepdims=True) * GRADES).astype(np.uint8)
     rows = Column.of(map(bytes, levels * heard[:, None]))

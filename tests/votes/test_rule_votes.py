@@ -32,7 +32,7 @@ def test_shards_give_the_rules_the_same_say():
     """One shard is empty, one has no votes, and the others meet each rule less often than the whole does."""
     parts = [DISPUTED[:140], DISPUTED[:0], DISPUTED[140:150].with_votes(None), DISPUTED[150:]]
     streamed, in_memory = (emjax.fit(None, data) for data in (Shards(parts), Dataset.concatenate(parts)))
-    np.testing.assert_allclose(streamed.model.say, in_memory.model.say, rtol=0.1)
+    np.testing.assert_allclose(streamed.model.source_weights, in_memory.model.source_weights, rtol=0.1)
     assert synthetic.accuracy(streamed, DISPUTED, TRUTH) > 0.98
 
 

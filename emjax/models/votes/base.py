@@ -18,7 +18,7 @@ from emjax.data.labels import Label, in_order
 from emjax.data.layout import Ragged
 from emjax.errors import InputError
 from emjax.models.base import ChainModel
-from emjax.models.votes.ballots import CONTINUING, Ballots, Classes
+from emjax.models.votes.label_matrix import CONTINUING, Classes, LabelMatrix
 from emjax.module import host, static
 from emjax.structures import Chain, ChainScores
 
@@ -63,7 +63,7 @@ class Voting(ChainModel, kw_only=True):
 
     @property
     def classes(self) -> Classes:
-        """A saved model may have been trained on labels such as `M-x` as plain tags, and so has no allowed moves."""
+        """A saved model may have been trained on labels such as `M-x` as plain tags, and so has no allowed transitions."""
         return Classes(
             self.task.label_names, are_plain=self.prepared and self.ordered and self.allowed_transitions is None
         )
@@ -72,27 +72,27 @@ class Voting(ChainModel, kw_only=True):
     def packable(self) -> bool:
         return True
 
-    def ballots(self, data: Dataset) -> Ballots:
-        return Ballots.of(data, self.sources, self.classes)
+    def label_matrix(self, data: Dataset) -> LabelMatrix:
+        return LabelMatrix.of(data, self.sources, self.classes)
 
     def encode(self, data: Dataset) -> VotedTokens:
         if new := sorted(set(data.cast_votes.sources) - set(self.sources)):
             names = ", ".join(map(repr, new[:3])) + (", ..." if new[3:] else "")
             warnings.warn(f"{len(new)} source(s) cast no vote in training, and count as average: {names}", stacklevel=2)
-        ballots = self.ballots(data)
-        tally, boundary = self.tally(data, ballots)
-        heard, entries = tally @ np.ones(tally.shape[1]) > 0, Ragged(ballots.offsets, ballots.cell, ballots.amount)
+        matrix = self.label_matrix(data)
+        tally, boundary = self.tally(data, matrix)
+        heard, entries = tally @ np.ones(tally.shape[1]) > 0, Ragged(matrix.offsets, matrix.cell, matrix.amount)
         return VotedTokens(heard, self.candidates(tally) | ~heard[:, None], boundary, entries)
 
-    def tally(self, data: Dataset, ballots: Ballots, say: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
+    def tally(self, data: Dataset, matrix: LabelMatrix, scale: Any = 1) -> tuple[np.ndarray, np.ndarray | None]:
         """The weighted vote [tokens, classes], in which silence is a vote too; and the boundaries of spans."""
-        weights, classes = np.asarray(self.weights), ballots.classes
-        tally = ballots.tally(weights * say)
+        weights, classes = np.asarray(self.weights), matrix.classes
+        tally = matrix.tally(weights * scale)
         if classes.tags is None:
             if self.silent_vote is not None:
-                tally[data.cast_votes.polled & (np.diff(ballots.offsets) == 0)] = self.silent_vote
+                tally[data.cast_votes.polled & (np.diff(matrix.offsets) == 0)] = self.silent_vote
             return tally, None
-        outside, goes_on = ballots.span_layout(weights)
+        outside, goes_on = matrix.span_layout(weights)
         if classes.outside is not None:
             judged = data.cast_votes.polled if self.silence_is_outside else tally.any(1)
             tally[outside & judged] = np.arange(len(classes)) == classes.outside

@@ -60,7 +60,7 @@ class ContextualVoteModel(VoteModel, kw_only=True):
         model = super().prepare(data).replace(encoder=encoder.prepare(data))
         if model.chance is not None:
             return model
-        counts = model.ballots(data).counts + 1 / len(model.classes)
+        counts = model.label_matrix(data).counts + 1 / len(model.classes)
         occasions = np.where(model.is_rule, model.first_counts.heard @ model._is_doubted + 1, counts.sum(1))
         return model.replace(chance=np.log(counts / occasions[:, None])[model._rows])
 

@@ -14,8 +14,8 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation
 from emjax.models.votes import sources
-from emjax.models.votes.ballots import Ballots
 from emjax.models.votes.base import VotedTokens, Voting
+from emjax.models.votes.label_matrix import LabelMatrix
 from emjax.module import host, scratch
 from emjax.structures import Chain, ChainScores, logspace
 
@@ -88,16 +88,16 @@ class VoteModel(Voting, kw_only=True):
         if self.copy_threshold is not None and not 0 < self.copy_threshold <= 1:
             raise InputError(f"copy_threshold is a share above 0 and at most 1, not {self.copy_threshold}")
         model = super().prepare(data)
-        ballots, polled = model.ballots(data), int(data.cast_votes.polled.sum())
-        is_rule = model._which_are_rules(ballots, polled)
-        model = model.replace(is_rule=is_rule, cells=_cells_to_keep(ballots))
+        matrix, polled = model.label_matrix(data), int(data.cast_votes.polled.sum())
+        is_rule = model._which_are_rules(matrix, polled)
+        model = model.replace(is_rule=is_rule, cells=_cells_to_keep(matrix))
         if self.copy_threshold is not None:
-            model = model.replace(weights=sources.shared_weights(ballots, polled, self.copy_threshold, is_rule))
-        if is_rule.any() and model.classes.tags is None and (unnamed := ballots.counts.sum(0) == 0).any():
+            model = model.replace(weights=sources.shared_weights(matrix, polled, self.copy_threshold, is_rule))
+        if is_rule.any() and model.classes.tags is None and (unnamed := matrix.counts.sum(0) == 0).any():
             model = model.replace(silent_vote=unnamed / unnamed.sum())
-        counts = model._counts_of_the_vote(data, ballots)
+        counts = model._counts_of_the_vote(data, matrix)
         (source, voted), rows = model._rows, counts.confusion
-        fired = np.zeros(ballots.counts.shape)
+        fired = np.zeros(matrix.counts.shape)
         np.add.at(fired, source, rows)
         right, cast = np.bincount(source, rows[np.arange(len(rows)), voted], len(fired)), fired.sum(1)
         usual = (right.sum() + 1) / (cast.sum() + 2)
@@ -113,12 +113,12 @@ class VoteModel(Voting, kw_only=True):
     def init(self, key: Array, batch: Batch) -> VoteParams:
         """Start from the weighted vote."""
         labels, sources, classes = self.state_count, len(self.weights), len(self.classes)
-        moves = jnp.ones((labels + 1, labels + 1)) * (
+        transitions = jnp.ones((labels + 1, labels + 1)) * (
             1 if self.allowed_transitions is None else self.allowed_transitions
         )
-        moves = moves[:, :-1] / moves[:, :-1].sum(1, keepdims=True)
+        transitions = transitions[:, :-1] / transitions[:, :-1].sum(1, keepdims=True)
         confusion = self._centre() if self.cells is not None else self._centre().reshape(sources, classes, classes)
-        blank = VoteParams(moves[-1], moves[:-1], confusion, jnp.full((sources, classes), 0.5))
+        blank = VoteParams(transitions[-1], transitions[:-1], confusion, jnp.full((sources, classes), 0.5))
         return blank if self.first_counts is None else self.m_step(blank, self.first_counts)
 
     def check(self, params: VoteParams) -> None:
@@ -158,7 +158,7 @@ class VoteModel(Voting, kw_only=True):
         return VoteCounts(marginals.start.sum(0), marginals.transition.sum(0), confusion, heard)
 
     def m_step(self, params: VoteParams, statistics: VoteCounts) -> VoteParams:
-        moves, confusion, (fired, silent) = self._pseudo_counts()
+        transitions, confusion, (fired, silent) = self._pseudo_counts()
         cast = self._by_source(statistics.confusion)
         fired, silent = fired + cast, silent + self.silence * jnp.maximum(statistics.heard[None] - cast, 0)
         confusion, total = (
@@ -166,22 +166,22 @@ class VoteModel(Voting, kw_only=True):
             for part in (statistics.confusion + confusion, (cast + self.prior)[self._rows[0]])
         )
         starts = statistics.start if self.ordered else statistics.start + statistics.transition.sum(0)
-        transition = estimation.frequencies(statistics.transition + moves, params.transition)
+        transition = estimation.frequencies(statistics.transition + transitions, params.transition)
         return params._replace(
-            start=estimation.frequencies(starts + moves, params.start),
+            start=estimation.frequencies(starts + transitions, params.start),
             transition=transition if self.ordered else params.transition,
             confusion=estimation.ratio(confusion, total, params.confusion),
             firing=estimation.ratio(fired, fired + silent, params.firing),
         )
 
     def log_prior(self, params: VoteParams) -> Array:
-        moves, confusion, firing = self._pseudo_counts()
+        transitions, confusion, firing = self._pseudo_counts()
         weights, rows = self.weights[:, None], jax.lax.collapse(params.confusion, 0, -1)
         # The rows that are not kept have only their prior, and share what is left of each table.
         rest = 0 if self.cells is None else weights * (self.prior - self._by_source(confusion))
         rates = zip(firing, (params.firing, 1 - params.firing), strict=True)
         return (
-            estimation.log_dirichlet(moves, jnp.append(params.start, params.transition))
+            estimation.log_dirichlet(transitions, jnp.append(params.start, params.transition))
             + estimation.log_dirichlet(weights[self._rows[0]] * confusion, rows)
             + (rest * _log(1 - self._by_source(rows))).sum()
             + sum(estimation.log_dirichlet(self.is_rule[:, None] * weights * count, rate) for count, rate in rates)
@@ -223,43 +223,43 @@ class VoteModel(Voting, kw_only=True):
         return jnp.where(voted[:, None] == np.arange(classes)[None], accuracy, (1 - accuracy) / (classes - 1))
 
     def _pseudo_counts(self) -> tuple[Any, Array, Array]:
-        """For moves, for confusion tables, and for a rule's firing and its silence."""
+        """For transitions, for confusion tables, and for a rule's firing and its silence."""
         return MOVE_PRIOR * self.prior, self.prior * self._centre(), self.firing_prior
 
-    def _which_are_rules(self, ballots: Ballots, polled: int) -> np.ndarray:
+    def _which_are_rules(self, matrix: LabelMatrix, polled: int) -> np.ndarray:
         if isinstance(self.rules, bool):
             return np.append(np.full(len(self.sources), self.rules), False)
         if not isinstance(self.rules, Mapping | None):
             raise InputError(f"rules must be True or False, or a dict from sources to those, not {self.rules!r}")
-        is_rule = sources.are_rules(ballots, polled)
+        is_rule = sources.are_rules(matrix, polled)
         for source, setting in (self.rules or {}).items():
             if source not in self.sources:
                 raise InputError(unknown_name("source", source, self.sources))
             is_rule[self.sources.index(source)] = setting
         return is_rule
 
-    def _counts_of_the_vote(self, data: Dataset, ballots: Ballots) -> VoteCounts:
+    def _counts_of_the_vote(self, data: Dataset, matrix: LabelMatrix) -> VoteCounts:
         """The statistics if each token's class were drawn by the weighted vote, or were the gold one."""
         of_label, evidence = self.classes.of_label.ids, self.task.evidence(data)
-        by_class = evidence.allowed @ ballots.classes.membership > 0
+        by_class = evidence.allowed @ matrix.classes.membership > 0
         allowed = by_class[evidence.row] if evidence.informative.any() else None
-        tally, _ = self.tally(data, ballots, sources.first_say(ballots, self.is_rule, allowed))
+        tally, _ = self.tally(data, matrix, sources.first_say(matrix, self.is_rule, allowed))
         ones = np.ones(tally.shape[1])  # a product sums short rows far faster than `sum` does
         weights = data.token_weights * (tally @ ones > 0)
         tally = tally if allowed is None else (tally + 1e-9) * allowed
         shares = tally * (weights / np.maximum(tally @ ones, 1e-30))[:, None]
         heard = np.ones(len(shares)) @ shares
         per_label = (heard / np.bincount(of_label))[of_label]
-        confusion = (ballots.matrix if self.cells is None else ballots.matrix[:, self.cells]).T @ shares
+        confusion = (matrix.sparse if self.cells is None else matrix.sparse[:, self.cells]).T @ shares
         return VoteCounts(per_label, np.tile(per_label, (len(per_label), 1)), confusion, heard)
 
 
-def _cells_to_keep(ballots: Ballots) -> np.ndarray | None:
+def _cells_to_keep(matrix: LabelMatrix) -> np.ndarray | None:
     """None for all; or, so that memory follows the votes, those that were cast and those of an unseen source."""
-    sources, classes = ballots.counts.shape
+    sources, classes = matrix.counts.shape
     if sources * classes**2 <= DENSE_LIMIT:
         return None
-    return np.union1d(ballots.cell, (sources - 1) * classes + np.arange(classes)).astype(np.int32)
+    return np.union1d(matrix.cell, (sources - 1) * classes + np.arange(classes)).astype(np.int32)
 
 
 def _log(probabilities: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from emjax import tuned
 from emjax.data.dataset import Dataset
-from emjax.models.votes.ballots import Ballots
+from emjax.models.votes.label_matrix import LabelMatrix
 from emjax.models.votes.model import VoteModel
 
 
@@ -20,7 +20,7 @@ from emjax.models.votes.model import VoteModel
 class RuleVotes:
     """The votes on the training items, and the vote model's view of them."""
 
-    ballots: Ballots
+    matrix: LabelMatrix
     is_rule: np.ndarray  # [sources]
     shares: np.ndarray  # [sources]: under 1 for near-copies
     weights: np.ndarray  # [items]
@@ -32,9 +32,9 @@ class RuleVotes:
     @classmethod
     def of(cls, model: VoteModel, data: Dataset, posteriors: np.ndarray, whole: "RuleVotes | None" = None) -> Self:
         sources = np.asarray(model.is_rule), np.asarray(model.weights)
-        ballots = model.ballots(data)
-        is_silent = data.cast_votes.polled & (np.diff(ballots.offsets) == 0) & (model.silent_vote is not None)
-        return cls(ballots, *sources, data.weights, posteriors, data.annotated, is_silent, whole)
+        matrix = model.label_matrix(data)
+        is_silent = data.cast_votes.polled & (np.diff(matrix.offsets) == 0) & (model.silent_vote is not None)
+        return cls(matrix, *sources, data.weights, posteriors, data.annotated, is_silent, whole)
 
     @property
     def have_the_last_word(self) -> bool:
@@ -44,9 +44,7 @@ class RuleVotes:
     @cached_property
     def only_rules(self) -> np.ndarray:
         """[items]: whether a rule voted on it, and no worker."""
-        return np.asarray(
-            self.ballots.tally(1.0 * self.is_rule).any(1) & ~self.ballots.tally(1.0 * ~self.is_rule).any(1)
-        )
+        return np.asarray(self.matrix.tally(1.0 * self.is_rule).any(1) & ~self.matrix.tally(1.0 * ~self.is_rule).any(1))
 
     def emphasis(self, evenly: bool = False) -> np.ndarray:
         """[items]: weights that keep the items of broad rules from drowning those of narrow ones.
@@ -56,33 +54,31 @@ class RuleVotes:
         """
         whole = self.whole or self
         per_vote = self.shares * whole._cast ** (-1 if evenly else -0.5)
-        usual = np.average(whole.ballots.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
+        usual = np.average(whole.matrix.tally(per_vote).sum(1), weights=whole.weights * whole.only_rules)
         ranked = np.sort(np.pad(self.posteriors, ((0, 0), (1, 0))))
         margin = np.maximum(ranked[:, -1] - ranked[:, -2], 0.01)
-        emphasis = np.where(self.only_rules, margin * self.ballots.tally(per_vote).sum(1) / usual, 1)
+        emphasis = np.where(self.only_rules, margin * self.matrix.tally(per_vote).sum(1) / usual, 1)
         return np.where(self.annotated, 1, np.where(self.is_silent, whole._weight_of_silence, emphasis))
 
     @cached_property
     def _weight_of_silence(self) -> float:
         """Rules miss many items of their classes, so a class without a rule gets no more weight than one with."""
-        named, silent = (self.ballots.counts.sum(0) > 0).sum(), self.weights @ self.is_silent
-        return min(
-            self.weights @ self.only_rules * (len(self.ballots.classes) - named) / (named * max(silent, 1e-9)), 1
-        )
+        named, silent = (self.matrix.counts.sum(0) > 0).sum(), self.weights @ self.is_silent
+        return min(self.weights @ self.only_rules * (len(self.matrix.classes) - named) / (named * max(silent, 1e-9)), 1)
 
-    def say(self, text: np.ndarray) -> np.ndarray:
+    def source_weights(self, text: np.ndarray) -> np.ndarray:
         """[sources]: the nats that a rule's vote adds to the scores of the text model, whose marginals are `text`."""
-        ballots, scores, targets = self.ballots, _log(text), self.posteriors
+        matrix, scores, targets = self.matrix, _log(text), self.posteriors
         doubt = scores.max(1) - scores[np.arange(len(scores)), targets.argmax(1)]
-        counted = self.weights[ballots.token] > 0
-        unlearned = np.zeros(ballots.sources)
-        for rule in np.intersect1d(np.flatnonzero(self.is_rule), ballots.source[counted]):
-            unlearned[rule] = np.quantile(doubt[ballots.token[counted & (ballots.source == rule)]], tuned.RULE_KEPT)
+        counted = self.weights[matrix.token] > 0
+        unlearned = np.zeros(matrix.sources)
+        for rule in np.intersect1d(np.flatnonzero(self.is_rule), matrix.source[counted]):
+            unlearned[rule] = np.quantile(doubt[matrix.token[counted & (matrix.source == rule)]], tuned.RULE_KEPT)
         return self.shares * unlearned + self.spread(tuned.RULE_EVIDENCE)
 
     def spread(self, evidence: float) -> np.ndarray:
         """[sources]: what a vote adds if each rule has this many nats for all its votes, as far as it is believed."""
-        believed = (self._per_source(self.posteriors[self.ballots.token, self.ballots.voted]) + 1) / self._cast
+        believed = (self._per_source(self.posteriors[self.matrix.token, self.matrix.voted]) + 1) / self._cast
         return self.shares * believed * evidence / self._cast
 
     @cached_property
@@ -90,8 +86,8 @@ class RuleVotes:
         return self._per_source(1) + 1
 
     def _per_source(self, per_vote: np.ndarray | float) -> np.ndarray:
-        ballots = self.ballots
-        return np.bincount(ballots.source, per_vote * ballots.amount * self.weights[ballots.token], ballots.sources)
+        matrix = self.matrix
+        return np.bincount(matrix.source, per_vote * matrix.amount * self.weights[matrix.token], matrix.sources)
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:

@@ -42,16 +42,14 @@ class VotesAndText(Model, kw_only=True):
 
     votes: VoteModel = VoteModel()
     text: Model = CRF()
-    say: Any = None  # [sources + 1]: what a rule's vote on an item adds to the scores, in place of its likelihood
+    # [sources + 1]: what a rule's vote on an item adds to the scores, in place of its likelihood
+    source_weights: Any = field(default=None, metadata={"formerly": "say"})
     span_trust: float = field(default=tuned.SPAN_TRUST, repr=False)  # multiplies the scores of votes on spans
 
     @classmethod
     def of(cls, votes: VoteModel, text: Model) -> Self:
         """From two prepared models with the same labels."""
-        shared = {
-            name: getattr(text, name) for name in ("states", "labels", "ordered", "state_labels", "allowed_transitions")
-        }
-        return cls(votes=votes, text=text, **shared)
+        return cls(votes=votes, text=text).with_labels_of(text)
 
     def parts(self) -> tuple[VoteModel, Model]:
         """The two models to train, with this one's settings handed on to them."""
@@ -80,7 +78,7 @@ class VotesAndText(Model, kw_only=True):
             # Silence taught the text model, which alone can tell the items that the rules miss.
             cast = jnp.zeros(len(scores)).at[votes.entries.position].add(votes.entries.amount)
             scores = jnp.where(cast[:, None] > 0, scores + self.votes.fit_to_votes(votes), 0)
-            scores = scores if self.say is None else self._with_say(scores, votes)
+            scores = scores if self.source_weights is None else self._with_source_weights(scores, votes)
         else:
             scores = self.span_trust * (scores + self.votes.fit_to_votes(votes, unvoted_cost=0))
         return self.text.structure(params.text, inputs._replace(tokens=text)).add(self.task.to_states(scores))
@@ -89,11 +87,11 @@ class VotesAndText(Model, kw_only=True):
     def packable(self) -> bool:
         return self.text.packable
 
-    def _with_say(self, scores: Array, votes: VotedTokens) -> Array:
+    def _with_source_weights(self, scores: Array, votes: VotedTokens) -> Array:
         """The scores [T, classes], replaced wherever no worker voted."""
         position, cell, amount = votes.entries
         source, voted = jnp.divmod(cell, scores.shape[1])
-        said = jnp.zeros_like(scores).at[position, voted].add(amount * jnp.asarray(self.say)[source])
+        said = jnp.zeros_like(scores).at[position, voted].add(amount * jnp.asarray(self.source_weights)[source])
         workers = jnp.zeros(len(scores)).at[position].add(amount * ~jnp.asarray(self.votes.is_rule)[source])
         return jnp.where(workers[:, None] > 0, scores, said)
 

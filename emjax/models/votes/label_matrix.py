@@ -57,7 +57,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Ballots:
+class LabelMatrix:
     """One entry for each class that a vote names, in order of token. A set shares one vote among its members."""
 
     token: np.ndarray
@@ -107,7 +107,7 @@ class Ballots:
         return self.source * len(self.classes) + self.voted
 
     @cached_property
-    def matrix(self) -> "scipy.sparse.csr_array":
+    def sparse(self) -> "scipy.sparse.csr_array":
         """The amounts [tokens, cells]."""
         return scipy.sparse.csr_array(
             (self.amount, self.cell, self.offsets), (self.tokens, self.sources * len(self.classes))
@@ -116,7 +116,7 @@ class Ballots:
     @cached_property
     def counts(self) -> np.ndarray:
         """[sources, classes]: how often each source names each class."""
-        return self.matrix.sum(0).reshape(self.sources, -1)
+        return self.sparse.sum(0).reshape(self.sources, -1)
 
     def tally(self, weights: np.ndarray) -> np.ndarray:
         """[tokens, classes]: the summed weights of the sources that name each class."""
