@@ -14,7 +14,7 @@ from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.models.base import ChainModel
 from emjax.models.component import Descent
-from emjax.models.encoders import Encoder
+from emjax.models.encoders import Encoder, Features
 from emjax.models.encoders.features import usual_encoder
 from emjax.models.starts import short_example
 from emjax.module import PyTree
@@ -87,7 +87,7 @@ class CRF(ChainModel, kw_only=True):
 
     @property
     def descent(self) -> Descent:
-        return (self.encoder or Features()).descent
+        return Features.descent if self.encoder is None else self.encoder.descent
 
     @property
     def reads_vectors(self) -> bool:

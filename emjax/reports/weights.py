@@ -40,22 +40,18 @@ def top_features(model: Model, params: Params, count: int) -> dict[str, list[tup
 
 
 def transitions(model: Model, params: Params) -> np.ndarray:
-    """[previous, next]: probabilities for a generative model, else scores; NaN for a move that breaks a span."""
+    """[previous, next]: probabilities for a generative model, else scores; NaN for a transition that breaks a span."""
     if isinstance(model, VotesAndText):
         return transitions(model.text, params.text)
-    transitions = params.get("transition") if isinstance(params, Mapping) else getattr(params, "transition", None)
-    if transitions is None or not model.ordered:
+    table = params.get("transition") if isinstance(params, Mapping) else getattr(params, "transition", None)
+    if table is None or not model.ordered:
         raise InputError(f"this {type(model).__name__} has no transitions")
     if isinstance(model, HMM) and model.transition is not None:
         raise InputError("this HMM's transitions depend on covariates, so they are no one table; see its `summary`")
-    return np.where(
-        True if model.allowed_transitions is None else model.allowed_transitions[:-1, :-1], transitions, np.nan
-    )
+    return np.where(True if model.allowed_transitions is None else model.allowed_transitions[:-1, :-1], table, np.nan)
 
 
 def top_transitions(model: Model, params: Params, count: int) -> list[tuple[str, str, float]]:
     scores, names = transitions(model, params), state_names(model)
-    transitions = np.argwhere(~np.isnan(scores))
-    return sorted(((names[i], names[j], float(scores[i, j])) for i, j in transitions), key=lambda each: -each[2])[
-        :count
-    ]
+    pairs = np.argwhere(~np.isnan(scores))
+    return sorted(((names[i], names[j], float(scores[i, j])) for i, j in pairs), key=lambda each: -each[2])[:count]

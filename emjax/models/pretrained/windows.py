@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
-from emjax.data.layout import fill_lanes, round_up
-from emjax.data.ragged import ByRow
+from emjax.data.layout import ByRow, fill_lanes, round_up
 from emjax.models.pretrained.pieces import Text
 from emjax.models.pretrained.transformer import ROW, Transformer, progress_bar
 

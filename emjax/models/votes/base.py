@@ -63,7 +63,7 @@ class Voting(ChainModel, kw_only=True):
 
     @property
     def classes(self) -> Classes:
-        """A saved model may have been trained on labels such as `M-x` as plain tags, and so has no allowed transitions."""
+        """A saved model may have taken labels such as `M-x` for plain tags, and so has no allowed transitions."""
         return Classes(
             self.task.label_names, are_plain=self.prepared and self.ordered and self.allowed_transitions is None
         )
