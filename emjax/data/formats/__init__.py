@@ -13,6 +13,7 @@ from emjax.data import spans
 from emjax.data.dataset import Dataset, Dictionary
 from emjax.data.formats import columns, conllu, exports, jsonl, label_matrix, pairs, roles, table, text, vote_table
 from emjax.data.formats.columns import split
+from emjax.data.formats.pre_annotations import TOOLS, as_predictions
 from emjax.data.formats.sheet import unquoted
 from emjax.data.formats.source import (
     OPTIONS,
@@ -154,7 +155,13 @@ def write(
     """Write tokens and labels so that `read`, with the same options, gives them back.
 
     What the format cannot hold is an error. A `.csv` file is a table of votes if the examples are single items.
+
+    The formats "label-studio" and "doccano" are for those tools to import. They hold only the texts, and the labels as
+    predictions to correct.
     """
+    options = Options(column, encoding, delimiter, decimal, tokenize=tokenize)
+    if format in TOOLS:
+        return save(as_predictions(str(format), data, options), path, encoding)
     module = FORMATS.get(format or "") or EXTENSIONS[_extension(path, format)]
     if module is table and format != "table" and data.kind == "words" and (data.votes or (data.lengths == 1).all()):
         module = vote_table
@@ -168,10 +175,13 @@ def write(
         raise InputError(f"{path}: pairs of sequences are written to .pairs files only")
     if tokenize == "none" and module in (text, columns) and (data.lengths > 1).any():
         raise InputError(f"{data.where(int(data.lengths.argmax()))}: has several tokens, so tokenize cannot be none")
-    options = Options(column, encoding, delimiter, decimal, tokenize=tokenize)
     rendered = module.render(data, options)
     if module is columns and roles.names_token_and_label(rendered.partition("\n")[0]):
         raise InputError(f"{path}: the first token and its label would be taken for a header; write JSON Lines instead")
+    save(rendered, path, encoding)
+
+
+def save(rendered: str, path: PathLike, encoding: str) -> None:
     try:
         content = rendered.encode(encoding)
     except UnicodeEncodeError as error:
@@ -200,9 +210,14 @@ def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = 
     return dict(entries)
 
 
+def suffix_of(path: PathLike) -> str:
+    """The file's extension, under any .gz."""
+    return Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()[1:]
+
+
 def _extension(path: PathLike, format: str | None) -> str:
     """The file's extension, or the one that `format` gives it."""
-    extension = format or Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()[1:]
+    extension = format or suffix_of(path)
     if extension in EXTENSIONS:
         return extension
     if format:

@@ -1,7 +1,7 @@
-"""One record of an annotation tool's export: its text, and each person's spans. What is wrong raises ValueError.
+"""One record of an annotation tool's export: its text, and each person's labels. What is wrong raises ValueError.
 
 A Label Studio task has "data", and "annotations" that each hold a "result". Its minimal export, doccano's and Prodigy's
-are flat: the text, and a list of spans.
+are flat: the text, and a list of spans. A text that is not cut into tokens has classes instead.
 """
 
 from bisect import bisect_left
@@ -20,8 +20,9 @@ SPAN_FIELDS = ("label", "labels", "entities", "spans", "annotations")
 WHO = ("completed_by", "annotator", "_annotator_id", "_session_id")
 WHEN = ("updated_at", "created_at", "_timestamp")
 
-Form = Literal["triple", "entity", "region", "span"]
-"""How a span is written: as doccano's [start, end, type] or its object, as Label Studio's object, or as Prodigy's."""
+Form = Literal["triple", "entity", "region", "span", "class", "classes"]
+"""How a span is written: as doccano's [start, end, type] or its object, as Label Studio's object, or as Prodigy's.
+A whole text's class stands alone or in a list."""
 
 
 class Span(NamedTuple):
@@ -37,7 +38,7 @@ class Annotation(NamedTuple):
     who: str | None
     age: tuple[float, int]  # its time and its id; the greater is the newer
     is_ground_truth: bool
-    spans: Any  # as the file has them
+    spans: Any  # or classes, as the file has them
 
 
 class Text(NamedTuple):
@@ -57,12 +58,10 @@ class Text(NamedTuple):
         return cls(text, _tokens(record, text), list(found) if options.labelled else [])
 
     def marked(self, tokenize: str) -> tuple[CutText, dict[str, list[Span]]]:
-        """The tokens, and the spans of each person's newest annotation. One marked as the ground truth overrules."""
-        standing = [each for each in self.annotations if each.is_ground_truth] or self.annotations
-        named = [(each.who or f"annotation {number}", each) for number, each in enumerate(standing, 1)]
-        people: dict[str, list[Span]] = {who: [] for who, _ in named}
-        for who, newest in dict(sorted(named, key=lambda pair: pair[1].age)).items():
-            if not isinstance(given := newest.spans, list):
+        """The tokens, and each person's spans."""
+        people: dict[str, list[Span]] = {}
+        for who, given in () if tokenize == "none" else self._standing().items():
+            if not isinstance(given, list):
                 raise ValueError(f"expected a list of spans, not {given!r:.60}")
             usually_utf16 = bool(given) and form_of(given[0]) in ("triple", "entity")
             spans = [span for each in given for span in _spans(each)]
@@ -70,6 +69,18 @@ class Text(NamedTuple):
         tokens = CutText.of(self.text, tokenize).tokens if self.tokens is None else self.tokens
         tokens = _cut_at(tokens, [span for own in people.values() for span in own])
         return CutText(self.text, tokens), people
+
+    def classes(self, length: int) -> dict[str, list[Any]]:
+        """Each person's label for the whole text, on each of its tokens. Several classes are a set."""
+        said = {who: _classes(given) for who, given in self._standing().items()}
+        return {who: [names] * length for who, names in said.items() if names}
+
+    def _standing(self) -> dict[str, Any]:
+        """What each person's newest annotation holds. One marked as the ground truth overrules."""
+        standing = [each for each in self.annotations if each.is_ground_truth] or self.annotations
+        named = [(each.who or f"annotation {number}", each) for number, each in enumerate(standing, 1)]
+        newest = dict(sorted(named, key=lambda pair: pair[1].age))
+        return {who: newest[who].spans for who, _ in named}
 
 
 def is_task(record: Record) -> bool:
@@ -91,11 +102,14 @@ def task_id(record: Record) -> Hashable | None:
     return str(record["id"]) if "id" in record and record.keys() & {"annotation_id", "annotator"} else None
 
 
-def controls(record: Record) -> list[str]:
-    """The names under which a record has spans. Label Studio calls a flat record's field after the control."""
+def controls(record: Record, of_classes: bool = False) -> list[str]:
+    """The names under which a record has labels. Label Studio calls a flat record's field after the control."""
     if is_task(record):
         results = (result for annotation in _finished(record) for result in annotation["result"])
-        return [str(result.get("from_name")) for result in results if "labels" in result.get("value", ())]
+        kind = "choices" if of_classes else "labels"
+        return [str(result.get("from_name")) for result in results if kind in result.get("value", ())]
+    if of_classes:
+        return []
     return [name for name, value in record.items() if isinstance(value, list) and value and form_of(value[0])]
 
 
@@ -180,9 +194,15 @@ def _flat_annotations(record: Record, control: str | None) -> Iterator[Annotatio
 
 def _task_annotations(task: Record, control: str | None, options: Options) -> Iterator[Annotation]:
     for annotation in _finished(task):
+        if options.tokenize == "none":
+            values = [result["value"] for result in annotation["result"] if str(result.get("from_name")) == control]
+            yield _annotation(annotation, annotation.get("id"), [name for each in values for name in each["choices"]])
+            continue
         results = [result for result in annotation["result"] if "start" in result.get("value", ())]
         if annotation["result"] and not results and options.unmarked is None:
-            raise ValueError("the annotation marks no spans, and only spans are read; give --unmarked to go on")
+            raise ValueError(
+                "the annotation marks no spans; give --tokenize none to read classes, or --unmarked to go on"
+            )
         labelled = [result for result in results if "labels" in result["value"]]
         # A note or a choice about a span is a further result with the same offsets.
         places = {(result["value"]["start"], result["value"]["end"]) for result in labelled}
@@ -208,6 +228,13 @@ def _seconds(when: Any) -> float:
         return datetime.fromisoformat(when).timestamp() if isinstance(when, str) else float(when)
     except (TypeError, ValueError, OverflowError):
         return 0
+
+
+def _classes(given: Any) -> frozenset[str]:
+    names = given["choices"] if isinstance(given, dict) else given if isinstance(given, list) else [given]
+    if not all(isinstance(name, str | int) for name in names):
+        raise ValueError(f"expected the class of a whole text, not {given!r:.60}; spans need another --tokenize")
+    return frozenset(filter(None, (str(name).strip() for name in names)))
 
 
 def _spans(given: Any) -> Iterator[Span]:

@@ -1,16 +1,16 @@
-"""Texts with character spans, as annotation tools export them: a JSON list, or an object on each line."""
+"""Texts with character spans or classes, as annotation tools export them: a JSON list, or an object on each line."""
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, compress, filterfalse, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.data.formats import jsonl
+from emjax.data.formats import jsonl, pre_annotations
 from emjax.data.formats.export_records import (
     SPAN_FIELDS,
     TEXT_FIELDS,
@@ -23,13 +23,12 @@ from emjax.data.formats.export_records import (
     is_task,
     labels_of,
     task_id,
-    utf16_offsets,
 )
 from emjax.data.formats.jsonl import Record
 from emjax.data.formats.source import Source, remembering
-from emjax.data.formats.text import CutText, TextSpan
-from emjax.data.formats.writing import Prediction, rounded, without_earlier
-from emjax.data.labels import Label, mentioned
+from emjax.data.formats.text import CutText
+from emjax.data.formats.writing import Prediction
+from emjax.data.labels import mentioned
 from emjax.data.spans import OUTSIDE
 from emjax.errors import InputError, unknown_name
 
@@ -75,6 +74,7 @@ def parse(source: Source) -> Dataset:
         cut_count += sum(span.quote is None and cuts_a_word(cut.text, span) for span in marked)
         with _naming(source, place):
             said = {who: labels_of(cut.tokens, own, elsewhere, options.overlaps) for who, own in people.items()}
+            said = text.classes(len(cut.tokens)) if options.tokenize == "none" else said
         tokens.append(cut.words())
         opinions.append(said)
     if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
@@ -92,17 +92,21 @@ def texts(source: Source) -> Iterator[CutText]:
     return (text.marked(source.options.tokenize)[0] for text in _export(source).texts)
 
 
-def fill(source: Source, prediction: Prediction) -> Iterator[str]:
+def fill(source: Source, prediction: Prediction, only: Container[int] | None = None) -> Iterator[str]:
+    """The records of all the examples, or of `only` some."""
     options, export, records = source.options, _export(source), [record for _, record in _records(source)]
     cuts = [text.marked(options.tokenize)[0] for text in export.texts]
-    pairs = zip(records, export.examples, strict=True)
+    pairs = [(record, n) for record, n in zip(records, export.examples, strict=True) if only is None or n in only]
     if any(map(is_task, records)):
         assumed = {"from_name": export.control or options.from_name, "to_name": options.to_name}
-        names = _control_names(records, export.control) or assumed
-        filled = [_task(record, cuts[n], prediction, n, names) for record, n in pairs]
+        names = _control_names(source, records, export.control) or assumed
+        filled = [
+            pre_annotations.task(record, cuts[n], prediction, n, names, options.tokenize == "none")
+            for record, n in pairs
+        ]
     else:
         field, form = _flat_form(source, records, export.control)
-        filled = [_flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
+        filled = [pre_annotations.flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
     yield from [jsonl.dumped(filled)] if is_list(source) else map(jsonl.dumped, filled)
 
 
@@ -150,7 +154,7 @@ def _export(source: Source) -> Export:
             export.places.append(place)
             export.texts.append(text)
         if control and not export.names and is_task(record):
-            export.names.update(_control_names([record], control))
+            export.names.update(_control_names(source, [record], control))
     return export._replace(names=export.names or ({"from_name": control} if control and records else {}))
 
 
@@ -170,8 +174,8 @@ def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | Non
     options, found = source.options, {}
     for place, record in records:
         with _naming(source, place):
-            found |= dict.fromkeys(controls(record))
-        if record.get(options.column) == []:
+            found |= dict.fromkeys(controls(record, options.tokenize == "none"))
+        if record.get(options.column) == [] or (options.tokenize == "none" and options.column in record):
             found[options.column] = None
     # Only Label Studio's users name their spans. Elsewhere --column may be meant for another file.
     is_named = options.named_column is not None and bool(found) and (is_list(source) or len(found) > 1)
@@ -182,7 +186,8 @@ def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | Non
     if not options.labelled and options.from_name in found:
         return options.from_name
     if len(found) > 1:
-        raise InputError(f"{source}: {' and '.join(map(repr, found))} each hold spans; choose one with --column")
+        held = "classes" if options.tokenize == "none" else "spans"
+        raise InputError(f"{source}: {' and '.join(map(repr, found))} each hold {held}; choose one with --column")
     return next(iter(found), None)
 
 
@@ -199,6 +204,9 @@ def _naming(source: Source, place: Any) -> Iterator[None]:
 def _flat_form(source: Source, records: list[Record], control: str | None) -> tuple[str, Form]:
     """The field and the form of the file's own spans, or else the tool's usual ones."""
     first = records[0]
+    if source.options.tokenize == "none":
+        field = control or source.options.from_name
+        return field, "classes" if any(isinstance(record.get(field), list) for record in records) else "class"
     if has_placed_tokens(first) or first.keys() & {"_input_hash", "spans"}:
         usual: tuple[str, Form] = ("spans", "span")
     elif is_list(source):
@@ -211,71 +219,16 @@ def _flat_form(source: Source, records: list[Record], control: str | None) -> tu
     return field, next(filter(None, forms), usual[1])
 
 
-def _control_names(tasks: list[Record], control: str | None) -> Record:
+def _control_names(source: Source, tasks: list[Record], control: str | None) -> Record:
     """What the Label Studio project calls this control, or any, and its text."""
     waiting: list[Any] = list(tasks)
+    kind = "choices" if source.options.tokenize == "none" else "labels"
     while waiting:
         match waiting.pop():
-            case {"type": "labels", "from_name": labels, "to_name": text} if control in (labels, None):
+            case {"type": found, "from_name": labels, "to_name": text} if found == kind and control in (labels, None):
                 return {"from_name": labels, "to_name": text}
             case dict(fields):
                 waiting += fields.values()
             case list(items):
                 waiting += items
     return {}
-
-
-def _as_written(form: Form, record: Record, text: str, spans: Sequence[TextSpan]) -> list[Any]:
-    """Spans as the tool takes them. doccano counts UTF-16 units, as the browser does."""
-    if form == "region":
-        return [{"start": start, "end": end, "text": quote, "labels": [label]} for label, quote, start, end in spans]
-    if form == "span":
-        tokens = record["tokens"] if has_placed_tokens(record) else []
-        first, last = ({token[edge]: number for number, token in enumerate(tokens)} for edge in ("start", "end"))
-        return [
-            {"start": start, "end": end, "text": quote, "label": label}
-            | ({"token_start": first[start], "token_end": last[end]} if start in first and end in last else {})
-            for label, quote, start, end in spans
-        ]
-    units = utf16_offsets(text)
-    triples = [[units[span.start], units[span.end], span.label] for span in spans]
-    if form == "triple":
-        return triples
-    return [
-        {"id": number, "label": kind, "start_offset": start, "end_offset": end}
-        for number, (start, end, kind) in enumerate(triples)
-    ]
-
-
-def _flat(record: Record, cut: CutText, prediction: Prediction, number: int, field: str, form: Form) -> Record:
-    def written(labels: Sequence[Label]) -> list[Any]:
-        return _as_written(form, record, cut.text, cut.spans(labels, prediction.names))
-
-    # doccano's relations name spans that are no longer there.
-    relations: Record = {"relations": []} if "relations" in record and form != "span" else {}
-    return without_earlier(record) | prediction.span_fields(number, field, written) | relations
-
-
-def _task(task: Record, cut: CutText, prediction: Prediction, number: int, names: Record) -> Record:
-    """With the prediction where Label Studio looks for one. The annotations stay, and other models' predictions."""
-
-    def predicted(version: str, labels: Sequence[Label]) -> Record:
-        spans = enumerate(_as_written("region", task, cut.text, cut.spans(labels, prediction.names)))
-        results = [{"id": f"span{place}", **names, "type": "labels", "value": span} for place, span in spans]
-        return {"model_version": version, "result": results}
-
-    best = predicted("emjax", prediction.labels[number])
-    if prediction.confidences is not None:
-        best["score"] = rounded(prediction.confidences[number].min(initial=1))
-        for result, score in zip(best["result"], prediction.span_confidences(number), strict=True):
-            result["score"] = score
-    ranked = [
-        predicted(f"emjax, rank {rank}", labels) | {"score": rounded(probability)}
-        for rank, (labels, probability) in enumerate(() if prediction.top_k is None else prediction.top_k[number], 1)
-    ]
-    earlier = task["predictions"] if isinstance(task.get("predictions"), list) else []
-    return task | {"predictions": [best, *ranked, *filterfalse(_is_own, earlier)]}
-
-
-def _is_own(prediction: Any) -> bool:
-    return isinstance(prediction, dict) and str(prediction.get("model_version")).partition(",")[0] == "emjax"
