@@ -4,6 +4,8 @@ import csv
 from argparse import Action, ArgumentParser
 from typing import Any
 
+from emjax.cli import labelling
+
 MODELS = (
     "hmm, feature-hmm, field-hmm, crf, neural-crf, semi-markov-hmm, semi-markov-crf, votes, votes-and-text,"
     " majority-vote"
@@ -74,10 +76,10 @@ def parser() -> ArgumentParser:
     evaluate = command("evaluate", "Score a model against the labels in a file.")
     classify = command("classify", "Write the label of each whole example, and its tokens' labels, as JSON Lines.")
     sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
-    suggest = command("suggest", "List the examples of a file that are most worth labelling by hand.")
-    suggest.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
+    suggest, audit = labelling.add_commands(command)
+    _add_reading(audit, has_model=False)
     summary = command("summary", "Show an HMM's parameters with their standard errors, on the file it was fitted to.")
-    for user in (predict, evaluate, classify, sources, suggest, summary):
+    for user in (predict, evaluate, classify, sources, summary):
         user.add_argument("folder", metavar="DIR")
         user.add_argument("file", metavar="FILE")
     for user in (predict, evaluate):

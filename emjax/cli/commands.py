@@ -23,6 +23,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
 from emjax.data.formats.writing import Prediction, rounded
+from emjax.data.merging import merge
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.heuristics import Gazetteer
@@ -31,7 +32,6 @@ from emjax.models.base import Model
 from emjax.models.emissions import Emission, Parametric, Regression
 from emjax.models.encoders import Encoder
 from emjax.models.markov import Logit
-from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
 from emjax.tasks.own_rules import with_indirect
 
@@ -72,7 +72,7 @@ def fit(options: Namespace) -> None:
         streams = options.stream or options.coordinator
         fitted = fitting.fit(
             model,
-            Shards(options.files, read) if streams else Dataset.concatenate([*map(read, options.files)]),
+            Shards(options.files, read) if streams else merge([*map(read, options.files)]),
             settings=settings,
             learner=_own(options.learner, rules, Learner) or options.learner,
             constraints=rules.constraints,
@@ -142,12 +142,6 @@ def sources(options: Namespace) -> None:
     fitted, _ = inputs.model(options)
     _, data = inputs.file_for(fitted, options)
     print(fitted.sources(data))
-
-
-def suggest(options: Namespace) -> None:
-    fitted, _ = inputs.model(options)
-    _, data = inputs.file_for(fitted, options)
-    print(describe_doubts(data, fitted.worth_labelling(data, options.count)))
 
 
 def summary(options: Namespace) -> None:
