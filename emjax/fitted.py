@@ -78,6 +78,7 @@ class Fitted:
     column: str = "upos"  # the field that the command fills in a CoNLL-U file or a table
     reading: dict[str, Any] | None = None  # how the training files were read: the command reads new ones likewise
     named: bool | None = None  # whether supervision told the labels apart, or they are only clusters; None if unknown
+    labelled_texts: Any = None  # hashes of those that it was trained on, so that they are not suggested again
     stages: Sequence[str] = ()
     assessment: Assessment | None = None
 
@@ -301,10 +302,14 @@ class Fitted:
         on = self._on(data, True)
         return source_table(on.data, self.labels, replace(on, data=_unlabelled(on.data)).marginals())
 
-    def worth_labelling(self, data: Any, count: int = 20) -> list[Doubt]:
-        """The examples in which the model expects to get the most labels wrong, worst first."""
+    def worth_labelling(self, data: Any, count: int | None = None, *, tokens: int | None = None) -> list[Doubt]:
+        """A varied batch of the examples whose labels would teach the most for each token read, best first.
+
+        It ends at `count` examples or once it has `tokens` tokens; by default at 20 examples. It has no text twice, and
+        none whose labels the model was trained on.
+        """
         on = self._on(data, True)
-        return most_doubtful(on.data, on.marginals(), count)
+        return most_doubtful(on.data, on.marginals(), count, tokens, self.labelled_texts)
 
     def save(self, folder: PathLike) -> None:
         """Write the model to a folder, atomically. Only an empty folder or another emjax model is replaced."""

@@ -3,10 +3,12 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from emjax import storage
 from emjax.constraints.constrained import Precision
@@ -14,6 +16,7 @@ from emjax.constraints.rules import as_constraints
 from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
+from emjax.data.merging import labelled_texts
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
@@ -115,6 +118,7 @@ def fit(
     with ExitStack() as resources:
         corpus = open_corpus(data, partial(_as_trained_on, previous, indirect), devices, resources)
         check_not_empty(corpus.sample)
+        seen = [*corpus.each(labelled_texts), previous and previous.labelled_texts]
         if checkpoint is not None:
             corpus.agreed(partial(storage.check_destination, checkpoint))
         labels = getattr(model, "labels", None) or (settings or {}).get("labels")
@@ -127,6 +131,7 @@ def fit(
         log.info("%r", corpus)
         job = Job.of(model, learner, settings, as_constraints(constraints), params, unlabelled_weight, corpus, options)
         fitted = job.carry_out(plan(job), polled, previous)
+        fitted = replace(fitted, labelled_texts=np.concatenate([rows for rows in seen if rows is not None]))
     if fitted.stop_reason == NOT_FINITE:
         warnings.warn("the objective stopped being finite; these are the last good parameters", stacklevel=2)
     if fitted.stop_reason == INTERRUPTED:
