@@ -33,6 +33,7 @@ nav:
       - command.md
       - training.md
       - inspecting.md
+      - labelling.md
       - saving.md
       - rules.md
       - structures.md

@@ -12,6 +12,7 @@ from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
 from .data.formats.label_matrix import from_label_matrix as from_label_matrix
 from .data.formats.vote_table import from_vote_table as from_vote_table
+from .data.merging import merge as merge
 from .data.pairs import links as links
 from .data.pairs import parallel as parallel
 from .data.parsing import treebank as treebank
@@ -85,6 +86,7 @@ from .models.votes.with_text import VotesAndText as VotesAndText
 from .reports.assessment import Assessment as Assessment
 from .reports.series import Forecast as Forecast
 from .reports.summary import Summary as Summary
+from .reports.suspects import Suspect as Suspect
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
 from .structures import Chain as Chain
@@ -96,4 +98,5 @@ from .structures.trees import NonProjectiveTree as NonProjectiveTree
 from .structures.trees import ProjectiveTree as ProjectiveTree
 from .tasks.base import Task as Task
 from .training import fit as fit
+from .training.auditing import audit as audit
 from .training.vote_stages import with_targets as with_targets

@@ -22,6 +22,12 @@ TRIAL_ITERATIONS = 15  # the same for EM and for networks
 AUTOMATON_COST = 8  # the work of a token under a rule that is not local
 NETWORK_COST = 20  # and under a neural encoder
 
+# Labelling
+DOUBT_LEFT = 0.3  # about a word, once an example that has it is chosen; from 0.1 to 0.6 batches teach alike
+AUDIT_FIRMNESS = 5  # multiplies `l2` for the judge with word vectors; at 1 it costs tags 2 points of average precision
+AUDIT_ITERATIONS = 2  # of a fold's CRF; one costs whole texts 6 points
+SLIP_RATE = 0.01  # of each kind of wrong label, before any is seen; not varied
+
 # Teachers
 TRUST_IN_VOTES = 1.0  # the mean of the prior on trust; at 1, no labels leave the vote model as it is
 TRUST_IN_TEXT = 0.6  # an HMM is too sure of itself
