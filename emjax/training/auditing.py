@@ -122,6 +122,7 @@ def _log_probabilities(fitted: Fitted, data: Dataset) -> list[np.ndarray]:
         others = Column([*labels.values, None], np.where(is_hidden, len(labels.values), labels.ids))
         found = fitted.marginals(data.replace(annotations=others[:]), keep_labels=True)
         in_context[is_hidden] = np.concatenate(found)[is_hidden]
+    in_context += tuned.WRONG_CONTEXT * alone
     return data.split((np.log(alone + LEAST_PROBABILITY) + np.log(in_context + LEAST_PROBABILITY)) / 2)
 
 

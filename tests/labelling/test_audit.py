@@ -17,14 +17,18 @@ RIGHT = ["B-PER", "I-PER", "O", "O", "B-LOC"]
 
 def test_the_command_mends_dropped_mistyped_and_ill_formed_spans(run):
     labels = [None, *[RIGHT] * len(TOKENS)]
-    labels[3], labels[11], labels[20] = ["O", "O", *RIGHT[2:]], [*RIGHT[:4], "B-PER"], [*RIGHT[:3], "I-ORG", "B-LOC"]
+    labels[3], labels[11], labels[20] = (
+        ["O", "O", *RIGHT[2:]],
+        ["B-LOC", "I-LOC", *RIGHT[2:]],
+        [*RIGHT[:3], "I-ORG", "B-LOC"],
+    )
     emjax.write(Dataset([["no", "labels"], *TOKENS], labels), "a.conll")
     found = json.loads(run("audit a.conll --count 4 --json").out)
     assert [each["suspicion"] for each in found] == sorted((each["suspicion"] for each in found), reverse=True)
     corrections = {each["example"]: each["corrections"][0] for each in found[:3]}
     assert {example: (each["text"], each["given"], each["likelier"]) for example, each in corrections.items()} == {
         3: ("Ada Byron", ["O", "O"], ["B-PER", "I-PER"]),
-        11: ("Oslo", ["B-PER"], ["B-LOC"]),
+        11: ("Bo Ng", ["B-LOC", "I-LOC"], ["B-PER", "I-PER"]),
         20: ("to", ["I-ORG"], ["O"]),
     }
     assert found[3]["suspicion"] < 0.1
