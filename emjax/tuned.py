@@ -26,6 +26,7 @@ NETWORK_COST = 20  # and under a neural encoder
 DOUBT_LEFT = 0.3  # about a word, once an example that has it is chosen; from 0.1 to 0.6 batches teach alike
 AUDIT_FIRMNESS = 5  # multiplies `l2` for the judge with word vectors; at 1 it costs tags 2 points of average precision
 AUDIT_ITERATIONS = 2  # of a fold's CRF; one costs whole texts 6 points
+WRONG_CONTEXT = 0.1  # the odds that a label's neighbours are wrong too; 0 costs wrong spans 5 points, and gains flips 4
 SLIP_RATE = 0.01  # of each kind of wrong label, before any is seen; not varied
 
 # Teachers
