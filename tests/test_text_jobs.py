@@ -46,7 +46,8 @@ def spans(output):
 
 
 def test_raw_text_is_cut_like_the_labelled_tokens(run):
-    said = run(f"fit cited.txt cited.conll {HMM}").err
+    Path("other.txt").write_text(CITATION.replace("1992", "1993"))
+    said = run(f"fit other.txt cited.conll {HMM}").err
     assert "--tokenize spaces, to match cited.conll" in said
     assert "2 examples, 8 tokens" in said
     assert "1 example, 4 tokens" in run(f"fit cited.conll {HMM}").err
