@@ -36,6 +36,7 @@ nav:
       - training.md
       - inspecting.md
       - errors.md
+      - labelling.md
       - saving.md
       - rules.md
       - structures.md

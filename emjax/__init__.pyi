@@ -13,6 +13,7 @@ from .data.formats import write as write
 from .data.formats.label_matrix import from_label_matrix as from_label_matrix
 from .data.formats.text import from_texts as from_texts
 from .data.formats.vote_table import from_vote_table as from_vote_table
+from .data.merging import merge as merge
 from .data.pairs import links as links
 from .data.pairs import parallel as parallel
 from .data.parsing import treebank as treebank
@@ -90,6 +91,7 @@ from .reports.error_report import Errors as Errors
 from .reports.mistakes import Mistake as Mistake
 from .reports.series import Forecast as Forecast
 from .reports.summary import Summary as Summary
+from .reports.suspects import Suspect as Suspect
 from .runtime.caching import cache_programs as cache_programs
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
@@ -104,4 +106,5 @@ from .tasks.base import Task as Task
 from .training import fit as fit
 from .training import fit_each as fit_each
 from .training.ablation import ablate as ablate
+from .training.auditing import audit as audit
 from .training.vote_stages import with_targets as with_targets

@@ -26,6 +26,7 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
 from emjax.data.formats.writing import Prediction, rounded
+from emjax.data.merging import merge
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.heuristics.diagnosis import warn_of_idle
@@ -34,7 +35,6 @@ from emjax.models.base import Model
 from emjax.models.emissions import Emission, Parametric, Regression
 from emjax.models.encoders import Encoder, FineTuned
 from emjax.models.markov import Logit
-from emjax.reports.doubts import describe_doubts
 from emjax.runtime import processes
 from emjax.tasks.own_rules import with_indirect
 
@@ -75,7 +75,7 @@ def fit(options: Namespace) -> None:
         streams = options.stream or options.coordinator
         fitted = fitting.fit(
             model,
-            Shards(options.files, read) if streams else Dataset.concatenate([*map(read, options.files)]),
+            Shards(options.files, read) if streams else merge([*map(read, options.files)]),
             settings=settings,
             learner=_own(options.learner, rules, Learner) or options.learner,
             constraints=rules.constraints + (shares(options.shares) if options.shares else ()),
@@ -185,12 +185,6 @@ def propose(options: Namespace) -> None:
         _write((f"{each.phrase}\t{each.label}\n" for each in found), "utf-8")
     else:
         print(f"{options.file}: the model is sure of nothing here that the sources miss", file=sys.stderr)
-
-
-def suggest(options: Namespace) -> None:
-    fitted, _ = inputs.model(options)
-    _, data = inputs.file_for(fitted, options)
-    print(describe_doubts(data, fitted.worth_labelling(data, options.count)))
 
 
 def summary(options: Namespace) -> None:

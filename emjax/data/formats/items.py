@@ -10,7 +10,7 @@ import numpy as np
 from emjax.data.dataset import Dataset
 from emjax.data.formats import jsonl
 from emjax.data.formats.export_records import controls, is_task
-from emjax.data.formats.exports import _naming, _records, is_list
+from emjax.data.formats.exports import is_list, naming, records_of
 from emjax.data.formats.source import Options, Source, remembering
 from emjax.data.formats.text import from_texts
 from emjax.data.formats.writing import Prediction, without_earlier
@@ -20,7 +20,7 @@ from emjax.errors import InputError, unknown_name
 def holds_items(source: Source) -> bool:
     """Whether texts have classes rather than spans. The first to have either decides; failing that, `tokenize` does."""
     options = source.options
-    for _, record in _records(source):
+    for _, record in records_of(source):
         if is_task(record) or "tokens" in record or (options.labelled and controls(record)):
             return False
         if not options.labelled:
@@ -33,8 +33,8 @@ def holds_items(source: Source) -> bool:
 def parse(source: Source) -> Dataset:
     options, fields = source.options, {}
     rows: list[tuple] = []
-    for place, record in _records(source):
-        with _naming(source, place):
+    for place, record in records_of(source):
+        with naming(source, place):
             rows.append((place, *_item(record, options)))
         fields |= dict.fromkeys(record)
     places, texts, labels, weights, votes = ([row[part] for row in rows] for part in range(5))
@@ -52,7 +52,7 @@ def fill(source: Source, prediction: Prediction) -> Iterator[str]:
         shaped: Any = list if isinstance(record.get(field), list) else itemgetter(0)  # doccano has lists
         return without_earlier(record) | prediction.fields(number, field, shaped)
 
-    records = (filled(number, record) for number, (_, record) in enumerate(_records(source)))
+    records = (filled(number, record) for number, (_, record) in enumerate(records_of(source)))
     yield from [jsonl.dumped(list(records))] if is_list(source) else map(jsonl.dumped, records)
 
 
