@@ -160,7 +160,7 @@ def sources(options: Namespace) -> None:
     if options.retrain:
         from emjax.training.ablation import ablate
 
-        training = Dataset.concatenate([inputs.file_for(fitted, options, path)[1] for path in options.retrain])
+        training = merge([inputs.file_for(fitted, options, path)[1] for path in options.retrain])
         worth = ablate(
             None,
             training.with_dictionary(fitted.dictionary),

@@ -195,12 +195,13 @@ def test_predictions_take_the_tools_own_form(export):
         )
 
     extras = {"confidences": [np.arange(8) / 10], "top_k": [[(LABELS, 0.5), (["O"] * 8, 0.25)]]}
+    extras["of_spans"] = lambda: [np.array([0.15, 0.55])]
     spans = [[7, 15, "LOC"], [22, 26, "CITY"]]
     assert filled({"id": 1, "text": TEXT, "label": [[0, 2, "X"]]}, **extras) == {
         "id": 1,
         "text": TEXT,
         "label": spans,
-        "confidences": [0.2, 0.6],
+        "confidences": [0.15, 0.55],
         "top_k": [{"label": spans, "probability": 0.5}, {"label": [], "probability": 0.25}],
     }
     assert filled({"text": TEXT}, [label[2:] or label for label in LABELS])["label"] == spans
@@ -210,8 +211,8 @@ def test_predictions_take_the_tools_own_form(export):
     best, first, second = done.pop("predictions")
     assert (done, first["score"], second["result"]) == (given, 0.5, [])
     assert [(each["value"], each["from_name"], each["score"]) for each in best["result"]] == [
-        (values()[0], "ner", 0.2),
-        (values()[1], "ner", 0.6),
+        (values()[0], "ner", 0.15),
+        (values()[1], "ner", 0.55),
     ]
 
 

@@ -13,6 +13,7 @@ from emjax.data.formats import (
     columns,
     conllu,
     exports,
+    items,
     jsonl,
     label_matrix,
     save,
@@ -67,6 +68,9 @@ def _excerpt(document: Document, data: Dataset, prediction: Prediction, chosen: 
     if form is label_matrix:
         records = list(json.loads(filled).items())
         return jsonl.dumped(dict(records[number] for number in chosen))
+    if form is items and exports.is_list(document.source):
+        records = json.loads(filled)
+        return jsonl.dumped([records[number] for number in chosen])
     lines = [f"{line}\n" for line in filled.removesuffix("\n").split("\n")]
     if form not in (columns, conllu, table):  # a line for each example
         return "".join(lines[number] for number in chosen)
