@@ -84,6 +84,7 @@ WRENCH = json.dumps({text: {"data": {"text": text}, "weak_labels": [0]} for text
         ("a.txt", "a b\n\nc d\ne f\n", "b.conll", {}),
         ("a.txt", "a b\nc d\ne f\n", "b.csv", {"tokenize": "none"}),
         ("a.tsv", "#a b\t_\n#c d\t_\n#e f\t_\n", "b.tsv", {"tokenize": "none"}),
+        ("a.json", json.dumps([{"text": text} for text in ("a b", "c d", "e f")]), "b.json", {"tokenize": "none"}),
         ("a.json", WRENCH, "b.json", {}),
         ("a.json", WRENCH, "b.jsonl", {}),
         ("a.csv", "item,worker,label\n1,ann,Y\n2,ann,Y\n3,ann,Y\n1,bo,Z\n", "b.csv", {}),
