@@ -25,7 +25,7 @@ from emjax.training.stage import Stage, train
 from emjax.training.usual import token_costs
 
 # By how many standard errors a trial must beat the best so far.
-NOT_CLEARLY_WORSE, BETTER, CLEARLY_BETTER = -1.0, 0.0, 1.0
+NOT_SURELY_WORSE, NOT_CLEARLY_WORSE, BETTER, CLEARLY_BETTER = -3.0, -1.0, 0.0, 1.0
 
 HELD_OUT = 1e-20  # the weight of an example that is held out; 0 would drop it, and the new layout would compile again
 
@@ -167,7 +167,7 @@ class Contest:
         return wins
 
     def calibrate(self) -> Calibration | None:
-        """What makes the held-out labels likeliest under the best models so far, unless it clearly lowers the score."""
+        """What makes the held-out labels likeliest under the best models so far, unless it surely lowers the score."""
         held_out = self._folds.held_out
         passes = [
             Inference(each.model, each.model.working(each.params), (), each.precision, each.decode, held_out(fold))
@@ -180,7 +180,7 @@ class Contest:
 
         calibration = Calibration.maximising(log_likelihood, spans.OUTSIDE in self.models[0].labels)
         calibrated = [replace(each, calibration=calibration) for each in self.models]
-        return calibration if self.offer("calibrated", calibrated, NOT_CLEARLY_WORSE) else None
+        return calibration if self.offer("calibrated", calibrated, NOT_SURELY_WORSE) else None
 
     @property
     def assessment(self) -> Assessment:
