@@ -44,7 +44,7 @@ def test_unlabelled_text_leads_a_few_labels_to_its_main_axis():
         return emjax.fit(None, data, settings={"encoder": encoder})
 
     alone, with_text = fit(labelled[:4]), fit(labelled.with_labels(labels[:4] + [None] * 996))
-    assert [trial.name for trial in with_text.assessment.trials] == ["labels alone", "+ unlabelled data"]
+    assert [trial.name for trial in with_text.assessment.trials] == ["labels alone", "+ unlabelled data", "calibrated"]
     assert with_text.score(labelled) > alone.score(labelled) + 0.03
 
 
