@@ -11,15 +11,14 @@ from emjax.data import spans
 from emjax.data.block import Inputs
 from emjax.models.base import Model
 from emjax.models.component import Params
-from emjax.structures import Structure, logspace
+from emjax.structures import Structure
 from emjax.tasks.base import Task
 
 
 class Calibration(NamedTuple):
     """How prediction departs from the scores that training gave."""
 
-    unary: float = 1.0  # multiplies the scores of the tokens' labels
-    transition: float = 1.0  # multiplies all other scores
+    scale: float = 1.0  # multiplies every score; a second one for the transitions would cost fields 2 points
     outside: float = 0.0  # is added to the score of `O`: on new text a model misses more spans than it expects
 
     @classmethod
@@ -28,14 +27,14 @@ class Calibration(NamedTuple):
         from scipy.optimize import minimize
 
         def at(point: np.ndarray) -> "Calibration":
-            return cls(*np.exp(point[:2]).tolist(), *point[2:].tolist())
+            return cls(float(np.exp(point[0])), *point[1:].tolist())
 
         def loss(point: np.ndarray) -> float:
             return point @ point / (2 * tuned.CALIBRATION_DEVIATION**2) - log_likelihood(at(point))
 
         # Differences over smaller steps would be rounding errors of float32.
         options = {"eps": 0.01, "ftol": 1e-3, "maxfun": 60}
-        return at(minimize(loss, np.zeros(2 + has_outside), method="L-BFGS-B", options=options).x)
+        return at(minimize(loss, np.zeros(1 + has_outside), method="L-BFGS-B", options=options).x)
 
 
 class Calibrated(Model, kw_only=True):
@@ -51,7 +50,7 @@ class Calibrated(Model, kw_only=True):
         return self.model.task
 
     def structure(self, params: Params, inputs: Inputs) -> Structure:
-        structure, (unary, transition, outside) = self.model.structure(params, inputs), self.calibration
+        scale, outside = self.calibration
         is_outside = self.task.to_states(jnp.array([[label == spans.OUTSIDE for label in self.task.label_names]]))
-        rest = (unary - transition) * logspace.or_zero(structure.scores.unary) + outside * is_outside
-        return structure.scale(transition).add(rest)
+        structure = self.model.structure(params, inputs).scale(scale)
+        return structure.add(jnp.broadcast_to(outside * is_outside, structure.scores.unary.shape))

@@ -30,7 +30,7 @@ ESTIMATION_WORK = 20_000  # where there is only one trial; it holds out 2,000 la
 TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
 TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
 TRIAL_ITERATIONS = 15  # the same for EM and for networks
-CALIBRATION_DEVIATION = 0.5  # of the prior on the logs of its scales and on its bias; most are within 0.6 of 0
+CALIBRATION_DEVIATION = 0.5  # of the prior on the log of its scale and on its shift; most are within 0.6 of 0
 AUTOMATON_COST = 8  # the work of a token under a rule that is not local
 NETWORK_COST = 20  # and under a neural encoder
 

@@ -26,7 +26,7 @@ def at_random(model, labels, seed=0):
     fitted = emjax.fit(model, Dataset(WORDS[:1], [labels]), learner="marginal-likelihood", iterations=0)
     random = np.random.default_rng(seed)
     params = jax.tree.map(lambda part: random.normal(0, 0.4, np.shape(part)).astype(np.float32), fitted.params)
-    return replace(fitted, params=params, calibration=Calibration(0.8, 1.3, -2.0))
+    return replace(fitted, params=params, calibration=Calibration(0.8, -2.0))
 
 
 def enumerated(fitted, data, **options):
@@ -71,7 +71,7 @@ def test_calibration_rescales_the_scores_and_shifts_that_of_outside():
     unary = 0.8 * unary - 2.0 * (np.array(fitted.labels) == "O")
     expected = np.zeros_like(unary)
     for a, b in itertools.product(range(len(start)), repeat=2):
-        expected[[0, 1], [a, b]] += np.exp(unary[0, a] + unary[1, b] + 1.3 * (start[a] + transition[a, b] + end[b]))
+        expected[[0, 1], [a, b]] += np.exp(unary[0, a] + unary[1, b] + 0.8 * (start[a] + transition[a, b] + end[b]))
     np.testing.assert_allclose(fitted.marginals(WORDS[1:2])[0], expected / expected[0].sum(), atol=1e-5)
 
 
@@ -104,6 +104,6 @@ def test_the_default_model_expects_as_many_errors_as_it_makes(tmp_path):
 def test_the_likelihood_of_a_generative_model_is_not_calibrated():
     data = Dataset(WORDS[:1], [SCHEMES["runs"]])
     fitted = emjax.fit(emjax.HMM(), data)
-    calibrated = replace(fitted, calibration=Calibration(0.5, 0.5))
+    calibrated = replace(fitted, calibration=Calibration(0.5))
     assert calibrated.log_likelihood(data) == pytest.approx(fitted.log_likelihood(data))
     assert calibrated.confidences(data)[0].mean() < fitted.confidences(data)[0].mean() - 0.05
