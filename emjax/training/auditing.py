@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
-from typing import Any, cast
+from typing import cast
 
 import jax
 import numpy as np
@@ -108,8 +108,7 @@ def _judges(data: Dataset, labels: Sequence[Label], encoder: Encoder | str | os.
 
     if not has_vectors:
         return [stage(model)] * 2
-    features: Any = model.encoder
-    muffled = features.replace(vectors=features.vectors.replace(vectors=0 * features.vectors.vectors))
+    muffled = model.encoder.without_text(keep_shapes=True)
     return [stage(model.replace(encoder=muffled)), stage(model, tuned.AUDIT_FIRMNESS)]
 
 

@@ -34,7 +34,8 @@ def fit_each(
 
     >>> import emjax
     >>> series = [emjax.Dataset([[1, 2, 1, 2]]), emjax.Dataset([[7, 9, 8, 8]])]
-    >>> [round(float(each.params.emission[0, 0]), 1) for each in emjax.fit_each(emjax.HMM(1, emjax.Poisson()), series)]
+    >>> fits = emjax.fit_each(emjax.HMM(1, emjax.Poisson()), series)
+    >>> [round(each.params.emission.item(), 1) for each in fits]
     [1.5, 8.0]
     """
     datasets = [] if (is_one := isinstance(datasets, Dataset)) else list(datasets)
