@@ -32,11 +32,12 @@ def fit_each(
         progress: whether to show a bar that counts the fits; by default, if standard error is a terminal.
         options: the other arguments of `fit`, but for `checkpoint`. With a `callback` the fits run in turn.
 
-    >>> import emjax
-    >>> series = [emjax.Dataset([[1, 2, 1, 2]]), emjax.Dataset([[7, 9, 8, 8]])]
-    >>> fits = emjax.fit_each(emjax.HMM(1, emjax.Poisson()), series)
-    >>> [round(each.params.emission.item(), 1) for each in fits]
-    [1.5, 8.0]
+    Examples:
+        >>> import emjax
+        >>> series = [emjax.Dataset([[1, 2, 1, 2]]), emjax.Dataset([[7, 9, 8, 8]])]
+        >>> fits = emjax.fit_each(emjax.HMM(1, emjax.Poisson()), series)
+        >>> [round(each.params.emission.item(), 1) for each in fits]
+        [1.5, 8.0]
     """
     datasets = [] if (is_one := isinstance(datasets, Dataset)) else list(datasets)
     if is_one or not all(isinstance(data, Dataset) for data in datasets):
