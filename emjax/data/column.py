@@ -73,6 +73,10 @@ class Column:
         used = np.bincount(ids, minlength=len(self.values)) > 0
         return Column(list(compress(self.values, used.tolist())), (used.cumsum(dtype=np.int32) - 1).take(ids))
 
+    def masked(self, where: np.ndarray, value: Any = None) -> "Column":
+        """With the value in place of the items where the mask is true."""
+        return Column([*self.values, value], np.where(where, len(self.values), self.ids))[:]
+
     def map(self, function: Callable[[Any], Any]) -> "Column":
         mapped = Column.of(map(function, self.values))
         return Column(mapped.values, mapped.ids.take(self.ids))

@@ -118,8 +118,7 @@ def _log_probabilities(fitted: Fitted, data: Dataset) -> list[np.ndarray]:
     in_context, labels = alone.copy(), data.annotations
     for parity in range(2 if data.lengths.max() > 1 else 0):
         is_hidden = np.arange(len(labels)) % 2 == parity
-        others = Column([*labels.values, None], np.where(is_hidden, len(labels.values), labels.ids))
-        found = fitted.marginals(data.replace(annotations=others[:]), keep_labels=True)
+        found = fitted.marginals(data.replace(annotations=labels.masked(is_hidden)), keep_labels=True)
         in_context[is_hidden] = np.concatenate(found)[is_hidden]
     in_context += tuned.WRONG_CONTEXT * alone
     return data.split((np.log(alone + LEAST_PROBABILITY) + np.log(in_context + LEAST_PROBABILITY)) / 2)

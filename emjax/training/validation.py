@@ -11,7 +11,6 @@ import numpy as np
 from emjax import metrics, tuned
 from emjax.calibration import Calibration
 from emjax.data import spans
-from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import is_known
 from emjax.data.parsing import is_treebank
@@ -89,10 +88,7 @@ class Folds:
         return np.concatenate([tokens[self.of_token[tokens] == f] for f in range(len(models))]), np.concatenate(answers)
 
     def _without_labels(self, tokens: np.ndarray) -> Dataset:
-        labels = self.data.annotations
-        return self.data.replace(
-            annotations=Column([*labels.values, None], np.where(tokens, len(labels.values), labels.ids))[:]
-        )
+        return self.data.replace(annotations=self.data.annotations.masked(tokens))
 
     @cached_property
     def _example(self) -> np.ndarray:

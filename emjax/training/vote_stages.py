@@ -101,13 +101,13 @@ def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Datase
         is_marked = heard & (posteriors @ votes.classes.membership[:, outside] < 0.5)
         is_missed = silence.missed(data, is_marked) & ~data.annotated
         in_a_span = frozenset(labels) - {spans.OUTSIDE}
-        targets = Column([*targets.values, in_a_span], np.where(is_missed, len(targets.values), targets.ids))[:]
+        targets = targets.masked(is_missed, in_a_span)
     annotations = targets.zip(data.annotations).map(lambda pair: pair[1] if pair[0] is None else pair[0])
     data = data.replace(votes=None, annotations=annotations)
     # An example's own rules have had their say in its targets.
     is_heard = data.per_example(heard) > 0
     blanked = {
-        name: Column([*column.values, None], np.where(is_heard, len(column.values), column.ids))[:]
+        name: column.masked(is_heard)
         for name, column in data.example_columns.items()
         if name not in without_rules(data).example_columns and not is_heard.all()
     }
