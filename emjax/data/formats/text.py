@@ -121,6 +121,30 @@ def from_texts(texts: Iterable[str], labels: Any = None, *, tokenize: str | None
     return remembering(data, tokenize=tokenize)
 
 
+def as_examples(given: Any, tokenize: str, by_character: bool) -> Dataset:
+    """What a trained model is given: a data set, lists of tokens, or raw texts, which are cut as its own were."""
+    if isinstance(given, Dataset):
+        return given
+    if by_character or not holds_texts(given):
+        return Dataset(given)
+    data = from_texts(given, tokenize=tokenize)
+    if tokenize != "none" and len(data) > 1 and data.lengths.max() == 1:
+        raise InputError("expected a list of examples, each a text or a list of tokens, such as [['the', 'dog']]")
+    return data
+
+
+def with_texts(given: Any, tokenize: str, by_character: bool) -> tuple[Dataset, list[CutText]]:
+    """`as_examples`, and for each the text that its spans lie in: the string that was given, or its joined tokens."""
+    if isinstance(given, str):
+        raise InputError("expected a list of texts, not one string")
+    given = given if isinstance(given, Dataset) else list(given)
+    if isinstance(given, list) and all(isinstance(text, str) for text in given):
+        cuts = [CutText.of(text, tokenize) for text in given]
+        return Dataset([cut.words() for cut in cuts], token_columns=spacing(cuts)), cuts
+    data = as_examples(given, tokenize, by_character)
+    return data, joined(data, tokenize)
+
+
 def parse(source: Source) -> Dataset:
     pattern, words = token_pattern(source.options.tokenize), defaultdict[str, int](count().__next__)
 
