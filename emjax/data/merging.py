@@ -11,7 +11,7 @@ import numpy as np
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Annotation, annotation, is_known, mentioned
+from emjax.data.labels import Annotation, Label, annotation, is_known, mentioned
 from emjax.data.parsing import is_treebank
 from emjax.data.votes import Votes, members
 
@@ -39,7 +39,8 @@ def merge(parts: Sequence[Dataset]) -> Dataset:
     >>> merge([pool, Dataset([["Ada", "left"]], [["B-PER", "O"]])])
     Dataset(2 examples, 4 tokens of which 2 have labels, 1 vote from 1 source, labels: B-PER O)
     """
-    data = Dataset.concatenate(_with_like_labels(parts))
+    tags = [tag for part in parts for tag in plain_tags(part)]
+    data = Dataset.concatenate([with_tags(part, tags) for part in parts])
     if len(parts) < 2 or not data.annotated.any():
         return data
     if not (groups := list(_copies(data, np.repeat(np.arange(len(parts)), list(map(len, parts)))))):
@@ -86,11 +87,15 @@ def _squeezed(word: str | None) -> str:
     return "".join((word or "").split()) or word or "\0"
 
 
-def _with_like_labels(parts: Sequence[Dataset]) -> list[Dataset]:
+def plain_tags(part: Dataset) -> list[Label]:
+    """Its labels, unless they mark spans."""
+    names = part.replace(dictionary=None).label_names
+    return [] if spans.parse(names) else [name for name in names if name != spans.OUTSIDE]
+
+
+def with_tags(part: Dataset, tags: Sequence[Label]) -> Dataset:
     """An annotation tool hands tags back as spans. Where other parts have them without prefixes, they lose theirs."""
-    found = (part.replace(dictionary=None).label_names for part in parts)
-    tags = [name for names in found if not spans.parse(names) for name in names if name != spans.OUTSIDE]
-    return [spans.in_terms_of(part, tags, None) if "tokenize" in (part.reading or {}) else part for part in parts]
+    return spans.in_terms_of(part, tags, None) if "tokenize" in (part.reading or {}) else part
 
 
 def _copies(data: Dataset, part: np.ndarray) -> Iterator[list[int]]:
