@@ -1,6 +1,6 @@
 """A CRF that also hears other models, and the votes of sources."""
 
-import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from emjax import tuned
-from emjax.constraints import PrunedWarning
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.column import Column
@@ -99,8 +98,8 @@ class TaughtCRF(CRF, kw_only=True):
 
 def opinion_of(teacher: Any, data: Dataset) -> list[np.ndarray]:
     """A fitted model's marginals. They are only an input here, so it does not matter if they are pruned."""
-    with warnings.catch_warnings(action="ignore", category=PrunedWarning):
-        return teacher.marginals(data)
+    quiet = teacher.precision._replace(exact=bool(teacher.precision.exact))  # only None warns
+    return replace(teacher, precision=quiet).marginals(data)
 
 
 def _vote_names(data: Dataset) -> Column:

@@ -1,5 +1,9 @@
 """Rules in training and in prediction."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import chex
 import jax
 import numpy as np
@@ -11,6 +15,7 @@ from emjax import CRF, HMM, Dataset, InputError, learners
 from emjax import constraints as C
 from emjax.demo import corpus
 from emjax.learners.steps import model_structure
+from emjax.models.taught import opinion_of
 from tests.learners.test_core import LECTURE
 from tests.structures.chains import enumerate_chain
 
@@ -103,6 +108,18 @@ def test_pruned_marginals_say_so_and_decoding_stays_exact():
         pruned.marginals(["abab"])
     with pytest.raises(InputError, match="exact marginals"):
         emjax.fit(HMM(), FEW, constraints=rules, precision=small._replace(exact=True))
+
+
+def test_a_pruned_teacher_is_quiet_and_silences_no_other_thread():
+    def warn_elsewhere(_):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(warnings.warn, "of another fit", C.PrunedWarning).result()
+
+    small = C.Precision(max_states=2, width=2)
+    teacher = emjax.fit(HMM(), FEW, learner=learners.codl(), constraints=C.single_run(), precision=small)
+    with pytest.warns(C.PrunedWarning) as caught:
+        opinion_of(replace(teacher, heuristics={"meanwhile": warn_elsewhere}), Dataset(["abab"]))
+    assert [str(each.message) for each in caught] == ["of another fit"]
 
 
 def test_an_example_that_cannot_keep_the_rules_is_named_with_them():
