@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from itertools import islice
@@ -11,6 +12,7 @@ import numpy as np
 
 SHOWN_ITEMS = 20
 SHOWN_NUMBERS = 6  # a larger array prints as its type and shape
+CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")  # these break or reorder a line
 
 Row = TypeVar("Row", bound=tuple)
 
@@ -32,6 +34,14 @@ def brief(value: Any) -> str:
     return value.__name__ if callable(value) and hasattr(value, "__name__") else repr(value)
 
 
+def plain(value: Any) -> Any:
+    """The value with each named tuple in it as a dict, which JSON would otherwise write as a list."""
+    value = value._asdict() if hasattr(value, "_fields") else value
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, list) else value
+
+
 def settings(instance: Any, show: Callable[[Any], str] = brief) -> str:
     """A dataclass as the call that would make it, without the fields that are left at their defaults."""
     fields = [field for field in dataclasses.fields(instance) if field.repr]
@@ -50,8 +60,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(value: Any) -> str:
-    """Text that cannot break a line or steer a terminal."""
+    """A name, with anything invisible in it spelled out, so that two that differ do not look alike."""
     return text if (text := str(value)).isprintable() else repr(text)
+
+
+def one_line(text: str) -> str:
+    """Running text that cannot break a line or steer a terminal. It keeps the joiners that some scripts need."""
+    return CONTROLS.sub(" ", text)
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

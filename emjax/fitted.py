@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from emjax import classifying, display, heuristics, metrics, storage
+from emjax import display, events, heuristics, metrics, storage
 from emjax.calibration import Calibration
 from emjax.constraints import Expectation
 from emjax.constraints.constrained import Precision
@@ -16,7 +16,7 @@ from emjax.constraints.rules import as_constraints
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
-from emjax.data.formats.text import CutText, TextSpan, from_texts, holds_texts, joined, spacing
+from emjax.data.formats.text import TextSpan, as_examples, with_texts
 from emjax.data.labels import Label, is_known
 from emjax.data.layout import round_up
 from emjax.errors import InputError
@@ -26,14 +26,9 @@ from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.models.hmm import HMM
 from emjax.models.votes.with_text import reads_votes
-from emjax.reports import mistakes, series, weights
-from emjax.reports.assessment import Assessment
-from emjax.reports.doubts import Doubt, most_doubtful
-from emjax.reports.error_report import Errors
-from emjax.reports.proposals import Proposal, propose
-from emjax.reports.series import Forecast
-from emjax.reports.sources import SourceRow, source_table, with_worth
-from emjax.reports.summary import Summary, summarise
+from emjax.reports import mistakes, parameters, series
+from emjax.reports.sources import Assessment, SourceRow, source_table, with_worth
+from emjax.reports.suggestions import Doubt, Proposal, most_doubtful, propose
 from emjax.structures import Structure
 from emjax.tasks.own_rules import with_indirect, without_rules
 
@@ -133,13 +128,13 @@ class Fitted:
         """
         return self._on(data, keep_labels).labels(decode)
 
-    def classify(self, data: Any) -> list[classifying.Classification]:
+    def classify(self, data: Any) -> list[events.Classification]:
         """For each example the likeliest of the `example_labels` that training saw, and token labels that explain it.
 
         The probabilities are those of the labels' rules, scaled to sum to 1. If a margin trained the model, they are a
         softmax of the best scores under those rules, and are not calibrated.
         """
-        return classifying.classify(self._on(data, False), self.implied)
+        return events.classify(self._on(data, False), self.implied)
 
     def spans(self, texts: Any, *, keep_labels: bool = False, decode: Decode | None = None) -> list[list[TextSpan]]:
         """The entities or fields of each text, each with its `label`, `text`, `start` and `end`.
@@ -150,15 +145,18 @@ class Fitted:
             texts: strings, which are cut into tokens as the training text was. For a `Dataset` or lists of tokens, the
                 offsets are into the tokens joined by spaces, or by nothing for a model of characters.
         """
-        cuts, on = self._on_texts(texts, keep_labels)
-        return [cut.spans(own, self.labels) for cut, own in zip(cuts, on.labels(decode), strict=True)]
+        self.check_marks_spans()
+        data, cuts = with_texts(texts, self.tokenize, self.by_character)
+        predicted = self.predict(data, keep_labels=keep_labels, decode=decode)
+        return [cut.spans(own, self.labels) for cut, own in zip(cuts, predicted, strict=True)]
 
     def span_confidences(
         self, texts: Any, *, keep_labels: bool = False, decode: Decode | None = None
     ) -> list[np.ndarray]:
         """For each span that `spans` gives, the probability that its type and both of its ends are right."""
-        _, on = self._on_texts(texts, keep_labels)
-        return on.span_confidences(on.labels(decode))
+        self.check_marks_spans()
+        on = self._on(with_texts(texts, self.tokenize, self.by_character)[0], keep_labels)
+        return events.span_probabilities(on, on.labels(decode))
 
     def predict_with_confidences(
         self, data: Any, *, keep_labels: bool = False, decode: Decode | None = None
@@ -201,14 +199,14 @@ class Fitted:
         on = self._on(data, True)
         return self._criterion(on, np.log(on.data.weights @ on.data.lengths))
 
-    def summary(self, data: Any) -> Summary:
+    def summary(self, data: Any) -> parameters.Summary:
         """An HMM's parameters by name, with standard errors, AIC and BIC. Give it the data that it was fitted to.
 
         The errors come from the Hessian of the log-likelihood of the tokens and of any labels.
         """
         model, on = self._hmm("a summary"), self._on(data, True)
         count = model.free_parameters(on.params) if self.free_parameters is None else self.free_parameters
-        return summarise(model, self.params, on.data, self.rules, self.precision, count)
+        return parameters.summarise(model, self.params, on.data, self.rules, self.precision, count)
 
     def filtered(self, data: Any, *, keep_labels: bool = False) -> list[np.ndarray]:
         """Like `marginals`, but each step is judged only by itself and those before it. Rules play no part."""
@@ -224,7 +222,7 @@ class Fitted:
         paths: int = 1000,
         seed: int = 0,
         keep_labels: bool = True,
-    ) -> list[Forecast]:
+    ) -> list[series.Forecast]:
         """For each series of numbers, the labels' probabilities in the `steps` after its end, and sampled values.
 
         Args:
@@ -249,18 +247,19 @@ class Fitted:
 
     def report(self, data: Dataset, *, decode: Decode | None = None) -> metrics.Evaluation:
         """What `evaluate` gives, with a row of scores for each label, type of span or, for a parser, tag."""
-        _check_labelled(data, or_examples=isinstance(data, Dataset) and self._classifies(data))
-        whole = classifying.report(self._on(data, False), self.implied, data) if self._classifies(data) else None
-        if whole is not None and not data.annotated.any():
-            return whole
-        found = self.model.task.evaluate(self.predict(data, decode=decode), data, self.named)
+        whole = None
+        if isinstance(data, Dataset) and self._classifies(data):
+            whole = events.classification_report(self._on(data, False), self.implied, data)
+            if not data.annotated.any():
+                return whole
+        found = self.model.task.evaluate(self.predict(_check_labelled(data), decode=decode), data, self.named)
         return found if whole is None else replace(found, summary=found.summary | whole.summary)
 
-    def errors(self, data: Dataset, *, decode: Decode | None = None) -> Errors:
+    def errors(self, data: Dataset, *, decode: Decode | None = None) -> mistakes.Errors:
         """The mistakes on labelled data, in context and grouped by kind, each with the sources that voted there."""
         on = self._on(without_rules(_check_labelled(data)), True)
         predicted, scores = self._judged(on, decode)
-        return Errors(mistakes.find(predicted, on.data, scores), scores, mistakes.texts_of(on.data))
+        return mistakes.find(predicted, on.data, scores)
 
     def score(self, data: Dataset, *, decode: Decode | None = None) -> float:
         """One number for held-out data: the first of `evaluate`, or with no labels the log-likelihood of a token."""
@@ -297,11 +296,11 @@ class Fitted:
 
     def top_features(self, count: int = 10) -> dict[str, list[tuple[str, float]]]:
         """For each state, the features with the highest weights."""
-        return weights.top_features(self.model, self.params, count)
+        return parameters.top_features(self.model, self.params, count)
 
     def top_transitions(self, count: int = 10) -> list[tuple[str, str, float]]:
         """The transitions (previous, next, score or probability) that the model likes best."""
-        return weights.top_transitions(self.model, self.params, count)
+        return parameters.top_transitions(self.model, self.params, count)
 
     def sources(self, data: Any, *, worth: bool = True) -> display.Records[SourceRow]:
         """How each source votes in the data, and how well: by the model, and by any labels that the data has.
@@ -355,36 +354,15 @@ class Fitted:
         return self.model
 
     def _classifies(self, data: Dataset) -> bool:
-        return sum(label is not None for label, _ in self.implied) > 1 and classifying.has_example_labels(data)
-
-    def _dataset(self, data: Any) -> Dataset:
-        if isinstance(data, Dataset):
-            return data
-        if self.by_character or not holds_texts(data):
-            return Dataset(data)
-        texts = from_texts(data, tokenize=self.tokenize)
-        if self.tokenize != "none" and len(texts) > 1 and texts.lengths.max() == 1:
-            raise InputError("expected a list of examples, each a text or a list of tokens, such as [['the', 'dog']]")
-        return texts
+        return sum(label is not None for label, _ in self.implied) > 1 and events.has_example_labels(data)
 
     def _judged(self, on: Inference, decode: Decode | None = None) -> tuple[list[list[Label]], metrics.Evaluation]:
         """The predictions for labelled data, and their scores."""
         predicted = replace(on, data=_unlabelled(on.data)).labels(decode)
         return predicted, self.model.task.evaluate(predicted, on.data, self.named)
 
-    def _on_texts(self, texts: Any, keep_labels: bool) -> tuple[list[CutText], Inference]:
-        if isinstance(texts, str):
-            raise InputError("expected a list of texts, not one string")
-        self.check_marks_spans()
-        texts = texts if isinstance(texts, Dataset) else list(texts)
-        if isinstance(texts, list) and all(isinstance(text, str) for text in texts):
-            cuts = [CutText.of(text, self.tokenize) for text in texts]
-            return cuts, self._on(Dataset([cut.words() for cut in cuts], token_columns=spacing(cuts)), keep_labels)
-        data = self._dataset(texts)
-        return joined(data, self.tokenize), self._on(data, keep_labels)
-
     def _on(self, data: Any, keep_labels: bool) -> Inference:
-        data = self._dataset(data)
+        data = as_examples(data, self.tokenize, self.by_character)
         data.warn_unless_cut(self.tokenize, "the model's training data")
         data = heuristics.apply(self.heuristics, data.with_features((self.reading or {}).get("features")))
         data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
@@ -418,13 +396,12 @@ def _sample(model: Model, params: Params, keys: jax.Array, length: int) -> tuple
     return jax.vmap(lambda key: model.sample(params, key, length))(keys)
 
 
-def _check_labelled(data: Any, or_examples: bool = False) -> Dataset:
+def _check_labelled(data: Any) -> Dataset:
     if not isinstance(data, Dataset):
         raise InputError(f"scoring needs an emjax.Dataset with labels, not a {type(data).__name__}")
-    if not (or_examples or data.annotated.any()):
-        raise InputError(
-            f"{data.where(0) + ': ' if len(data) else ''}there are no labels here or later to score against"
-        )
+    if not data.annotated.any():
+        place = f"{data.where(0)}: " if len(data) else ""
+        raise InputError(f"{place}there are no labels here or later to score against")
     return data
 
 

@@ -109,6 +109,13 @@ def many_to_one(predicted: Labellings, gold: Labellings) -> float:
     return _Confusion.of(predicted, gold).many_to_one()
 
 
+def as_gold_labels(predicted: Labellings, gold: Labellings) -> list[list[str]]:
+    """The predictions as `many_to_one` scores them. A state that meets no gold label keeps its name."""
+    confusion = _Confusion.of(predicted, gold)
+    names = dict(zip(confusion.guesses, confusion.mapped().guesses, strict=True))
+    return [[names.get(label, label) for label in map(str, labels)] for labels in predicted]
+
+
 def v_measure(predicted: Labellings, gold: Labellings) -> float:
     """The harmonic mean of homogeneity and completeness (Rosenberg and Hirschberg 2007)."""
     return _Confusion.of(predicted, gold).v_measure()

@@ -13,7 +13,7 @@ from emjax import display
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.reports import weights
+from emjax.reports import parameters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +115,7 @@ def posterior(fitted: Fitted, example: Any, ax: "Axes | None" = None, *, keep_la
 
 def transitions(fitted: Fitted, ax: "Axes | None" = None) -> "Axes":
     """A heat map of the transitions: probabilities, or a CRF's scores. Those that break a span are grey."""
-    values, names = weights.transitions(fitted.model, fitted.params), weights.state_names(fitted.model)
+    values, names = parameters.transitions(fitted.model, fitted.params), parameters.state_names(fitted.model)
     side = np.clip(0.3 * len(names) + 1.2, 2, 8)
     ax = ax or _new_axes(side + 2, side + 1)
     if fitted.model.generative:

@@ -44,7 +44,7 @@ from emjax.models.votes.contextual import ContextualVoteModel, ContextualVotePar
 from emjax.models.votes.model import VoteModel, VoteParams
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams
 from emjax.module import Module
-from emjax.reports.assessment import Assessment, Trial
+from emjax.reports.sources import Assessment, Trial
 
 FORMAT, VERSION = "emjax", 1
 MANIFEST = "model.json"

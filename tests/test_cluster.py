@@ -27,9 +27,9 @@ IN_MEMORY = {
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
-    """No file has all of the words or labels."""
+    """No file has all of the words or labels, and the last two share some texts."""
     monkeypatch.chdir(tmp_path)
-    parts = [TEXT[:30], TEXT[30:60] + Dataset([["aardvark", "the"]], [["RARE", None]]), TEXT[60:].with_labels(None)]
+    parts = [TEXT[:30], TEXT[30:60] + Dataset([["aardvark", "the"]], [["RARE", None]]), TEXT[55:].with_labels(None)]
     for number, part in enumerate(parts):
         emjax.write(part, f"{number}.conll")
     (tmp_path / "rules.py").write_text(
@@ -80,6 +80,7 @@ def test_two_processes(line):
     outcomes = two_processes(f"{line} --out two --checkpoint run")
     assert [status for status, _ in outcomes] == [0, 0], outcomes
     assert_as_on_one_device(f"{line} --stream", "two")
+    assert "stand in several files" in outcomes[0][1]
 
 
 def test_a_bad_file_in_one_process_stops_both(tmp_path):

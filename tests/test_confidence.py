@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import emjax
-from emjax import Dataset, span_confidence
+from emjax import Dataset, events
 from emjax import constraints as C
 from emjax.calibration import Calibration
 from emjax.data import spans
@@ -17,6 +17,7 @@ WORDS = [list("abca"), list("cb"), [], list("bbac")]
 SCHEMES = {
     "BIO": ["B-X", "I-X", "O", "B-Y"],
     "BIOES": ["B-X", "E-X", "O", "S-X"],
+    "IOB1": ["I-X", "B-X", "O", "I-Y"],
     "runs": ["author", "author", "title", "date"],
 }
 
@@ -56,11 +57,19 @@ def test_also_under_rules_and_given_labels():
     assert_close(fitted.span_confidences(data, keep_labels=True), enumerated(fitted, data, keep_labels=True))
 
 
-def test_spans_of_a_long_text_may_share_a_pass(monkeypatch):
-    fitted, text = at_random(emjax.CRF(), SCHEMES["BIO"]), [np.random.default_rng(0).choice(list("abc"), 90).tolist()]
+def test_in_iob1_a_span_opens_in_either_way_that_the_given_labels_leave():
+    fitted, either = at_random(emjax.CRF(), SCHEMES["IOB1"]), {"B-X", "I-X"}
+    labels = [[{"I-X", "O"}, either, "O", None], ["O", "I-X"], None, ["I-X", "B-X", None, either]]
+    data = Dataset(WORDS, labels)
+    assert_close(fitted.span_confidences(data, keep_labels=True), enumerated(fitted, data, keep_labels=True))
+
+
+@pytest.mark.parametrize("scheme", ["BIO", "IOB1"])
+def test_spans_of_a_long_text_may_share_a_pass(scheme, monkeypatch):
+    fitted, text = at_random(emjax.CRF(), SCHEMES[scheme]), [np.random.default_rng(0).choice(list("abc"), 120).tolist()]
     shared = fitted.span_confidences(text)
-    assert len(shared[0]) > 2 * span_confidence.APART
-    monkeypatch.setattr(span_confidence, "APART", 1000)
+    assert len(shared[0]) > 2 * events.APART
+    monkeypatch.setattr(events, "APART", 1000)
     assert_close(shared, fitted.span_confidences(text))
 
 

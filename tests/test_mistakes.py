@@ -15,7 +15,7 @@ from emjax import Dataset, InputError, metrics
 from emjax.cli import main
 from emjax.heuristics import Gazetteer
 from emjax.reports import mistakes
-from emjax.reports.proposals import propose
+from emjax.reports.suggestions import propose
 from tests.votes.synthetic import comments
 
 TOKENS = ["Ada", "King", "met", "Paris", "in", "May", "at", "Acme", "and", "Bo"]
@@ -104,7 +104,7 @@ def test_a_users_text_stays_text():
     data = data.with_labels([["O"] * 5])
     predicted = [["O"] * 3 + [f"B-{label}", "O"]]
     scores = metrics.report(predicted, data.labels(), ["O", f"B-{label}"])
-    errors = emjax.Errors(mistakes.find(predicted, data, scores), scores, mistakes.texts_of(data))
+    errors = mistakes.find(predicted, data, scores)
     tags, text, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda name, _: tags.add(name), text.append
     parser.feed(errors.as_html().encode().decode())
@@ -137,3 +137,12 @@ def test_keywords_are_proposed_and_sources_are_ablated(run):
         table = run("sources model gold.jsonl --gazetteer bad.tsv --retrain plain.jsonl")
     bad, good = (line.split() for line in table.splitlines()[-2:])
     assert (bad[0], good[0]) == ("bad", "good") and float(bad[2]) <= 0 < 25 < float(good[2])
+
+
+def test_ctrl_c_ends_an_ablation_instead_of_scoring_half_a_model():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    data = Dataset(["ab"], [["X", "Y"]], votes=[{"s": ["X", None], "t": [None, "Y"]}])
+    with pytest.warns(UserWarning, match="interrupted"), pytest.raises(KeyboardInterrupt):
+        emjax.ablate(emjax.VoteModel(), data, data, callback=interrupt)

@@ -50,7 +50,7 @@ def _carry_out(options: Namespace) -> None:
     from emjax.cli import commands
 
     try:
-        (options.run if "run" in options else getattr(commands, options.command))(options)
+        getattr(commands, options.command)(options)
     except InputError as error:
         sys.exit(f"emjax: error: {error}")
 

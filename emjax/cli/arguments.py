@@ -2,11 +2,13 @@
 
 import csv
 from argparse import Action, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from emjax.cli import labelling
+Add = Callable[..., Action]  # a parser's `add_argument`
 
+# These names are repeated here so that help need not import JAX. A test compares them with the library's.
 MODELS = (
     "hmm, feature-hmm, field-hmm, crf, neural-crf, semi-markov-hmm, semi-markov-crf, votes, votes-and-text,"
     " majority-vote"
@@ -21,6 +23,14 @@ EMISSIONS = (
     " logistic-regression"
 )
 FORMATS = "columns, conllu, jsonl, text, items, spans, table, votes, wrench, pairs"
+
+RULES: dict[str, Any] = {"metavar": "FILE.py", "help": "Python that defines constraints, heuristics or your functions"}
+ENCODER: dict[str, Any] = {
+    "metavar": "NAME",
+    "help": "a pretrained model, such as FacebookAI/roberta-base, or its folder",
+}
+DECODE: dict[str, Any] = {"choices": ["marginal", "viterbi"], "help": "most labels right, or the best path"}
+JSON_LIST: dict[str, Any] = {"action": "store_true", "help": "print a JSON list"}
 
 
 class _Version(Action):
@@ -39,101 +49,115 @@ def parser() -> ArgumentParser:
     def command(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    fit = command("fit", "Train a model and save it in a folder.")
-    fit.add_argument("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
-    fit.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
-    fit.add_argument("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; for pairs hmm, model1")
-    fit.add_argument("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
-    fit.add_argument("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
-    fit.add_argument(
-        "--encoder", metavar="NAME", help="a pretrained model, such as FacebookAI/roberta-base, or its folder"
-    )
-    fit.add_argument("--fine-tune", type=int, metavar="N", help="train the top N layers of that model too")
-    fit.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
-    fit.add_argument("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
-    fit.add_argument("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
-    fit.add_argument("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
-    _add_gazetteers(fit)
-    fit.add_argument("--shares", type=_shares, metavar="A=X,B=Y", help="the known share of some labels, as in spam=0.2")
-    fit.add_argument("--ignore-labels", action="store_true", help="learn without the gold labels in the files")
-    fit.add_argument("--iterations", type=int, metavar="N", help="the most to run")
-    fit.add_argument("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")
-    fit.add_argument("--restarts", type=int, metavar="N", help="keep the best of N starts")
-    fit.add_argument("--seed", type=int, metavar="N")
-    fit.add_argument("--dev", metavar="FILE", help="held-out examples that pick the best iteration")
-    fit.add_argument("--unlabelled-weight", type=float, metavar="X", help="the weight of an example with no label")
-    series = fit.add_argument_group("series, for the model hmm").add_argument
-    series("--lags", type=int, metavar="N", help="regress each step on the N before it")
-    series("--transitions-on", type=_names, metavar="A,B,C", help="the columns that the transitions depend on")
-    series("--stationary", action="store_true", help="start from the stationary distribution of the transitions")
-    scale = fit.add_argument_group("long runs, large data and many hosts")
-    scale.add_argument("--checkpoint", metavar="DIR", help="save progress there, and go on from it when run again")
-    scale.add_argument("--stream", action="store_true", help="keep only one file at a time in memory")
-    scale.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens; implies --stream")
-    scale.add_argument("--processes", type=int, metavar="N", help="how many share the files; Slurm and MPI know this")
-    scale.add_argument("--rank", type=int, metavar="N", help="which of them this is, from 0")
+    _add_training(command("fit", "Train a model and save it in a folder."))
 
     predict = command("predict", "Write a file to standard output with its labels filled in.")
-    evaluate = command("evaluate", "Score a model against the labels in a file.")
-    classify = command("classify", "Write the label of each whole example, and its tokens' labels, as JSON Lines.")
-    sources = command("sources", "Show how much each heuristic or worker votes in a file, and how well.")
-    suggest, audit = labelling.add_commands(command)
-    _add_reading(audit, has_model=False)
-    summary = command("summary", "Show an HMM's parameters with their standard errors, on the file it was fitted to.")
-    for user in (predict, evaluate, classify, sources, summary):
-        user.add_argument("folder", metavar="DIR")
-        user.add_argument("file", metavar="FILE")
-    for user in (predict, evaluate):
-        user.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
-    predict.add_argument("--keep-labels", action="store_true", help="complete around the labels in the file")
-    predict.add_argument("--confidences", action="store_true", help="add the probability of each label")
-    predict.add_argument("--top-k", type=int, metavar="N", help="add each example's N most probable labellings")
-    output = predict.add_mutually_exclusive_group().add_argument
+    add, output = _on_model(predict), predict.add_mutually_exclusive_group().add_argument
+    add("--decode", **DECODE)
+    add("--keep-labels", action="store_true", help="complete around the labels in the file")
+    add("--confidences", action="store_true", help="add the probability of each label")
+    add("--top-k", type=int, metavar="N", help="add each example's N most probable labellings")
     output("--jsonl", action="store_true", help="write JSON Lines, whatever the file's format")
     output("--spans", action="store_true", help="write JSON Lines with each text and its entities or fields")
-    evaluate.add_argument("--json", action="store_true", help="print the scores as one JSON object")
 
-    errors = command("errors", "List a model's mistakes on a labelled file, with the sources that voted there.")
-    errors.add_argument("--count", type=int, metavar="N", help="of each group; by default 5 in text, and else all")
-    errors.add_argument("--decode", choices=["marginal", "viterbi"], help="most labels right, or the best path")
-    errors.add_argument("--html", metavar="FILE", help="also write them to this self-contained page")
-    propose = command("propose", "Write new lines for a gazetteer: what the model is sure of where no source voted.")
-    propose.add_argument("--count", type=int, default=20, metavar="N", help="how many; by default 20")
-    for user in (errors, propose):
-        user.add_argument("folder", metavar="DIR")
-        user.add_argument("file", metavar="FILE")
-        user.add_argument("--json", action="store_true", help="print a JSON list")
-        _add_gazetteers(user)
+    add = _on_model(command("evaluate", "Score a model against the labels in a file."))
+    add("--decode", **DECODE)
+    add("--json", action="store_true", help="print the scores as one JSON object")
 
-    check = command("check", "Count how often each rule is broken in a labelled or predicted file.")
-    check.add_argument("file", metavar="FILE")
-    check.add_argument("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
+    add = _on_model(command("errors", "List a model's mistakes on a labelled file, with the sources that voted there."))
+    add("--count", type=int, metavar="N", help="of each group; by default 5 in text, and else all")
+    add("--decode", **DECODE)
+    add("--html", metavar="FILE", help="also write them to this self-contained page")
+    add("--json", **JSON_LIST)
+    _add_gazetteers(add)
 
-    _add_gazetteers(sources)
-    sources.add_argument(
-        "--retrain", nargs="+", default=[], metavar="FILE", help="train on these without each source, to see its worth"
-    )
-    for reader in (fit, predict, evaluate, classify, sources, suggest, summary, check, errors, propose):
-        _add_reading(reader, has_model=reader not in (fit, check))
-        reader.add_argument(
-            "--rules",
-            metavar="FILE.py",
-            required=reader is check,
-            help="Python that defines constraints, heuristics, or functions of yours",
-        )
+    add = _on_model(command("sources", "Show how much each heuristic or worker votes in a file, and how well."))
+    add("--retrain", nargs="+", default=[], metavar="FILE", help="train on these without each source, to see its worth")
+    _add_gazetteers(add)
+
+    add = _on_model(command("propose", "Write lines for a gazetteer: what the model is sure of where no source voted."))
+    add("--count", type=int, default=20, metavar="N", help="how many; by default 20")
+    add("--json", **JSON_LIST)
+    _add_gazetteers(add)
+
+    add = _on_model(command("suggest", "Choose the examples of a file that are most worth labelling next."))
+    add("--count", type=int, metavar="N", help="how many examples; by default 20, unless --tokens is given")
+    add("--tokens", type=int, metavar="N", help="stop once the batch has this many tokens")
+    add("--out", metavar="FILE", help="write them to this new file with predicted labels, instead of listing them")
+    add("--to", choices=["label-studio", "doccano"], help="write the file for this tool; by default its name decides")
+
+    _on_model(command("classify", "Write the label of each whole example, and its tokens' labels, as JSON Lines."))
+    _on_model(command("summary", "Show an HMM's parameters with their standard errors, on the file it was fitted to."))
+
+    add = _on_file(command("audit", "List the examples of a file whose labels are most likely to be wrong."))
+    add("--count", type=int, default=20, metavar="N", help="how many examples; by default 20")
+    add("--json", **JSON_LIST)
+    add("--encoder", **ENCODER)
+    add("--seed", type=int, default=0, metavar="N")
+
+    add = _on_file(command("check", "Count how often each rule is broken in a labelled or predicted file."))
+    add("--rules", required=True, **RULES)
+    add("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
 
     command("demo", "Show on a synthetic corpus what each kind of supervision buys.")
     return top
 
 
-def _add_gazetteers(command: ArgumentParser) -> None:
-    add = command.add_argument
+def _add_training(fit: ArgumentParser) -> None:
+    add = fit.add_argument
+    add("files", nargs="+", metavar="FILE", help="labelled, partly labelled or unlabelled examples")
+    add("--out", required=True, metavar="DIR", help="a new or empty folder, or a model to replace")
+    add("--model", metavar="NAME", help=f"{MODELS}; for heads {PARSERS}; for pairs hmm, model1")
+    add("--learner", metavar="NAME", help=f"{LEARNERS}; by default the model decides")
+    add("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
+    add("--encoder", **ENCODER)
+    add("--fine-tune", type=int, metavar="N", help="train the top N layers of that model too")
+    add("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
+    add("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
+    add("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
+    add("--rules", **RULES)
+    add("--dictionary", metavar="FILE", help="the labels that words may take: word, tab, label")
+    _add_gazetteers(add)
+    add("--shares", type=_shares, metavar="A=X,B=Y", help="the known share of some labels, as in spam=0.2")
+    add("--ignore-labels", action="store_true", help="learn without the gold labels in the files")
+    add("--iterations", type=int, metavar="N", help="the most to run")
+    add("--tolerance", type=float, metavar="X", help="stop at a gain under X a token; 0 never stops early")
+    add("--restarts", type=int, metavar="N", help="keep the best of N starts")
+    add("--seed", type=int, metavar="N")
+    add("--dev", metavar="FILE", help="held-out examples that pick the best iteration")
+    add("--unlabelled-weight", type=float, metavar="X", help="the weight of an example with no label")
+    series = fit.add_argument_group("series, for the model hmm").add_argument
+    series("--lags", type=int, metavar="N", help="regress each step on the N before it")
+    series("--transitions-on", type=_names, metavar="A,B,C", help="the columns that the transitions depend on")
+    series("--stationary", action="store_true", help="start from the stationary distribution of the transitions")
+    scale = fit.add_argument_group("long runs, large data and many hosts").add_argument
+    scale("--checkpoint", metavar="DIR", help="save progress there, and go on from it when run again")
+    scale("--stream", action="store_true", help="keep only one file at a time in memory")
+    scale("--coordinator", metavar="HOST:PORT", help="where process 0 listens; implies --stream")
+    scale("--processes", type=int, metavar="N", help="how many share the files; Slurm and MPI know this")
+    scale("--rank", type=int, metavar="N", help="which of them this is, from 0")
+    _add_reading(fit, "upos")
+
+
+def _on_model(command: ArgumentParser) -> Add:
+    """For a command that applies a saved model to a file. The model knows its column."""
+    command.add_argument("folder", metavar="DIR", help="a model that `fit` saved")
+    command.add_argument("--rules", **RULES)
+    return _on_file(command, column=None)
+
+
+def _on_file(command: ArgumentParser, column: str | None = "upos") -> Add:
+    command.add_argument("file", metavar="FILE")
+    _add_reading(command, column)
+    return command.add_argument
+
+
+def _add_gazetteers(add: Add) -> None:
     add("--gazetteer", action="append", default=[], metavar="FILE", help="phrases that vote: phrase, tab, label")
     add("--ignore-case", action="store_true", help="match the phrases of each --gazetteer in any case")
 
 
-def _add_reading(command: ArgumentParser, has_model: bool) -> None:
-    column = None if has_model else "upos"
+def _add_reading(command: ArgumentParser, column: str | None) -> None:
     add = command.add_argument_group("reading files").add_argument
     add("--format", metavar="NAME", help=f"{FORMATS}, or an extension such as csv; by default the file's")
     add(

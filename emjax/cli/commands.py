@@ -2,101 +2,34 @@
 
 import codecs
 import json
-import logging
 import math
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
-from itertools import count
 from operator import or_
 from pathlib import Path
-from typing import Any
 
-import jax
-
-from emjax import recipes, storage
 from emjax.cli import inputs
-from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
-from emjax.constraints import shares
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HOLD_TOP_K, jsonl, read_dictionary
+from emjax.data.formats import HOLD_TOP_K, jsonl
 from emjax.data.formats.writing import Prediction, rounded
 from emjax.data.merging import merge
-from emjax.data.shards import Shards
+from emjax.data.pairs import is_parallel
+from emjax.display import counted
 from emjax.errors import InputError
-from emjax.heuristics.diagnosis import warn_of_idle
-from emjax.learners import Learner
-from emjax.models.base import Model
-from emjax.models.emissions import Emission, Parametric, Regression
-from emjax.models.encoders import Encoder, FineTuned
-from emjax.models.markov import Logit
-from emjax.runtime import processes
+from emjax.heuristics import warn_of_idle
+from emjax.reports.suggestions import describe_doubts
 from emjax.tasks.own_rules import with_indirect
-
-PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
 
 
 def fit(options: Namespace) -> None:
-    from emjax.training import fitting
-    from emjax.training.progress import INTERRUPTED
+    from emjax.cli import training
 
-    _join_cluster(options)
-    processes.from_process(0, lambda: storage.check_destination(options.out))
-    if options.checkpoint and Path(options.checkpoint).resolve().is_relative_to(Path(options.out).resolve()):
-        raise InputError(f"{options.checkpoint}: the checkpoint must be outside the model's folder")
-    rules = processes.in_each(lambda: read_rules(options.rules))
-    names_own = any(
-        name in rules.definitions for name in (options.model, options.learner, options.emission, options.encoder)
-    )
-    if options.rules and not rules.has_supervision and not names_own:
-        raise InputError(f"{options.rules}: {NO_SUPERVISION}")
-    model, settings = _model(options, rules)
-    if options.transitions_on:  # these columns are read as covariates too
-        options.covariates = list(dict.fromkeys([*(options.covariates or ()), *options.transitions_on]))
-    processes.from_process(0, lambda: inputs.check_column(options))
-    options.tokenize = processes.from_process(0, lambda: inputs.tokenize(options))
-    heuristics = processes.in_each(lambda: inputs.heuristics(options, rules))
-    dictionary, dev = processes.in_each(lambda: _dictionary_and_dev(options))
-
-    def read(path: str) -> Dataset:
-        if not (part := inputs.dataset(options, path, labelled=not options.ignore_labels)).token_count:
-            raise InputError(f"{path}: the file has no examples")
-        return (part.with_labels(None) if options.ignore_labels else part).with_dictionary(dictionary)
-
-    leads, handler = jax.process_index() == 0, logging.StreamHandler()
-    fitting.log.setLevel(logging.INFO if leads else logging.WARNING)
-    fitting.log.addHandler(handler)
-    try:
-        streams = options.stream or options.coordinator
-        fitted = fitting.fit(
-            model,
-            Shards(options.files, read) if streams else merge([*map(read, options.files)]),
-            settings=settings,
-            learner=_own(options.learner, rules, Learner) or options.learner,
-            constraints=rules.constraints + (shares(options.shares) if options.shares else ()),
-            indirect=rules.indirect,
-            heuristics=heuristics,
-            dev=dev,
-            progress=None if leads else False,
-            **{name: value for name in PASSED_ON if (value := getattr(options, name)) is not None},
-        )
-    finally:
-        fitting.log.removeHandler(handler)
-    is_unfinished = fitted.stop_reason == INTERRUPTED
-    if leads:
-        folder = _unused(options.out) if is_unfinished else options.out
-        replace(fitted, column=options.column).save(folder)
-        ending = f"stopped after {len(fitted.history)} iteration(s): {fitted.stop_reason}"
-        print(f"{ending}; saved in {folder}", file=sys.stderr)
-    if is_unfinished:
-        raise KeyboardInterrupt
-    if options.coordinator:
-        jax.distributed.shutdown()  # it waits for all, so that none sees the coordinator vanish
+    training.fit(options)
 
 
 def predict(options: Namespace) -> None:
@@ -158,7 +91,7 @@ def sources(options: Namespace) -> None:
     _, data = inputs.file_for(fitted, options)
     print(table := fitted.sources(data, worth=not options.retrain), flush=True)
     if options.retrain:
-        from emjax.training.ablation import ablate
+        from emjax.training.auditing import ablate
 
         training = merge([inputs.file_for(fitted, options, path)[1] for path in options.retrain])
         worth = ablate(
@@ -187,6 +120,37 @@ def propose(options: Namespace) -> None:
         print(f"{options.file}: the model is sure of nothing here that the sources miss", file=sys.stderr)
 
 
+def suggest(options: Namespace) -> None:
+    from emjax.data.formats.excerpts import write_batch
+
+    if options.to and not options.out:
+        raise InputError("--to needs --out, the file to write")
+    if options.out and os.path.lexists(options.out):
+        raise InputError(f"{options.out}: exists, and may hold corrected labels; give the new batch another name")
+    fitted, _ = inputs.model(options)
+    document, data = inputs.file_for(fitted, options)
+    if options.out and is_parallel(data):
+        raise InputError(f"{options.file}: an aligner learns nothing from corrected links, so leave out --out")
+    doubts = fitted.worth_labelling(data, options.count, tokens=options.tokens)
+    if not options.out:
+        return print(describe_doubts(data, doubts))
+    if not (chosen := [example for example, _ in doubts]):
+        raise InputError(f"{options.file}: nothing to suggest; every text is labelled already, or beyond doubt")
+    prediction = Prediction(fitted.labels, fitted.predict(data, keep_labels=True))
+    prediction = prediction if options.scheme is None else prediction.in_scheme(options.scheme)
+    write_batch(document, data, prediction, chosen, options.out, options.to)
+    size = f"{counted(len(chosen), 'example')} of {counted(int(data.lengths[chosen].sum()), 'token')}"
+    print(f"wrote {size} to {options.out}; the labels are predictions, so correct them before `fit`", file=sys.stderr)
+
+
+def audit(options: Namespace) -> None:
+    from emjax.training import auditing
+
+    data = inputs.dataset(options, options.file)
+    found = auditing.audit(data, options.count, encoder=options.encoder, seed=options.seed)
+    print(json.dumps([*auditing.as_records(data, found)]) if options.json else auditing.describe_suspects(data, found))
+
+
 def summary(options: Namespace) -> None:
     fitted, _ = inputs.model(options)
     _, data = inputs.file_for(fitted, options)
@@ -194,9 +158,11 @@ def summary(options: Namespace) -> None:
 
 
 def check(options: Namespace) -> None:
+    from emjax import recipes
+
     data = inputs.dataset(options, options.file)
     model = recipes.model_named("crf", data)(labels=inputs.labels(options))
-    if not (constraints := read_rules(options.rules).constraints):
+    if not (constraints := inputs.read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
     warn_of_idle({}, constraints, data)
     print(model.task.report(constraints, data))
@@ -207,91 +173,6 @@ def demo(options: Namespace) -> None:
 
     for line in report():
         print(line, flush=True)
-
-
-def _join_cluster(options: Namespace) -> None:
-    if options.coordinator is None:
-        if options.processes is not None or options.rank is not None:
-            raise InputError("--processes and --rank need --coordinator")
-        return
-    if not options.coordinator.rpartition(":")[0] or not options.coordinator.rpartition(":")[2].isdecimal():
-        raise InputError(f"--coordinator is HOST:PORT, not {options.coordinator!r}")
-    sys.excepthook = _leave_at_once
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
-    try:
-        # Unless it is told, the coordinator listens on every interface.
-        jax.distributed.initialize(
-            options.coordinator, options.processes, options.rank, coordinator_bind_address=options.coordinator
-        )
-    except ValueError as error:
-        raise InputError(f"cannot join the cluster; check --processes and --rank: {error}") from None
-
-
-def _dictionary_and_dev(options: Namespace) -> tuple[Any, Dataset | None]:
-    path = options.dictionary
-    dictionary = read_dictionary(path, encoding=inputs.list_encoding(options, path)) if path else None
-    return dictionary, inputs.dataset(options, options.dev) if options.dev else None
-
-
-def _leave_at_once(*error: Any) -> None:
-    """An ordinary exit waits for the other processes, which may be gone."""
-    sys.__excepthook__(*error)
-    os._exit(1)
-
-
-def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, dict[str, Any]]:
-    """The model or its name, and the settings for one that is still to be made."""
-    if (options.model or "").endswith(".py"):
-        raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
-    settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
-    encoder = _own(options.encoder, rules, Encoder) or options.encoder
-    if options.fine_tune is not None:
-        if not isinstance(encoder, str):
-            raise InputError("--fine-tune needs --encoder, with the name of a pretrained model or of its folder")
-        encoder = FineTuned(encoder, top=options.fine_tune)
-    reading = {} if encoder is None else {"encoder": encoder}
-    if parts := _hmm_parts(options, rules):
-        if options.model not in (None, "hmm"):
-            what = "an emission belongs" if options.emission else "covariates, lags and a stationary start belong"
-            raise InputError(f"{what} to the model hmm, not {options.model}")
-        return "hmm", settings | reading | parts
-    given = {name: value for name, value in settings.items() if value != (1 if name == "substates" else None)}
-    own = _own(options.model, rules, Model, **given)
-    return (options.model, settings | reading) if own is None else (recipes.with_encoder(own, encoder), {})
-
-
-def _hmm_parts(options: Namespace, rules: RulesFile) -> dict[str, Any]:
-    """The emission, the transitions and the start, as far as the options ask for them."""
-    own_model = options.model in rules.definitions  # which may read the covariates in its own way
-    own = _own(options.emission, rules, Emission)
-    name = options.emission or ("regression" if options.lags or (options.covariates and not own_model) else None)
-    emission = own or (name and recipes.emission_named(name))
-    if isinstance(emission, Regression | Parametric):
-        emission = emission if own else emission.replace(covariates=options.covariates or ())
-        emission = emission if options.lags is None else emission.replace(lags=options.lags)
-    elif options.lags or (options.covariates and emission and not own):
-        raise InputError(f"the emission {name} takes no --lags or --covariates; choose one such as regression")
-    transition = options.transitions_on and Logit(options.transitions_on)
-    parts = {"emission": emission, "transition": transition, "start": options.stationary and "stationary"}
-    return {part: value for part, value in parts.items() if value}
-
-
-def _own(name: str | None, rules: RulesFile, kind: type, **settings: Any) -> Any:
-    """The class or the instance of this name and kind in the rules file, as an instance; or None."""
-    found = rules.definitions.get(name or "")
-    if isinstance(found, type) and issubclass(found, kind):
-        try:
-            return found(**settings)
-        except TypeError as error:
-            raise InputError(f"cannot make a {name}: {error}; name an instance instead") from None
-    return found.replace(**settings) if isinstance(found, kind) else None  # type: ignore[attr-defined]
-
-
-def _unused(folder: str) -> Path:
-    """An unfinished model never replaces another: Ctrl-C may mean that the folder was the wrong one."""
-    path = Path(folder).absolute()
-    choices = (path.with_name(f"{path.name}-interrupted-{number}") if number else path for number in count())
-    return next(choice for choice in choices if not choice.exists() or (choice.is_dir() and not any(choice.iterdir())))
 
 
 def _refuse_own_input(path: str) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns, items
+from emjax.data.formats import HABITS, Document
 from emjax.data.formats.source import OPTIONS, Options, PathLike, Source
 from emjax.errors import InputError
 from emjax.fitted import Fitted, load
@@ -93,7 +93,7 @@ def labels(options: Namespace) -> list[str] | None:
 
 
 def dataset(options: Namespace, path: str, *, labelled: bool = True) -> Dataset:
-    return _document(options, path, labelled).dataset()
+    return document(options, path, labelled).dataset()
 
 
 def file_for(
@@ -120,31 +120,6 @@ def file_for(
         raise
 
 
-def check_column(options: Namespace) -> None:
-    """Raise InputError if --column can mean nothing for any of the training files."""
-    if options.column in ("upos", "xpos") or not all(map(os.path.isfile, options.files)):
-        return
-    found = {_document(options, path).format for path in options.files}
-    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not (columns in found and options.column.isdecimal()):
-        cause = "its columns have numbers, not names" if columns in found else "its format has one place for labels"
-        raise InputError(f"{options.files[0]}: {cause}, so --column cannot choose {options.column!r}")
-
-
-def tokenize(options: Namespace) -> str | None:
-    """How to cut the raw text among the training files: as told, or else like the first file that has tokens."""
-    if options.tokenize is not None:
-        return options.tokenize
-    paths = filter(os.path.isfile, _examples(options))  # a pipe can be read only once
-    documents = [_document(options, path) for path in paths]
-    if any(document.format is items for document in documents):
-        return "none"
-    cut = [document for document in documents if document.format not in HOLD_RAW_TEXT]
-    if 0 < len(cut) < len(documents) and (found := cut[0].dataset().tokenize) != "words":
-        print(f"raw text is cut with --tokenize {found}, to match {cut[0].source}", file=sys.stderr)
-        return found
-    return None
-
-
 def list_encoding(options: Namespace, path: str) -> str:
     """That of a dictionary or a gazetteer, which a bare --encoding does not cover."""
     return _encodings(options).get(os.path.abspath(path), "utf-8")
@@ -156,13 +131,13 @@ def _needs_definitions(folder: str) -> bool:
     return True
 
 
-def _document(options: Namespace, path: str, labelled: bool = True) -> Document:
+def document(options: Namespace, path: str, labelled: bool = True) -> Document:
     return Document.load(path, options.format, labelled=labelled, **_given(options, path))
 
 
 def _read(source: Source, format: str | None) -> tuple[Document, Dataset]:
-    document = Document.of(source, format)
-    return document, document.dataset()
+    found = Document.of(source, format)
+    return found, found.dataset()
 
 
 def _given(options: Namespace, path: str) -> dict[str, Any]:
@@ -177,7 +152,7 @@ def _encoding(options: Namespace, path: str) -> str | None:
         return own
     shared = named.get(None)
     # Most encodings take any bytes, so one that was meant for another file would garble this one in silence.
-    if shared and not re.match("(?i)utf.?8", shared) and len(_examples(options)) > 1 and _is_plainly_utf8(path):
+    if shared and not re.match("(?i)utf.?8", shared) and len(example_files(options)) > 1 and _is_plainly_utf8(path):
         advice = f"name each file that is {shared}, as in --encoding FILE={shared}"
         raise InputError(f"{path}: is UTF-8, which --encoding {shared} would garble; {advice}")
     return shared
@@ -189,12 +164,12 @@ def _encodings(options: Namespace) -> dict[str | None, str]:
     for file, _, name in (given.rpartition("=") for given in options.encoding):
         named[os.path.abspath(file) if file else None] = name
         lists = [getattr(options, "dictionary", None), *getattr(options, "gazetteer", ())]
-        if file and os.path.abspath(file) not in map(os.path.abspath, filter(None, _examples(options) + lists)):
+        if file and os.path.abspath(file) not in map(os.path.abspath, filter(None, example_files(options) + lists)):
             raise InputError(f"--encoding names {file}, which is not one of the command's files")
     return named
 
 
-def _examples(options: Namespace) -> list[str]:
+def example_files(options: Namespace) -> list[str]:
     if "files" in options:
         return [*options.files, *filter(None, [options.dev])]
     return [options.file, *getattr(options, "retrain", ())]

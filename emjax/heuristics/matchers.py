@@ -1,11 +1,12 @@
-"""Ready-made heuristics that search the text: for a regular expression, or for listed phrases."""
+"""Searching the text that an example's tokens were cut from: for a regular expression, or for listed phrases."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, field
 from functools import cached_property
+from itertools import repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
@@ -14,18 +15,66 @@ from emjax.data.formats import read_dictionary
 from emjax.data.formats.source import PathLike
 from emjax.data.formats.text import CutText, Extent
 from emjax.data.labels import annotation, mentioned
-from emjax.data.words import LETTER, WORD
+from emjax.data.words import LETTER, UNSPACED, WORD, token_pattern
 from emjax.errors import InputError
-from emjax.heuristics.tokens import Tokens
 from emjax.module import Module, static
 
 Span = tuple[int, int, Any]
 
 LEADING_FLAGS = re.compile(r"\A(?:\(\?[a-zA-Z]+\))+")
+# A space between two tokens that running text would not have.
+UNWRITTEN_SPACE = re.compile(
+    rf"(?<=[-/@#$£€(\[{{{UNSPACED}]) | (?=[-/@,.;:!?%)\]}}{UNSPACED}]|n?['\u2019]\w)|(?<=\d [:.]) (?=\d)"
+)
 # Tokenisers put spaces around punctuation and before "n't", so only those between two words come from the text.
 TOKENISERS_SPACE = re.compile(rf"(?<!{LETTER}) | (?!{LETTER})| (?=n['\u2019]t\b)")
 WORD_EDGE = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
 OPENING_MARKS, CLOSING_MARKS = "([\"'\u201c\u2018", ".,;:!?)]\"'\u201d\u2019"  # which cling to a token cut at spaces
+
+
+class Tokens(list):
+    """The list of an example's tokens, with its `text`.
+
+    >>> Tokens(["Dr", ".", "Ng", "(", "555", "-", "0100", ")", "is", "n't", "in"]).text
+    "Dr. Ng (555-0100) isn't in"
+    """
+
+    def __init__(self, tokens: Iterable[str | None], gaps: Sequence[str | None] = (None,)) -> None:
+        super().__init__(tokens)
+        self._gaps: Any = gaps
+
+    def copy(self) -> "Tokens":
+        return Tokens(self, self._gaps)
+
+    @property
+    def text(self) -> str:
+        """As it was written. If the example came as tokens, they are joined as punctuation usually has it."""
+        return self.written.text
+
+    @property
+    def is_raw(self) -> bool:
+        return None not in self._gaps
+
+    @cached_property
+    def words(self) -> list[str]:
+        return [token or "" for token in self]
+
+    @cached_property
+    def are_letters(self) -> bool:
+        return all(len(word) < 2 or token_pattern("characters").fullmatch(word) for word in self.words)
+
+    @cached_property
+    def spaced(self) -> CutText:
+        return CutText.joining(self.words, repeat(" "))
+
+    @cached_property
+    def written(self) -> CutText:
+        if self.is_raw:
+            return CutText.joining(self.words, self._gaps[1:])
+        if self.are_letters:
+            return CutText.joining(self.words, repeat(""))
+        closed = {space.start() for space in UNWRITTEN_SPACE.finditer(self.spaced.text)}
+        return CutText.joining(self.words, ("" if end in closed else " " for _, end in self.spaced.tokens))
 
 
 class Matcher(Module):

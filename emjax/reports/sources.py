@@ -1,4 +1,4 @@
-"""How each source behaves."""
+"""What each source of supervision is worth: by validation during a fit, and by its votes on any data."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,37 @@ import numpy as np
 
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
-from emjax.display import Records
+from emjax.display import Records, counted
 from emjax.errors import InputError
 from emjax.models.votes.label_matrix import Classes, LabelMatrix
+
+
+class Trial(NamedTuple):
+    """One way of training, and its score on labels that it had not seen."""
+
+    name: str  # a name that begins with "+" adds that source to the last trial that was kept
+    score: float
+    kept: bool
+
+
+class Assessment(NamedTuple):
+    """What each source of supervision was worth, and the score to expect on new data like the labelled data."""
+
+    measure: str  # "accuracy" or "span F1"
+    expected: float
+    error: float  # the standard error of `expected`
+    tokens: int  # how many labels were held out
+    trials: Sequence[Trial]
+
+    def __repr__(self) -> str:
+        lines, best = [f"{self.measure} on {counted(self.tokens, 'held-out label')}:"], None
+        width = max(len(trial.name) for trial in self.trials)
+        for name, score, kept in self.trials:
+            gain = "" if best is None else f"  {100 * (score - best):+5.1f}"
+            lines.append(f"  {name:{width}}  {100 * score:5.1f}{gain}{'' if kept else '  not used'}")
+            best = score if kept else best
+        lines.append(f"expected {self.measure} on new data: {100 * self.expected:.1f} +/- {100 * self.error:.1f}")
+        return "\n".join(lines)
 
 
 class SourceRow(NamedTuple):
@@ -44,7 +72,7 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     def per_source(values: np.ndarray) -> np.ndarray:
         return np.bincount(matrix.source, matrix.amount * values, matrix.sources)
 
-    def counted(truth: np.ndarray, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def right_out_of(truth: np.ndarray, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For precision and for recall [2, sources]: how many are right, and out of how many."""
         right = np.bincount(matrix.source, truth[matrix.token, matrix.voted] * judged, matrix.sources)
         cast = per_source(truth.sum(1)[matrix.token] * judged)
@@ -58,8 +86,8 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     has_gold = gold.any(1)
     # The model believes any vote that stands alone, so a source is judged only where something else speaks.
     can_be_judged = (voters > 1.5) | has_gold[matrix.token]
-    believed = counted(np.where(has_gold[:, None], gold, marginals @ membership), can_be_judged)
-    hits, trials = counted(gold, can_be_judged)
+    believed = right_out_of(np.where(has_gold[:, None], gold, marginals @ membership), can_be_judged)
+    hits, trials = right_out_of(gold, can_be_judged)
     with np.errstate(invalid="ignore"):
         meetings = [per_source(voters > 1.5) / cast, per_source(disputed) / cast]
         estimates = np.clip(np.divide(*believed), *_plausible(hits, trials))

@@ -8,7 +8,7 @@ import pytest
 
 import emjax
 from emjax import Dataset
-from emjax.reports.suspects import Evidence, suspects
+from emjax.training.auditing import Evidence, suspects
 
 NAMES, PLACES = ("Ada Byron", "Bo Ng", "Cy Young"), ("Rome", "Oslo", "Lima")
 TOKENS = [f"{name} {verb} to {place}".split() for name in NAMES for verb in ("flew", "ran", "went") for place in PLACES]
@@ -23,7 +23,9 @@ def test_the_command_mends_dropped_mistyped_and_ill_formed_spans(run):
         [*RIGHT[:3], "I-ORG", "B-LOC"],
     )
     emjax.write(Dataset([["no", "labels"], *TOKENS], labels), "a.conll")
-    found = json.loads(run("audit a.conll --count 4 --json").out)
+    with pytest.warns(UserWarning, match="1 ill-formed"):
+        found = json.loads(run("audit a.conll --count 4 --json").out)
+        listed = run("audit a.conll --count 3").out
     assert [each["suspicion"] for each in found] == sorted((each["suspicion"] for each in found), reverse=True)
     corrections = {each["example"]: each["corrections"][0] for each in found[:3]}
     assert {example: (each["text"], each["given"], each["likelier"]) for example, each in corrections.items()} == {
@@ -32,7 +34,7 @@ def test_the_command_mends_dropped_mistyped_and_ill_formed_spans(run):
         20: ("to", ["I-ORG"], ["O"]),
     }
     assert found[3]["suspicion"] < 0.1
-    assert "O O -> B-PER I-PER: [Ada Byron] flew to Lima" in run("audit a.conll --count 3").out
+    assert "O O -> B-PER I-PER: [Ada Byron] flew to Lima" in listed
 
 
 def test_votes_judge_items_that_have_no_text():

@@ -1,5 +1,8 @@
 """A text that one file labels counts once."""
 
+from pathlib import Path
+
+import chex
 import pytest
 
 import emjax
@@ -83,3 +86,19 @@ def test_tags_that_come_back_from_a_tool_as_spans_are_tags_again():
     batch = remembering(Dataset(sentences("big red dogs"), sentences("B-ADJ I-ADJ B-NOUN")), tokenize="words")
     merged = merge([Dataset(sentences("old cats"), sentences("ADJ NOUN")), batch])
     assert merged.labels() == sentences("ADJ NOUN", "ADJ ADJ NOUN")
+
+
+def test_streamed_files_are_merged_as_those_in_memory_are(run):
+    """The pool's texts are labelled before and after it, and the last file has tags as spans."""
+    Path("old.conll").write_text("dogs VERB\nbark VERB\n")
+    Path("pool.txt").write_text("dogs bark\ncats nap\nowls hoot\n")
+    Path("new.conll").write_text("dogs NOUN\nbark _\n\nfish NOUN\n")
+    spans = '"label": [[0, 4, "NOUN"], [5, 8, "VERB"]]}\n'
+    Path("tool.jsonl").write_text('{"text": "cats nap", ' + spans + '{"text": "bees hum", ' + spans)
+    fit = "fit old.conll pool.txt new.conll tool.jsonl --unmarked unknown --model hmm --learner em --tolerance 0"
+    run(f"{fit} --out memory")
+    assert "with 5 examples" in run(f"{fit} --out streamed --stream").err
+    memory, streamed = emjax.load("memory"), emjax.load("streamed")
+    assert streamed.labels == memory.labels == ("NOUN", "VERB")
+    texts = sentences("dogs bark", "cats hum", "owls fish nap")
+    chex.assert_trees_all_close(streamed.log_likelihood(texts), memory.log_likelihood(texts), atol=1e-4)

@@ -12,7 +12,7 @@ from emjax.data.formats import Document
 from emjax.data.formats.excerpts import write_batch
 from emjax.data.formats.writing import Prediction
 from emjax.data.merging import labelled_texts
-from emjax.reports.doubts import most_doubtful
+from emjax.reports.suggestions import most_doubtful
 
 
 def chosen(texts, *sizes, labels=None, **options):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import emjax
 from emjax import Dataset, storage
 from emjax import constraints as C
-from emjax.heuristics import Gazetteer, Regex, apply, settled
-from emjax.heuristics.diagnosis import warn_of_idle
+from emjax.heuristics import Gazetteer, Regex, apply, settled, warn_of_idle
 
 TEXT = "Dr. Ng: (415) 555-0100, or 555 - 0199."
 PHONE = r"(\(\d{3}\) )?\d{3}-\d{4}"

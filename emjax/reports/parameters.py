@@ -1,6 +1,8 @@
-"""A fitted HMM's parameters by name, with standard errors from the observed information."""
+"""A model's parameters by name: its highest weights, and for an HMM all of them with their standard errors."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,14 +18,60 @@ from emjax.data.batch import Batch
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError, unknown_name
 from emjax.learners.methods.em import log_likelihood
+from emjax.models.base import Model
+from emjax.models.component import Params
+from emjax.models.crf import CRF
+from emjax.models.emissions import LogLinear
 from emjax.models.hmm import HMM, HMMParams
-from emjax.reports.weights import state_names
+from emjax.models.votes.with_text import VotesAndText
 from emjax.runtime.preparation import to_batch
 
 MOST_PARAMETERS = 1000  # each costs a pass over the data
 FLAT = 1e-2  # a curvature under this means a standard error of over 10, in logits, logs or standard deviations
 INVOLVED = 0.05  # the share of an estimate's gradient that may lie in flat directions
 SHORT = 0.5  # nats that one Newton step may promise at a maximum; a prior moves the estimates by about that much
+
+
+def state_names(model: Model) -> list[str]:
+    """Each state's label, numbered as in "NOUN/2" if the label has several states."""
+    labels = [str(model.task.label_names[label]) for label in model.state_labels or range(model.state_count)]
+    if model.task.states_are_labels:
+        return labels
+    numbers = defaultdict(lambda: itertools.count(1))
+    return [f"{label}/{next(numbers[label])}" for label in labels]
+
+
+def top_features(model: Model, params: Params, count: int) -> dict[str, list[tuple[str, float]]]:
+    if isinstance(model, VotesAndText):
+        return top_features(model.text, params.text, count)
+    if isinstance(model, HMM) and isinstance(model.emission, LogLinear):
+        names, weights = model.emission.feature_names, params.emission.weights
+    elif isinstance(model, CRF) and (named := model.encoder.feature_weights(params.encoder)):
+        names, weights = named
+    else:
+        raise InputError(f"this {type(model).__name__} has no named features")
+    return {
+        state: [(names[row], float(column[row])) for row in np.argsort(-column)[:count]]
+        for state, column in zip(state_names(model), np.asarray(weights)[: len(names)].T, strict=True)
+    }
+
+
+def transitions(model: Model, params: Params) -> np.ndarray:
+    """[previous, next]: probabilities for a generative model, else scores; NaN for a transition that breaks a span."""
+    if isinstance(model, VotesAndText):
+        return transitions(model.text, params.text)
+    table = params.get("transition") if isinstance(params, Mapping) else getattr(params, "transition", None)
+    if table is None or not model.ordered:
+        raise InputError(f"this {type(model).__name__} has no transitions")
+    if isinstance(model, HMM) and model.transition is not None:
+        raise InputError("this HMM's transitions depend on covariates, so they are no one table; see its `summary`")
+    return np.where(True if model.allowed_transitions is None else model.allowed_transitions[:-1, :-1], table, np.nan)
+
+
+def top_transitions(model: Model, params: Params, count: int) -> list[tuple[str, str, float]]:
+    scores, names = transitions(model, params), state_names(model)
+    pairs = np.argwhere(~np.isnan(scores))
+    return sorted(((names[i], names[j], float(scores[i, j])) for i, j in pairs), key=lambda each: -each[2])[:count]
 
 
 class Estimate(NamedTuple):
@@ -78,7 +126,7 @@ class Summary:
 def summarise(
     model: HMM, params: HMMParams, data: Dataset, rules: Sequence[Any], precision: Precision, free_parameters: int
 ) -> Summary:
-    """The Hessian is taken in float64, in coordinates without units, and carried over by the delta method."""
+    """The observed information is taken in float64, in coordinates without units; the delta method carries it over."""
     if free_parameters > MOST_PARAMETERS:
         raise InputError(f"a summary is for at most {MOST_PARAMETERS:,} parameters, not {free_parameters:,}")
     with jax.enable_x64():
@@ -134,22 +182,22 @@ def _covariance(
 
 
 def _named(model: HMM, params: HMMParams, columns: Sequence[str]) -> dict[str, Array]:
-    states, found = state_names(model), {}
+    states = state_names(model)
+
+    def by_state(name: str, values: Array) -> dict[str, Array]:
+        return {f"{name}[{state}]": value for state, value in zip(states, values, strict=True)}
+
+    found = {}
     for name, values in model.emission.estimates(params.emission, columns).items():
-        found |= (
-            {f"{name}[{s}]": each for s, each in zip(states, values, strict=True)} if values.ndim else {name: values}
-        )
+        found |= by_state(name, values) if values.ndim else {name: values}
     if model.transition is not None:
         found |= model.transition.estimates(params.transition, states)
     elif model.ordered:
-        found |= {
-            f"transition[{states[i]}->{states[j]}]": params.transition[i, j] for i, j in np.ndindex(2 * (len(states),))
-        }
-    if "start" in model.subcomponents:
-        found |= model.start.estimates(params.start, states)
-    for name in ["start"] * ("start" not in model.subcomponents) + ["end"] * model.end:
-        found |= {f"{name}[{state}]": each for state, each in zip(states, getattr(params, name), strict=True)}
-    return found
+        pairs = zip(itertools.product(states, states), params.transition.ravel(), strict=True)
+        found |= {f"transition[{previous}->{following}]": value for (previous, following), value in pairs}
+    has_own_start = "start" in model.subcomponents
+    found |= model.start.estimates(params.start, states) if has_own_start else by_state("start", params.start)
+    return found | by_state("end", params.end) if model.end else found
 
 
 def _column_names(data: Dataset) -> list[str]:
