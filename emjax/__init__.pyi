@@ -3,7 +3,6 @@ from . import heuristics as heuristics
 from . import learners as learners
 from . import metrics as metrics
 from . import plots as plots
-from .classifying import Classification as Classification
 from .data.batch import Batch as Batch
 from .data.dataset import Dataset as Dataset
 from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
@@ -19,6 +18,7 @@ from .data.pairs import parallel as parallel
 from .data.parsing import treebank as treebank
 from .data.shards import Shards as Shards
 from .errors import InputError as InputError
+from .events import Classification as Classification
 from .fitted import Fitted as Fitted
 from .fitted import load as load
 from .learners.methods.em import e_step as e_step
@@ -86,12 +86,11 @@ from .models.votes.contextual import ContextualVoteModel as ContextualVoteModel
 from .models.votes.model import VoteModel as VoteModel
 from .models.votes.model import VoteParams as VoteParams
 from .models.votes.with_text import VotesAndText as VotesAndText
-from .reports.assessment import Assessment as Assessment
-from .reports.error_report import Errors as Errors
+from .reports.mistakes import Errors as Errors
 from .reports.mistakes import Mistake as Mistake
+from .reports.parameters import Summary as Summary
 from .reports.series import Forecast as Forecast
-from .reports.summary import Summary as Summary
-from .reports.suspects import Suspect as Suspect
+from .reports.sources import Assessment as Assessment
 from .runtime.caching import cache_programs as cache_programs
 from .runtime.preparation import prepare as prepare
 from .runtime.preparation import to_batch as to_batch
@@ -105,6 +104,7 @@ from .structures.trees import ProjectiveTree as ProjectiveTree
 from .tasks.base import Task as Task
 from .training import fit as fit
 from .training import fit_each as fit_each
-from .training.ablation import ablate as ablate
+from .training.auditing import Suspect as Suspect
+from .training.auditing import ablate as ablate
 from .training.auditing import audit as audit
 from .training.vote_stages import with_targets as with_targets

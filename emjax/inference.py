@@ -28,7 +28,6 @@ from emjax.models.component import Params
 from emjax.module import PyTree
 from emjax.runtime.preparation import make_batch, single_example, to_batch
 from emjax.runtime.runner import Runner
-from emjax.span_confidence import span_probabilities
 from emjax.structures import Structure
 from emjax.tasks.own_rules import without_rules
 
@@ -58,14 +57,14 @@ class Inference:
             confidences = self.marginals()[np.arange(len(labels)), labels]
         return self._named(labels), self.data.split(confidences)
 
-    def span_confidences(self, labels: Sequence[Sequence[Label]]) -> list[np.ndarray]:
-        """For each example, the probability of each span that these labels mark."""
-        is_packed = self.model.packable and all(factor.packable for factor in self._encoded[2])
+    def log_likelihood_terms(self) -> np.ndarray:
+        """[tokens]: terms that sum to each example's log-likelihood, under any calibration."""
+        return self._per_token(decoding.log_likelihood_terms, np.zeros(0))
 
-        def terms(data: Dataset) -> np.ndarray:
-            return replace(self, data=data)._per_token(decoding.log_likelihood_terms, np.zeros(0))
-
-        return span_probabilities(self.data, labels, self.model.task.label_names, terms, is_packed)
+    @property
+    def has_local_terms(self) -> bool:
+        """Whether each of those is the log-likelihood of its token, given the tokens before it."""
+        return self.model.packable and all(factor.packable for factor in self._encoded[2])
 
     def marginals(self) -> np.ndarray:
         """[tokens, labels]."""
@@ -83,7 +82,7 @@ class Inference:
     def log_likelihood(self) -> np.ndarray:
         """[examples]. Calibration says nothing of the tokens, so a generative model's is without it."""
         on = replace(self, calibration=None) if self.model.generative else self
-        return self.data.per_example(on._per_token(decoding.log_likelihood_terms, np.zeros(0)))
+        return self.data.per_example(on.log_likelihood_terms())
 
     def calibrated_log_likelihood(self, calibration: Calibration) -> np.ndarray:
         """[examples]: log P(labels | x) under any calibration, without laying out the data again."""

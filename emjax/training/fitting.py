@@ -20,8 +20,7 @@ from emjax.data.merging import labelled_texts
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
-from emjax.heuristics import Heuristics, apply, by_name, settled
-from emjax.heuristics.diagnosis import warn_of_idle
+from emjax.heuristics import Heuristics, apply, by_name, settled, warn_of_idle
 from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.models.component import Params

@@ -19,7 +19,7 @@ from emjax.learners.learner import initial_params
 from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.models.votes.with_text import reads_votes
-from emjax.reports.assessment import Assessment
+from emjax.reports.sources import Assessment
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.preparation import to_batch
 from emjax.training import views
