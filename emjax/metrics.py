@@ -58,7 +58,7 @@ class Evaluation:
         return self.summary | {"per label": {row[0]: dict([*row._asdict().items()][1:]) for row in self.per_label}}
 
     def __repr__(self) -> str:
-        lines = [f"{name:16}{100 * score:6.2f}" for name, score in self.summary.items()]
+        lines = [f"{name:15} {100 * score:6.2f}" for name, score in self.summary.items()]
         return "\n".join([*lines, "", repr(self.per_label)] if self.per_label else lines)
 
     def _repr_html_(self) -> str:

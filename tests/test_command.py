@@ -185,3 +185,20 @@ def test_the_demo_says_that_it_is_synthetic_and_that_supervision_pays(tmp_path):
     assert "synthetic" in output
     assert accuracies == sorted(accuracies)
     assert accuracies[-1] > accuracies[0] + 20
+
+
+def test_a_rules_file_imports_the_modules_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "my_lists.py").write_text("def cities(tokens): ...")
+    (tmp_path / "rules.py").write_text("from my_lists import cities\nheuristics = [cities]")
+    assert list(read_rules(tmp_path / "rules.py").heuristics) == ["cities"]
+
+
+def test_a_label_may_be_a_comma_and_a_tagger_refuses_pairs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.conll").write_text("yes UH\n, ,\n")
+    (tmp_path / "a.pairs").write_text("yes ||| oui\n")
+    main(["fit", "a.conll", "--labels", 'UH , ",",NN', "--model", "hmm", "--iterations", "0", "--out", "tagger"])
+    assert emjax.load("tagger").labels == ("UH", ",", "NN")
+    with pytest.raises(SystemExit, match="tagger is not an aligner"):
+        main(["predict", "tagger", "a.pairs"])

@@ -124,3 +124,7 @@ def test_heads_are_scored_by_tag():
 )
 def test_a_label_without_a_prefix_is_a_type_of_span(predicted, gold, F1):
     assert metrics.span_scores([predicted.split()], [gold.split()])["span F1"] == F1
+
+
+def test_a_long_name_stands_apart_from_a_perfect_score():
+    assert repr(metrics.Evaluation({"example accuracy": 1.0}, metrics.Records())) == "example accuracy 100.00"

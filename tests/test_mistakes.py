@@ -66,6 +66,13 @@ def test_the_score_without_each_source(run):
     assert "worth" not in repr(emjax.load("model").sources([TOKENS]))
 
 
+def test_sources_are_judged_on_labels_that_the_model_lacks(run):
+    Path("plain.txt").write_text(" ".join(TOKENS))
+    run("fit plain.txt --gazetteer places.tsv --model majority-vote --out places")
+    (places,) = emjax.load("places").sources(emjax.read("gold.conll"))
+    assert (places.votes, places.gold_precision) == (1, 0)  # Paris is a person here
+
+
 def listed(predicted, data, labels, **options):
     return mistakes.find(predicted, data, metrics.report(predicted, data.labels(), labels, **options))
 

@@ -97,7 +97,7 @@ def parser() -> ArgumentParser:
 
     add = _on_file(command("check", "Count how often each rule is broken in a labelled or predicted file."))
     add("--rules", required=True, **RULES)
-    add("--labels", metavar="A,B,C", help="all the labels; by default those in the file")
+    add("--labels", type=_labels, metavar="A,B,C", help="all the labels; by default those in the file")
 
     command("demo", "Show on a synthetic corpus what each kind of supervision buys.")
     return top
@@ -112,7 +112,7 @@ def _add_training(fit: ArgumentParser) -> None:
     add("--emission", metavar="NAME", help=f"of an HMM: {EMISSIONS}")
     add("--encoder", **ENCODER)
     add("--fine-tune", type=int, metavar="N", help="train the top N layers of that model too")
-    add("--labels", metavar="A,B,C", help="all the labels; by default those in the files")
+    add("--labels", type=_labels, metavar="A,B,C", help="all the labels; by default those in the files")
     add("--states", type=int, metavar="N", help="the number of hidden states; by default one a label")
     add("--substates", type=int, default=1, metavar="N", help="hidden states for each label")
     add("--rules", **RULES)
@@ -198,5 +198,10 @@ def _shares(text: str) -> dict[str, float]:
     raise ArgumentTypeError(f"expected each label once with its share, as in spam=0.2,ham=0.8, not {text!r}")
 
 
+def _labels(text: str) -> list[str]:
+    return [name.strip() for name in _names(text)]
+
+
 def _names(text: str) -> list[str]:
+    """As in a line of CSV, so a name that has a comma is put in double quotes."""
     return next(csv.reader([text], skipinitialspace=True))

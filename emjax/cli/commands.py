@@ -36,6 +36,8 @@ def predict(options: Namespace) -> None:
     _refuse_own_input(options.file)
     fitted, rules = inputs.model(options)
     document, given = inputs.file_for(fitted, options, labelled=options.keep_labels)
+    if is_parallel(given) and fitted.model.task.column != "link":
+        raise InputError(f"{options.file}: holds pairs to align, and {options.folder} is not an aligner")
     if options.spans:
         fitted.check_marks_spans()
     if options.top_k is not None and document.format not in HOLD_TOP_K and not (options.jsonl or options.spans):
@@ -132,10 +134,11 @@ def suggest(options: Namespace) -> None:
     if options.out and is_parallel(data):
         raise InputError(f"{options.file}: an aligner learns nothing from corrected links, so leave out --out")
     doubts = fitted.worth_labelling(data, options.count, tokens=options.tokens)
+    nothing = f"{options.file}: nothing to suggest; every text is labelled already, or beyond doubt"
     if not options.out:
-        return print(describe_doubts(data, doubts))
+        return print(describe_doubts(data, doubts)) if doubts else print(nothing, file=sys.stderr)
     if not (chosen := [example for example, _ in doubts]):
-        raise InputError(f"{options.file}: nothing to suggest; every text is labelled already, or beyond doubt")
+        raise InputError(nothing)
     prediction = Prediction(fitted.labels, fitted.predict(data, keep_labels=True))
     prediction = prediction if options.scheme is None else prediction.in_scheme(options.scheme)
     write_batch(document, data, prediction, chosen, options.out, options.to)
@@ -161,7 +164,7 @@ def check(options: Namespace) -> None:
     from emjax import recipes
 
     data = inputs.dataset(options, options.file)
-    model = recipes.model_named("crf", data)(labels=inputs.labels(options))
+    model = recipes.model_named("crf", data)(labels=options.labels)
     if not (constraints := inputs.read_rules(options.rules).constraints):
         raise InputError(f"{options.rules}: defines no `constraints`")
     warn_of_idle({}, constraints, data)

@@ -46,6 +46,8 @@ def read_rules(path: PathLike | None) -> RulesFile:
     path = os.fspath(path)
     if not os.path.isfile(path):
         raise InputError(f"{path}: no such file")
+    # It may import the modules beside it. They come last, so that none can hide a library that is imported later.
+    sys.path.append(os.path.dirname(os.path.abspath(path)))
     try:
         with redirect_stdout(sys.stderr):
             names = runpy.run_path(path, run_name="rules")
@@ -86,10 +88,6 @@ def heuristics(options: Namespace, rules: RulesFile) -> dict[str, Any]:
         if named.setdefault(gazetteer.name, gazetteer) is not gazetteer:
             raise InputError(f"{path}: another source of votes is called {gazetteer.name!r} too; rename the file")
     return named
-
-
-def labels(options: Namespace) -> list[str] | None:
-    return None if options.labels is None else [label.strip() for label in options.labels.split(",")]
 
 
 def dataset(options: Namespace, path: str, *, labelled: bool = True) -> Dataset:

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections import ChainMap
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -61,14 +62,15 @@ def fit(options: Namespace) -> None:
             raise InputError(f"{path}: the file has no examples")
         return (part.with_labels(None) if options.ignore_labels else part).with_dictionary(dictionary)
 
-    leads, handler, spool = jax.process_index() == 0, logging.StreamHandler(), Spool[Dataset]()
+    leads, handler = jax.process_index() == 0, logging.StreamHandler()
     fitting.log.setLevel(logging.INFO if leads else logging.WARNING)
-    fitting.log.addHandler(handler)
-    try:
+    with ExitStack() as resources:
+        fitting.log.addHandler(handler)
+        resources.callback(fitting.log.removeHandler, handler)
         streams = options.stream or options.coordinator
         fitted = fitting.fit(
             model,
-            _merged_shards(options.files, read, spool) if streams else merge([*map(read, options.files)]),
+            _merged_shards(options.files, read, resources) if streams else merge([*map(read, options.files)]),
             settings=settings,
             learner=_own(options.learner, rules, Learner) or options.learner,
             constraints=rules.constraints + (shares(options.shares) if options.shares else ()),
@@ -78,9 +80,6 @@ def fit(options: Namespace) -> None:
             progress=None if leads else False,
             **{name: value for name in PASSED_ON if (value := getattr(options, name)) is not None},
         )
-    finally:
-        fitting.log.removeHandler(handler)
-        spool.close()
     is_unfinished = fitted.stop_reason == INTERRUPTED
     if leads:
         folder = _unused(options.out) if is_unfinished else options.out
@@ -118,8 +117,9 @@ def _tokenize(options: Namespace) -> str | None:
     return None
 
 
-def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], spool: Spool[Dataset]) -> Shards:
+def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], resources: ExitStack) -> Shards:
     """What `merge` would give, as a shard for each file. Only the texts that it merges are in memory together."""
+    spool: Spool[Dataset] = resources.enter_context(closing(Spool()))
 
     def keep(number: int) -> tuple[np.ndarray, list[Label]]:
         spool[number] = part = read(paths[number])
@@ -193,7 +193,7 @@ def _model(options: Namespace, rules: RulesFile) -> tuple[Model | str | None, di
     """The model or its name, and the settings for one that is still to be made."""
     if (options.model or "").endswith(".py"):
         raise InputError(f"--model takes a name; for a class of yours, give --rules {options.model} --model NAME")
-    settings = {"labels": inputs.labels(options), "states": options.states, "substates": options.substates}
+    settings = {"labels": options.labels, "states": options.states, "substates": options.substates}
     encoder = _own(options.encoder, rules, Encoder) or options.encoder
     if options.fine_tune is not None:
         if not isinstance(encoder, str):

@@ -63,6 +63,10 @@ def source_table(data: Dataset, labels: Sequence[Label], marginals: np.ndarray) 
     """The table for the data's votes, given a model's `marginals` [tokens, labels]."""
     if not (votes := data.votes):
         raise InputError("there are no votes to describe")
+    # A few lists seldom cover every type that the data's labels have.
+    known = set(map(str, labels))
+    others = [label for label in data.replace(dictionary=None, votes=None).label_names if str(label) not in known]
+    labels, marginals = [*labels, *others], np.pad(marginals, ((0, 0), (0, len(others))))
     names, classes = sorted(votes.sources), Classes(labels)
     matrix, evidence = LabelMatrix.of(data, names, classes), data.replace(dictionary=None).evidence(labels)
     membership = classes.membership

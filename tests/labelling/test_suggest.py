@@ -12,7 +12,7 @@ from emjax.data.formats import Document
 from emjax.data.formats.excerpts import write_batch
 from emjax.data.formats.writing import Prediction
 from emjax.data.merging import labelled_texts
-from emjax.reports.suggestions import most_doubtful
+from emjax.reports.suggestions import Doubt, describe_doubts, most_doubtful
 
 
 def chosen(texts, *sizes, labels=None, **options):
@@ -169,3 +169,8 @@ def test_two_rounds(run):
     going_on = emjax.fit(emjax.load("model"), emjax.read("rest.conll"), learner="em", iterations=0)
     assert going_on.worth_labelling(emjax.read("pool.txt")) == []
     assert np.concatenate(going_on.marginals(emjax.read("pool.txt"))).max(1).min() < 1
+
+
+def test_a_listed_text_keeps_its_joiners_and_loses_its_controls():
+    data = emjax.from_texts(["mi\u200cravam,\nnow\x1b[2J"])
+    assert describe_doubts(data, [Doubt(0, 1)]).endswith("example 0: mi\u200cravam, now [2J")
