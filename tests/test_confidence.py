@@ -57,9 +57,10 @@ def test_also_under_rules_and_given_labels():
     assert_close(fitted.span_confidences(data, keep_labels=True), enumerated(fitted, data, keep_labels=True))
 
 
-def test_in_iob1_a_span_opens_in_either_way_that_the_given_labels_leave():
-    fitted, either = at_random(emjax.CRF(), SCHEMES["IOB1"]), {"B-X", "I-X"}
-    labels = [[{"I-X", "O"}, either, "O", None], ["O", "I-X"], None, ["I-X", "B-X", None, either]]
+@pytest.mark.parametrize("seed", range(3))
+def test_in_iob1_a_span_opens_in_either_way_that_the_given_labels_leave(seed):
+    fitted, either = at_random(emjax.CRF(), SCHEMES["IOB1"], seed), {"B-X", "I-X"}
+    labels = [[None, None, either, "O"], ["O", "I-X"], None, ["I-X", "B-X", None, either]]
     data = Dataset(WORDS, labels)
     assert_close(fitted.span_confidences(data, keep_labels=True), enumerated(fitted, data, keep_labels=True))
 
