@@ -15,7 +15,7 @@ SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 co
 
 # Small fits. The size of a block is its positions times the states, plus the numbers in its tokens and the model.
 SMALL_BLOCK = 2**17  # a step on a larger one takes so long that its launch does not matter
-STRETCH_WORK = 2**16  # size times iterations in one launch, a millisecond or two; those past convergence are wasted
+STRETCH_WORK = 2**20  # size times iterations in one launch, about 10 ms; those past convergence are wasted
 LONGEST_STRETCH = 32
 STACK = 32  # starts under one `vmap`; 16 are hardly faster than one at a time
 STACKED_BLOCK = 2**12  # a larger one fills the processor's vectors by itself

@@ -27,7 +27,8 @@ def test_only_short_runs_compile_in_a_hurry(tmp_path, monkeypatch, size, options
     ("version", "size", "options", "is_old"),
     [
         ("0.10.2", 10**4, [], True),
-        ("0.10.2", 10**5, [], False),
+        ("0.10.2", 10**5, [], True),
+        ("0.10.2", 10**7, [], False),
         ("0.10.2", 10**5, ["--states", "2"], True),
         ("0.10.2", 10**4, ["--column", "head"], False),
         ("0.12.2", 10**4, [], False),

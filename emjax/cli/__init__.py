@@ -15,7 +15,6 @@ from emjax.errors import InputError
 SMALL_INPUT = 4_000_000  # bytes, which the defaults get through in a few seconds
 TINY_INPUT = 500_000  # the same under one of these options, which can make each token cost much more
 TRIVIAL_INPUT = 30_000  # a fit of hidden states compiles the most, and on this little no optimisation repays it
-FEW_PASSES_INPUT = 60_000  # on more, a CRF's hundreds of passes outweigh its compiling
 COSTLY_OPTIONS = ("model", "learner", "rules", "states", "iterations", "restarts", "top_k")
 
 
@@ -76,18 +75,9 @@ def hurry_if_small(options: Namespace) -> None:
         return
     is_trivial = size <= TRIVIAL_INPUT and costly == {"states"}
     flags = [f"--xla_backend_optimization_level={0 if is_trivial else 1}"]
-    # Later versions drop the old emitters, and XLA aborts on a flag that it does not know.
-    if __version__.startswith("0.10.") and _old_emitters_pay(options, size):
+    # The old emitters compile in half the time, but make a parser's inference five times as slow. Later versions drop
+    # them, and XLA aborts on a flag that it does not know.
+    if __version__.startswith("0.10.") and (options.command != "fit" or options.column != "head"):
         flags.append("--xla_cpu_use_fusion_emitters=false")
     # Of two values for one flag the last counts, so the user's own stand.
     os.environ["XLA_FLAGS"] = " ".join([*flags, own])
-
-
-def _old_emitters_pay(options: Namespace, size: float) -> bool:
-    """They compile in half the time, but do not vectorise a loop that updates an array in place.
-
-    That makes a pass of L-BFGS twice as slow, and a parser's inference five times.
-    """
-    if options.command != "fit":
-        return True
-    return options.column != "head" and bool(options.states or options.model == "hmm" or size <= FEW_PASSES_INPUT)

@@ -13,6 +13,7 @@ from emjax.structures.hardware import widened
 BLOCK_TOKENS = 2**14
 SLACK = 2**16
 SENTENCE = 128  # steps; most samples of text have no longer example
+VECTOR = 16  # lanes that a processor works on at once
 MAX_LANES = 128
 CACHED_SCORES = 2**19  # past this, the allocator hands a block's memory back and faults it in again for the next
 MAX_BLOCK_SCORES = 2**23
@@ -104,15 +105,19 @@ def _slots(
 
 
 def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> tuple[int, int]:
-    steps = round_up(lengths[0], least=min(64, block_tokens or 64))
+    steps = round_up(lengths[0], min(64, block_tokens or 64), steps_an_octave=4 if lengths[0] < SLACK else 16)
     is_short = lengths[0] <= SENTENCE // 4 or (block_tokens or TIERS[0]) < TIERS[0]
     if not is_short and lengths[0] > lengths[len(lengths) // 2] and lengths.sum() <= 2 * SLACK:
         steps = max(steps, int(TIERS[0]))  # the longest of not many uneven examples is a matter of chance
     if block_tokens:
         return steps, min(max(round(block_tokens / steps), 1), len(lengths))
-    needed = round_up(-(-lengths.sum() // steps), 1 if steps > TIERS[0] or len(lengths) == 1 else 16, 1)
-    wanted = MAX_LANES if steps * states * MAX_LANES <= CACHED_SCORES else MAX_LANES // 2
-    return steps, min(needed, widened(wanted), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1))
+    needed = -(-lengths.sum() // steps)
+    if steps > TIERS[0] or len(lengths) == 1:
+        needed = round_up(needed, steps_an_octave=1)
+    else:
+        needed = -(-needed // VECTOR) * VECTOR
+    wanted = np.clip(CACHED_SCORES // (steps * states * VECTOR) * VECTOR, MAX_LANES // 2, MAX_LANES)
+    return steps, int(min(needed, widened(wanted), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1)))
 
 
 def fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:

@@ -51,9 +51,14 @@ def unpadded(table: Any, rows: int) -> Any:
 
 
 def look_up(table: Table, rows: Rows) -> Array:
-    """The sum over the slots, [T, ..., K]."""
-    weights = jnp.where(rows.ids < 0, 0, 1 if rows.values is None else rows.values).astype(table.rows.dtype)
-    return jnp.einsum("...s,...sk->...k", weights, _any_rows(table.rows, rows.ids), precision="highest")
+    """The sum over the slots, [T, ..., K]. It takes a slot at a time, as the rows of all would not fit the cache."""
+
+    def add_slot(total: Array, slot: Rows) -> tuple[Array, None]:
+        found = take(table.rows, slot.ids)
+        return total + (found if slot.values is None else found * slot.values[..., None].astype(found.dtype)), None
+
+    zeros = jnp.zeros((*rows.ids.shape[:-1], table.rows.shape[1]), table.rows.dtype)
+    return jax.lax.scan(add_slot, zeros, jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), rows))[0]
 
 
 def find(tree: PyTree, kind: type) -> list[Any]:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,9 @@ from emjax.data.block import Block
 from emjax.module import PyTree
 from emjax.structures import hardware
 
-RUN = 8  # blocks whose results are added in sequence; the runs are then added in pairs, which rounds less
-TOTAL_BYTES = 2**18  # a run has a block for each so many of its total, which must be made and added
+RUN = 8  # blocks that one launch adds in sequence; the runs are then added in pairs, which rounds less
+RUN_BYTES = 2**23  # at most, unless it is one block
+TOTAL_BYTES = 2**18  # a total gets a block for each so many of its bytes, since it must be made and added
 
 
 class Driver:
@@ -30,6 +31,13 @@ class Driver:
         for _ in range(times):
             carry = step(carry)
         return carry
+
+
+class Run(NamedTuple):
+    """Some blocks, in a stack. Copies fill it up, so that one program serves any number."""
+
+    stack: Block
+    blocks: int
 
 
 def _redone_if_nan(fold: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -55,9 +63,8 @@ class Runner(Driver):
     def __init__(self, batch: Batch, pool: ThreadPoolExecutor | None = None, *, once: bool = False) -> None:
         """One that folds just `once` leaves its blocks on the host, has the fallback, and may use up a carry."""
         super().__init__(batch)
-        blocks = batch.blocks()
-        self._once, self._hopeful = once, hardware.is_cpu() and not once and blocks[0].examples.lanes is not None
-        self._blocks = blocks if once else jax.device_put(_with_fallback(blocks, not self._hopeful))
+        is_packed = batch.buckets[0].examples.lanes is not None
+        self._once, self._hopeful = once, hardware.is_cpu() and not once and is_packed
         self._pool = pool or thread_pool()
         self._compiled: set[Callable] = set()
 
@@ -67,33 +74,35 @@ class Runner(Driver):
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    @property
+    @cached_property
     def first_block(self) -> Block:
         """As it is run."""
-        return self._blocks[0]
+        return self._placed(self.batch.block(0, 0))
 
     def fall_back(self) -> bool:
         """Use the log-space fallback from now on. Whether that is a change."""
-        was_hopeful, self._hopeful, self._blocks = self._hopeful, False, _with_fallback(self._blocks, True)
+        was_hopeful, self._hopeful = self._hopeful, False
+        for placed in ("first_block", "_blocks", "_runs"):
+            vars(self).pop(placed, None)
         return was_hopeful
 
     @_redone_if_nan
     def sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        if len(self._blocks) == 1:  # setting up a total would take as long as a small block does
-            return _call(function, self._blocks[0], args)
-        args = jax.device_put(args)
-        zeros = host_zeros(_call.eval_shape(function, self._blocks[0], args))
-        self._compile_together(function, lambda block: _accumulate.lower(function, donatable(zeros), block, args))
+        if self.summary.blocks == 1:  # setting up a total would take as long as a small block does
+            return _call(function, self.first_block, args)
+        args, runs = jax.device_put(args), [run for bucket in self._runs for run in bucket]
+        zeros = host_zeros(_call.eval_shape(function, self.first_block, args))
+        self._compile_together(_accumulate, function, [(zeros, bucket[0], args) for bucket in self._runs])
 
-        def run(blocks: list[Block]) -> PyTree:
+        def add_up(runs: list[Run]) -> PyTree:
             total = donatable(zeros)
-            for block in blocks:
-                total = _accumulate(function, total, block, args)
+            for run in runs:
+                total = _accumulate(function, total, run, args)
             return total
 
-        length = max(RUN, sum(leaf.nbytes for leaf in jax.tree.leaves(zeros)) // TOTAL_BYTES)
-        runs = min(len(self._blocks), 2 * -(-len(self._blocks) // (2 * length)))
-        return _pairwise_sum(self.on_threads(run, [self._blocks[first::runs] for first in range(runs)]), runs)
+        least = max(RUN, sum(leaf.nbytes for leaf in jax.tree.leaves(zeros)) // TOTAL_BYTES)
+        totals = min(len(runs), _even_parts(self.summary.blocks, least))
+        return _pairwise_sum(self.on_threads(add_up, [runs[first::totals] for first in range(totals)]), totals)
 
     def run(self, program: Callable[..., PyTree], *args: PyTree) -> PyTree:
         return self.batch.run(program, *args)
@@ -101,7 +110,7 @@ class Runner(Driver):
     @_redone_if_nan
     def sweep(self, function: Callable, carry: PyTree, iteration: Any, epochs: int, *args: PyTree) -> PyTree:
         carry, args = carry if self._once else donatable(carry), jax.device_put(args)
-        self._compile_together(function, lambda block: _advance.lower(function, carry, block, args))
+        self._compile_together(_advance, function, [(carry, block, args) for block in self._one_of_each])
         for number in self.batch.order(int(iteration), epochs).tolist():
             carry = _advance(function, carry, self._blocks[number], args)
         return carry
@@ -110,7 +119,7 @@ class Runner(Driver):
     def per_token(self, function: Callable[..., PyTree], token_count: int, *args: PyTree) -> PyTree:
         """The results [rows, T, ...] of `function(block, *args)`, as NumPy arrays in the order of the data's tokens."""
         args = jax.device_put(args)
-        self._compile_together(function, lambda block: _call.lower(function, block, args))
+        self._compile_together(_call, function, [(block, args) for block in self._one_of_each])
         results = self.on_threads(lambda block: _call(function, block, args), self._blocks)
         stacked = [jax.tree.map(lambda *parts: np.stack(parts), *islice(results, size)) for size in self.batch.sizes]
         return jax.tree.map(lambda *buckets: self.batch.per_token(list(buckets), token_count), *stacked)
@@ -118,21 +127,46 @@ class Runner(Driver):
     def compile_sum(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """Compile `sum` for the first shape of block, and give the shapes of its result."""
         total = _call.eval_shape(function, self.first_block, args)
-        program, inputs = (_call, ()) if len(self._blocks) == 1 else (_accumulate, (total,))
-        program.lower(function, *inputs, self.first_block, args).compile()
+        if self.summary.blocks == 1:
+            _call.lower(function, self.first_block, args).compile()
+        else:
+            _accumulate.lower(function, total, self._runs[0][0], args).compile()
         return total
-
-    def _compile_together(self, function: Callable[..., PyTree], lower: Callable[[Block], jax.stages.Lowered]) -> None:
-        """Compile for every shape of block at the same time. Met one by one, they would leave the other cores idle."""
-        if len(self.batch.sizes) > 1 and function not in self._compiled:
-            self._compiled.add(function)
-            one_of_each = [self._blocks[end - 1] for end in np.cumsum(self.batch.sizes)]
-            list(self.on_threads(lambda block: lower(block).compile(), one_of_each))
 
     def on_threads(self, work: Callable[[Any], PyTree], items: list) -> Iterator[PyTree]:
         """The result for each item, in order."""
         finish = in_this_precision(lambda item: jax.block_until_ready(work(item)))
         return self._pool.map(finish, items) if len(items) > 1 and hardware.is_cpu() else map(work, items)
+
+    def _compile_together(self, program: Any, function: Callable[..., PyTree], arguments: list[tuple]) -> None:
+        """Compile for every shape of block at the same time. Met one by one, they would leave the other cores idle."""
+        if len(arguments) > 1 and function not in self._compiled:
+            self._compiled.add(function)
+            list(self.on_threads(lambda each: program.lower(function, *each).compile(), arguments))
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return [self._placed(block) for block in self.batch.blocks()]
+
+    @cached_property
+    def _runs(self) -> list[list[Run]]:
+        """For each bucket. A launch for each block would keep the threads waiting for each other."""
+
+        def runs(bucket: int, size: int) -> Iterator[Run]:
+            block_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.batch.buckets[bucket])) // size
+            height = int(np.clip(RUN_BYTES // block_bytes, 1, RUN))
+            for numbers in np.array_split(np.arange(size), min(_even_parts(size, height), size)):
+                yield Run(self._placed(self.batch.block(bucket, np.resize(numbers, height))), len(numbers))
+
+        return [list(runs(bucket, size)) for bucket, size in enumerate(self.batch.sizes)]
+
+    @property
+    def _one_of_each(self) -> list[Block]:
+        return [self._blocks[end - 1] for end in np.cumsum(self.batch.sizes)]
+
+    def _placed(self, block: Block) -> Block:
+        block = block.replace(examples=block.examples.replace(fallback=not self._hopeful))
+        return block if self._once else jax.device_put(block)
 
 
 def thread_pool() -> ThreadPoolExecutor:
@@ -151,8 +185,9 @@ def in_this_precision(work: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return told
 
 
-def _with_fallback(blocks: list[Block], wanted: bool) -> list[Block]:
-    return [block.replace(examples=block.examples.replace(fallback=wanted)) for block in blocks]
+def _even_parts(count: int, most: int) -> int:
+    """Into how many parts of at most this size to cut so many things. An even number keeps two cores busy."""
+    return 2 * -(-count // (2 * most))
 
 
 def host_zeros(shapes: PyTree) -> PyTree:
@@ -178,8 +213,11 @@ def _call(function: Callable[..., PyTree], block: Block, args: tuple) -> PyTree:
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _accumulate(function: Callable[..., PyTree], total: PyTree, block: Block, args: tuple) -> PyTree:
-    return jax.tree.map(jnp.add, total, _call(function, block, args))
+def _accumulate(function: Callable[..., PyTree], total: PyTree, run: Run, args: tuple) -> PyTree:
+    def add_block(number: jax.Array, total: PyTree) -> PyTree:
+        return jax.tree.map(jnp.add, total, _call(function, jax.tree.map(lambda part: part[number], run.stack), args))
+
+    return jax.lax.fori_loop(0, run.blocks, add_block, total)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

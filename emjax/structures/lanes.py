@@ -22,7 +22,7 @@ from emjax.structures.scaled import Kernel
 STEP_SCORES = 2**12  # as many as keep one step's messages in a processor's cache
 CACHED_SCORES = 2**18  # and as many as keep all the messages there
 
-LEAST_STEPS = 2**11  # a shorter lane does not repay the compiling of chunks
+LEAST_STEPS = 2**15  # on a processor, a shorter lane is as fast whole, and compiles in a quarter of the time
 # Chunks trade the overhead of a narrow step for K times its arithmetic. They pay up to these lanes * K * K.
 SCALED_LIMIT, LOG_LIMIT = 512, 128
 
@@ -57,7 +57,7 @@ def log_filtered(lattice: Lattice) -> Array:
 def _faster(whole: Kernel, chunked: Kernel, limit: int, lattice: Lattice) -> PyTree:
     """Run the kernel that suits the lattice's shape. The examples of a `vmap` count as lanes."""
     steps, states, lanes = lattice.unary.shape[-3:]
-    if steps < LEAST_STEPS or lanes * max(states, 4) ** 2 > limit:
+    if hardware.widened(steps) < LEAST_STEPS or lanes * max(states, 4) ** 2 > limit:
         return whole(lattice)
 
     def batched(size: int, mapped: list[Lattice], lattices: Lattice) -> tuple[PyTree, PyTree]:

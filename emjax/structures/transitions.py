@@ -1,5 +1,7 @@
 """The step operator of a chain: one of a bank of K x K matrices, applied to messages [K, lanes]."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,6 +9,8 @@ from jax import Array
 from emjax.structures import hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, StepOperator
 from emjax.structures.hardware import MANY_LANES
+
+FEW_STATES = 8
 
 
 class Transitions(StepOperator):
@@ -19,9 +23,8 @@ class Transitions(StepOperator):
         if len(bank) > SMALL_BANK:
             product = jnp.einsum("lji,i...l->j...l", bank[self.link], message, precision="highest")
             return jnp.where(self.link == UNLINKED, 1, product)
-        products = jnp.tensordot(bank, message, 1, precision="highest")
         result = jnp.ones_like(message)
-        for index, product in enumerate(products):
+        for index, product in enumerate(_products(bank, message)):
             result = jnp.where(self.link == index, product, result)
         return result
 
@@ -42,6 +45,14 @@ class Transitions(StepOperator):
 def next_links(link: Array) -> Array:
     """The matrix that leads out of each step, or UNLINKED where a chain ends."""
     return jnp.concatenate([link[1:], jnp.full_like(link[:1], UNLINKED)])
+
+
+def _products(bank: Array, message: Array) -> Array:
+    """Each matrix times the message. A small product is written out, since XLA fuses that with the rest of a step."""
+    if len(message) > FEW_STATES or message[0].size >= MANY_LANES:
+        return jnp.tensordot(bank, message, 1, precision="highest")
+    columns = jnp.expand_dims(jnp.moveaxis(bank, 2, 0), range(3, message.ndim + 2))
+    return reduce(jnp.add, (column * row[None, None] for column, row in zip(columns, message, strict=True)))
 
 
 def _outer_products(left: Array, right: Array) -> Array:

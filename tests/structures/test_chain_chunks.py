@@ -20,6 +20,7 @@ LEFT_TO_RIGHT = np.array([[0, -6, -np.inf], [-np.inf, 0, -6], [-np.inf, -np.inf,
 
 @pytest.fixture(autouse=True)
 def several_groups(monkeypatch):
+    monkeypatch.setattr(lanes, "LEAST_STEPS", 2**11)
     monkeypatch.setattr(chunks, "GROUP_SCORES", 2**12)
     monkeypatch.setattr(chunks, "STEP_SCORES", 16 * STATES)
 

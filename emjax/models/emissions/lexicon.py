@@ -107,10 +107,9 @@ def from_labels(
 
 def symbol_vectors(ids: np.ndarray, offsets: np.ndarray, vocabulary: Sequence[str] | None, size: int) -> np.ndarray:
     """[size, VECTOR_SIZE], alike for symbols with like neighbours. A missing observation counts as one more symbol."""
-    names = vocabulary or ()
-    symbols = Column([*names, *[""] * (size + 1 - len(names))], ids % (size + 1))
-    vectors = words.context_vectors if vocabulary is None else words.word_vectors
-    return vectors(symbols, offsets, VECTOR_SIZE)[:size]
+    names, vectors = ([""] * size, words.context_vectors) if vocabulary is None else (vocabulary, words.word_vectors)
+    symbols = Column([*names, ""], ids % (len(names) + 1))
+    return np.pad(vectors(symbols, offsets, VECTOR_SIZE)[:-1], ((0, size - len(names)), (0, 0)))
 
 
 def _class_names(vocabulary: Sequence[str]) -> Iterator[tuple[str, ...]]:
