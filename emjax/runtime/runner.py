@@ -110,7 +110,7 @@ class Runner(Driver):
     @_redone_if_nan
     def sweep(self, function: Callable, carry: PyTree, iteration: Any, epochs: int, *args: PyTree) -> PyTree:
         carry, args = carry if self._once else donatable(carry), jax.device_put(args)
-        self._compile_together(_advance, function, [(carry, block, args) for block in self._one_of_each])
+        self._compile_together(_advance, function, [(carry, block, args) for block in self._one_of_each(self._blocks)])
         for number in self.batch.order(int(iteration), epochs).tolist():
             carry = _advance(function, carry, self._blocks[number], args)
         return carry
@@ -118,9 +118,10 @@ class Runner(Driver):
     @_redone_if_nan
     def per_token(self, function: Callable[..., PyTree], token_count: int, *args: PyTree) -> PyTree:
         """The results [rows, T, ...] of `function(block, *args)`, as NumPy arrays in the order of the data's tokens."""
-        args = jax.device_put(args)
-        self._compile_together(_call, function, [(block, args) for block in self._one_of_each])
-        results = self.on_threads(lambda block: _call(function, block, args), self._blocks)
+        blocks = list(map(self._as_run, self.batch.blocks()))  # each is read once, so they stay on the host
+        args = jax.device_put(args) if len(blocks) > 1 else args
+        self._compile_together(_call, function, [(block, args) for block in self._one_of_each(blocks)])
+        results = self.on_threads(lambda block: _call(function, block, args), blocks)
         stacked = [jax.tree.map(lambda *parts: np.stack(parts), *islice(results, size)) for size in self.batch.sizes]
         return jax.tree.map(lambda *buckets: self.batch.per_token(list(buckets), token_count), *stacked)
 
@@ -160,13 +161,14 @@ class Runner(Driver):
 
         return [list(runs(bucket, size)) for bucket, size in enumerate(self.batch.sizes)]
 
-    @property
-    def _one_of_each(self) -> list[Block]:
-        return [self._blocks[end - 1] for end in np.cumsum(self.batch.sizes)]
+    def _one_of_each(self, blocks: list[Block]) -> list[Block]:
+        return [blocks[end - 1] for end in np.cumsum(self.batch.sizes)]
 
     def _placed(self, block: Block) -> Block:
-        block = block.replace(examples=block.examples.replace(fallback=not self._hopeful))
-        return block if self._once else jax.device_put(block)
+        return block if self._once else jax.device_put(self._as_run(block))
+
+    def _as_run(self, block: Block) -> Block:
+        return block.replace(examples=block.examples.replace(fallback=not self._hopeful))
 
 
 def thread_pool() -> ThreadPoolExecutor:
