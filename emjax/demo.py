@@ -10,7 +10,7 @@ from emjax.data.dataset import Dataset
 from emjax.learners import em
 from emjax.models.hmm import HMM
 from emjax.training.fitting import fit
-from emjax.training.progress import INTERRUPTED
+from emjax.training.stopping import INTERRUPTED
 
 SENTENCES, TEST_SENTENCES, LABELLED = 2000, 500, 5
 WORDS = {"DET": 6, "ADP": 10, "ADJ": 150, "ADV": 60, "NOUN": 500, "VERB": 250}

@@ -18,7 +18,7 @@ from emjax.learners import Learner
 from emjax.models.base import Model
 from emjax.module import Module
 from emjax.training.options import TOLERANCE
-from emjax.training.progress import INTERRUPTED
+from emjax.training.stopping import INTERRUPTED
 
 try:
     from sklearn.base import BaseEstimator

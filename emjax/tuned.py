@@ -14,7 +14,7 @@ WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model tha
 SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 cost 3 points on SNIPS
 
 # Small fits. The size of a block is its positions times the states, plus the numbers in its tokens and the model.
-SMALL_BLOCK = 2**17  # a step on a larger one takes so long that its launch does not matter
+SMALL_BLOCK = 2**20  # a step on a larger one takes so long that its launch does not matter
 STRETCH_WORK = 2**20  # size times iterations in one launch, about 10 ms; those past convergence are wasted
 LONGEST_STRETCH = 32
 STACK = 32  # starts under one `vmap`; 16 are hardly faster than one at a time
@@ -54,6 +54,7 @@ TEACHER_ITERATIONS = 5  # 30 take far longer, and gain on only one corpus of thr
 # An HMM as the last stage
 SUPERVISED_SHARES = (0.8, 0.3)  # which validation tries: the first suits many labels, the second few
 ANCHORED_ITERATIONS = 10  # such a mixture settles in a few
+START_TRIAL = 10  # iterations for each kind of start; not varied
 SUBSTATES = 4  # for a label whose measurements form several clusters
 NAMING_TEMPERATURE = 10.0  # at which examples' own rules, not the first clusters, say which state is which label
 NAMING_RESTARTS = 8  # for a model that starts at random, and so may swap two labels

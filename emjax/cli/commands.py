@@ -43,7 +43,7 @@ PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight",
 
 def fit(options: Namespace) -> None:
     from emjax.training import fitting
-    from emjax.training.progress import INTERRUPTED
+    from emjax.training.stopping import INTERRUPTED
 
     _join_cluster(options)
     processes.from_process(0, lambda: storage.check_destination(options.out))

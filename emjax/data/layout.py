@@ -79,8 +79,10 @@ def packed(offsets: np.ndarray, order: np.ndarray, block_tokens: int | None, sta
         members = order[tiers == tier]
         members = members[np.argsort(-all_lengths[members], kind="stable")]
         lengths = all_lengths[members]
-        steps, lanes = _block_shape(lengths, block_tokens, states)
-        lane, start, blocks = fill_lanes(lengths, steps, lanes)
+        steps = _steps(lengths, block_tokens)
+        most, unit = _lanes(lengths, steps, block_tokens, states)
+        lane, start, units = fill_lanes(lengths, steps, unit)
+        lanes, blocks = min(units * unit, most), -(-units * unit // most)
         slots = _slots(members, offsets[members], lengths, lane * steps + start, blocks * lanes * steps)
         # Consecutive lanes go to different blocks, so that every block is a fair sample of lengths.
         token, example = (part.reshape(lanes, -1).T.reshape(blocks, 1, -1) for part in slots)
@@ -104,42 +106,48 @@ def _slots(
     return np.maximum(token, -1, out=token), spread(examples, -1)
 
 
-def _block_shape(lengths: np.ndarray, block_tokens: int | None, states: int) -> tuple[int, int]:
-    steps = round_up(lengths[0], min(64, block_tokens or 64), steps_an_octave=4 if lengths[0] < SLACK else 16)
-    is_short = lengths[0] <= SENTENCE // 4 or (block_tokens or TIERS[0]) < TIERS[0]
-    if not is_short and lengths[0] > lengths[len(lengths) // 2] and lengths.sum() <= 2 * SLACK:
-        steps = max(steps, int(TIERS[0]))  # the longest of not many uneven examples is a matter of chance
+def _steps(lengths: np.ndarray, block_tokens: int | None) -> int:
+    """How long the lanes are, for examples of these lengths in decreasing order."""
+    longest = lengths[0]
+    steps = round_up(longest, min(64, block_tokens or 64), steps_an_octave=4 if longest < SLACK else 16)
+    is_short = longest <= SENTENCE // 4 or (block_tokens or TIERS[0]) < TIERS[0]
+    if not is_short and longest > lengths[len(lengths) // 2] and lengths.sum() <= 2 * SLACK:
+        return max(steps, int(TIERS[0]))  # the longest of not many uneven examples is a matter of chance
+    return steps
+
+
+def _lanes(lengths: np.ndarray, steps: int, block_tokens: int | None, states: int) -> tuple[int, int]:
+    """The most lanes that a block may have, and how many to add at a time."""
     if block_tokens:
-        return steps, min(max(round(block_tokens / steps), 1), len(lengths))
+        lanes = min(max(round(block_tokens / steps), 1), len(lengths))
+        return lanes, lanes
+    cached = int(np.clip(CACHED_SCORES // (steps * states * VECTOR) * VECTOR, MAX_LANES // 2, MAX_LANES))
+    most = min(widened(cached), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1))
     needed = -(-lengths.sum() // steps)
     if steps > TIERS[0] or len(lengths) == 1:
-        needed = round_up(needed, steps_an_octave=1)
-    else:
-        needed = -(-needed // VECTOR) * VECTOR
-    wanted = np.clip(CACHED_SCORES // (steps * states * VECTOR) * VECTOR, MAX_LANES // 2, MAX_LANES)
-    return steps, int(min(needed, widened(wanted), max(widened(MAX_BLOCK_SCORES) // (steps * states), 1)))
+        return most, min(round_up(needed, steps_an_octave=1), most)
+    return most, min(VECTOR, most) if needed < most else most
 
 
-def fill_lanes(lengths: np.ndarray, steps: int, lanes: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each example's lane and first step, and the number of blocks. `lengths` is in decreasing order.
+def fill_lanes(lengths: np.ndarray, steps: int, unit: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each example's lane and first step, and how many times `unit` lanes they fill. `lengths` is in decreasing order.
 
     In each round the longest waiting examples go to the emptiest lanes, one each. Short ones, last, fill the gaps.
     """
     lane, start = np.zeros((2, len(lengths)), np.int64)
-    used = np.zeros(-(-lengths.sum() // (steps * lanes)) * lanes, np.int64)
+    used = np.zeros(-(-lengths.sum() // (steps * unit)) * unit, np.int64)
     placed = 0
     while placed < len(lengths):
         emptiest = np.argsort(used, kind="stable")[: len(lengths) - placed]
         fits = used[emptiest] + lengths[placed : placed + len(emptiest)] <= steps
         chosen = emptiest[: len(fits) if fits.all() else fits.argmin()]
         if not len(chosen):
-            more_blocks = -(-lengths[placed:].sum() // (steps * lanes))
-            used = np.pad(used, (0, more_blocks * lanes))
+            used = np.pad(used, (0, -(-lengths[placed:].sum() // (steps * unit)) * unit))
         taken = slice(placed, placed + len(chosen))
         lane[taken], start[taken] = chosen, used[chosen]
         used[chosen] += lengths[taken]
         placed = taken.stop
-    return lane, start, len(used) // lanes
+    return lane, start, len(used) // unit
 
 
 class Entries(NamedTuple):

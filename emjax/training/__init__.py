@@ -1,6 +1,5 @@
 """`fit`, its loop, and its checkpoints."""
 
-from emjax.training.fitting import fit
-from emjax.training.many import fit_each
+from emjax.training.fitting import fit, fit_each
 
 __all__ = ["fit", "fit_each"]

@@ -22,8 +22,8 @@ from emjax.models.emissions import Gaussian
 from emjax.models.encoders import Neural
 from emjax.module import PyTree
 from emjax.tasks.own_rules import own_rules
-from emjax.training.loop import Loop
-from emjax.training.progress import NOT_FINITE, RUNNING, Outcome, Progress
+from emjax.training.loop import Loop, Outcome, Progress
+from emjax.training.stopping import NOT_FINITE, RUNNING
 
 WORK_PER_SAVE = 10  # saving waits until training has taken this many times as long as the last save did
 

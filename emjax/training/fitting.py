@@ -1,7 +1,7 @@
-"""`fit`: from the user's arguments to a run of the training loop."""
+"""`fit` and `fit_each`: from the user's arguments to runs of the training loop."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from tqdm.auto import tqdm
 
-from emjax import storage
+from emjax import storage, tuned
 from emjax.constraints.constrained import Precision
 from emjax.constraints.rules import as_constraints
 from emjax.data import spans
@@ -27,12 +28,13 @@ from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
+from emjax.runtime.runner import in_this_precision, thread_pool
 from emjax.tasks.own_rules import with_indirect
 from emjax.training import shares
 from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options
 from emjax.training.planning import plan
-from emjax.training.progress import INTERRUPTED, NOT_FINITE
+from emjax.training.stopping import INTERRUPTED, NOT_FINITE
 
 
 def fit(
@@ -141,6 +143,61 @@ def fit(
     if fitted.stop_reason == INTERRUPTED:
         warnings.warn("the fit was interrupted; this is the model of its last finished iteration", stacklevel=2)
     return fitted
+
+
+def fit_each(
+    model: Model | Fitted | str | None,
+    datasets: Iterable[Dataset],
+    *,
+    seed: int | Sequence[int] = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> list[Fitted]:
+    """What `fit` gives on each data set, such as each of many series or folds. Small ones run side by side.
+
+    Ctrl-C raises `KeyboardInterrupt`.
+
+    Args:
+        seed: one for all the fits, or one for each.
+        progress: whether to show a bar that counts the fits; by default, if standard error is a terminal.
+        options: the other arguments of `fit`, but for `checkpoint`. With a `callback` the fits run in turn.
+
+    Examples:
+        >>> import emjax
+        >>> series = [emjax.Dataset([[1, 2, 1, 2]]), emjax.Dataset([[7, 9, 8, 8]])]
+        >>> fits = emjax.fit_each(emjax.HMM(1, emjax.Poisson()), series)
+        >>> [round(each.params.emission.item(), 1) for each in fits]
+        [1.5, 8.0]
+    """
+    datasets = [] if (is_one := isinstance(datasets, Dataset)) else list(datasets)
+    if is_one or not all(isinstance(data, Dataset) for data in datasets):
+        raise InputError("expected a list of emjax.Dataset, one for each model")
+    seeds = list(seed) if isinstance(seed, Iterable) else [seed] * len(datasets)
+    if len(seeds) != len(datasets):
+        raise InputError(f"there are {len(seeds)} seed(s) for {len(datasets)} data set(s)")
+    if options.get("checkpoint") is not None:
+        raise InputError("a checkpoint is for one fit")
+
+    @in_this_precision
+    def fit_one(number: int) -> Fitted:
+        try:
+            fitted = fit(model, datasets[number], seed=seeds[number], progress=False, **options)
+        except InputError as error:
+            raise InputError(f"data set {number}: {error}") from None
+        if fitted.stop_reason == INTERRUPTED:
+            raise KeyboardInterrupt
+        return fitted
+
+    are_small = all(data.token_count <= tuned.SMALL_DATA for data in datasets)
+    with thread_pool() as pool:
+        apply = pool.map if are_small and options.get("callback") is None else map
+        try:
+            fits = apply(fit_one, range(len(datasets)))
+            return list(
+                tqdm(fits, total=len(datasets), disable=None if progress is None else not progress, leave=False)
+            )
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _as_trained_on(previous: Fitted | None, indirect: Callable[[Any], Any] | None, data: Dataset) -> Dataset:

@@ -110,14 +110,12 @@ class Job:
 
     def run(self, stage: Stage, params: Params = None) -> Fitted:
         """A stage that comes before the last."""
-        self.announce(*stage.names(params))
-        return train(stage, self.corpus, self.options.for_earlier_stage(), params)
+        return train(stage, self.corpus, self.options.for_earlier_stage(), params, announce=self.announce)
 
     def carry_out(self, plan: Plan, heuristics: dict[str, Any] | None, previous: Fitted | None) -> Fitted:
         """Run the last stage, which alone has the user's options."""
         if plan.assessment is not None:
             log.info("%r", plan.assessment)
-        self.announce(*plan.stage.names(plan.params))
         ruling = self if plan.rules is None else replace(self, constraints=plan.rules)
 
         def equipped(fitted: Fitted) -> Fitted:
@@ -126,4 +124,5 @@ class Job:
             fitted = replace(fitted, calibration=plan.calibration if previous is None else previous.calibration)
             return replace(fitted, heuristics=needed, stages=tuple(self.stages), assessment=plan.assessment)
 
-        return equipped(plan.finish(train(plan.stage, plan.corpus, self.options, plan.params, previous, equipped)))
+        trained = train(plan.stage, plan.corpus, self.options, plan.params, previous, equipped, self.announce)
+        return equipped(plan.finish(trained))

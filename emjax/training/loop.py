@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from emjax import tuned
 from emjax.constraints.search import plain_refusals
 from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner, State
@@ -21,13 +23,49 @@ from emjax.models.component import Params
 from emjax.models.newton import Newton
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.stepping import Stepper, Stretch
-from emjax.training import progress as stop
+from emjax.training import stopping as stop
 from emjax.training.options import TOLERANCE, Options
-from emjax.training.progress import Outcome, Progress
 from emjax.training.stopping import Stopping, best_dev_iteration
 
-TRIAL = 10  # iterations for each kind of start
 HALVINGS = 10  # of a Newton step that overshot
+
+
+class Outcome(NamedTuple):
+    """What came of one start, as the fields of `Fitted`."""
+
+    params: Params
+    history: tuple[Iteration, ...]
+    stop_reason: str
+    free_parameters: int | None
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        if not self.history:
+            return False, 0
+        scores = [line.dev_score for line in self.history if line.dev_score is not None]
+        return self.stop_reason != stop.NOT_FINITE, max(scores, default=self.history[-1].objective)
+
+
+class Progress(NamedTuple):
+    """A fit between two iterations: all that going on needs."""
+
+    restart: int
+    state: State
+    last_good: Params  # the latest at which the objective is known to be finite
+    current: Outcome  # with the parameters of the best development score, or else the latest
+    earlier: Outcome | None = None  # the best of the starts before this one
+    halvings: int = 0  # how often the latest update has been cut short, and not yet found good
+
+    @property
+    def is_running(self) -> bool:
+        return self.current.stop_reason == stop.RUNNING
+
+    @property
+    def best(self) -> Outcome:
+        return self.current if self.earlier is None or self.current.merit > self.earlier.merit else self.earlier
+
+    def with_current(self, **changes: Any) -> "Progress":
+        return self._replace(current=self.current._replace(**changes))
 
 
 @dataclass(frozen=True)
@@ -101,7 +139,7 @@ class Loop:
         """The start that climbs highest in a few iterations; of those that climb about as high, the first."""
         if len(starts) == 1:
             return starts[0]
-        trial = replace(self, options=replace(self.options.for_trial(), iterations=TRIAL))
+        trial = replace(self, options=replace(self.options.for_trial(), iterations=tuned.START_TRIAL))
         numbered = [start._replace(restart=number) for number, start in enumerate(starts)]
         ends = [progress for progress in trial._climb(numbered) if not progress.is_running]
         heights = [height if is_finite else -np.inf for is_finite, height in (end.current.merit for end in ends)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from emjax import tuned
 from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted
 from emjax.inference import warn_if_pruned
@@ -18,7 +19,7 @@ from emjax.runtime.stepping import stepper_for
 from emjax.training.checkpoints import Checkpoint
 from emjax.training.loop import Loop
 from emjax.training.options import Options
-from emjax.training.progress import INTERRUPTED
+from emjax.training.stopping import INTERRUPTED
 
 View = Callable[[Dataset], Dataset]
 
@@ -36,9 +37,13 @@ class Stage:
     restarts: int = 1  # unless more are asked for
     prepared: Model | None = None  # the model, if it has been prepared for this data already
 
-    def names(self, params: Params) -> list[str]:
-        """Of the stages that are run, if it is given these parameters to start from."""
-        return [self.start.name, self.name] if self.start and params is None else [self.name]
+    def names(self, model: Model, params: Params) -> list[str]:
+        """Of the stages that are run for the prepared model, if it is given these parameters to start from."""
+        if params is not None:
+            return [self.name]
+        kinds = len(model.starts(0))
+        trial = [f"{kinds} kinds of start, for {tuned.START_TRIAL} iterations each"] if kinds > 1 else []
+        return [*trial, *([self.start.name] if self.start else []), self.name]
 
 
 def train(
@@ -48,15 +53,17 @@ def train(
     params: Params = None,
     previous: Fitted | None = None,
     equipped: Callable[[Fitted], Fitted] = lambda fitted: fitted,
+    announce: Callable[..., None] = lambda *names: None,
 ) -> Fitted:
     """Prepare the stage's model and train it.
 
     `previous` is the fit that it goes on from. `equipped` adds whatever else prediction needs, so that development
-    scores, callbacks and checkpoints are those of the whole model.
+    scores, callbacks and checkpoints are those of the whole model. `announce` gets the names of the stages.
     """
     viewed = _viewed(stage, corpus)
     check_not_empty(data := viewed.sample)
     model = stage.prepared or viewed.prepare(stage.model)
+    announce(*stage.names(model, params))
     if params is not None and stage.model.prepared:
         params = model.adopt(stage.model, params)
     implied = dict(previous.implied if previous else ())

@@ -1,4 +1,4 @@
-"""When a start has run long enough."""
+"""When a start has run long enough, and the reasons that a fit may give for stopping."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,16 @@ from emjax.data.batch import Summary
 from emjax.fitted import Iteration
 from emjax.learners import Learner
 from emjax.models.base import Model
-from emjax.training import progress as stop
 from emjax.training.options import Options
+
+RUNNING = "running"
+CONVERGED = "converged"
+ITERATION_LIMIT = "iteration limit"
+FELL = "objective fell"
+NOT_FINITE = "objective not finite"
+DEV_STALLED = "development score stopped rising"
+CALLBACK = "callback"
+INTERRUPTED = "interrupted"
 
 FEW_PARAMETERS = 1000  # a model of fewer is read for its estimates; one of more gets no better in EM's long tail
 SHORT_SERIES = 100_000  # steps; on fewer, iterations cost little and models are compared to a fraction of a nat
@@ -63,11 +71,11 @@ class Stopping:
             return None
         objective, _, dev_score = history[-1]
         if dev_score is not None and len(history) - best_dev_iteration(history) > self.patience:
-            return stop.DEV_STALLED
+            return DEV_STALLED
         gain, noise, enough = objective - history[-2].objective, self.noise(objective), self.tolerance * self.tokens
         if self.is_exact and gain < -NOISE * noise:
             # Given values may lie outside the M-step's range, as a variance under its floor does.
-            return None if self.has_given_start and len(history) == 2 else stop.FELL
+            return None if self.has_given_start and len(history) == 2 else FELL
         if self.is_exact and 0 < (free_parameters or 0) < FEW_PARAMETERS:
             settled, stride = len(history) - self.unsettled, 1
             if self.is_short_series:
@@ -78,7 +86,7 @@ class Stopping:
                 if settled < 4:  # the first gain comes from mending the start, and says nothing of the rate
                     return None
                 gain = _gain_to_come(history[-1 - stride].objective - history[-1 - 2 * stride].objective, gain)
-        return stop.CONVERGED if abs(gain) < enough else None
+        return CONVERGED if abs(gain) < enough else None
 
 
 def best_dev_iteration(history: Sequence[Iteration]) -> int:

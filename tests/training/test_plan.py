@@ -91,3 +91,10 @@ def test_checkpoints_and_callbacks_hold_the_whole_model(tmp_path):
     assert emjax.load(tmp_path).predict([["zzz"]]) == [["ADV"]]
     with pytest.raises(emjax.InputError, match="its rule differs"):
         emjax.fit(None, DATA, **options | {"constraints": C.token("yyy", "ADV")})
+
+
+def test_the_trial_of_starts_is_a_stage_where_it_runs():
+    series = emjax.Dataset([np.random.default_rng(0).normal(size=60)])
+    tried = emjax.fit(emjax.HMM(2), series, iterations=1)
+    assert tried.stages == ("4 kinds of start, for 10 iterations each", "model hmm, learner em")
+    assert emjax.fit(tried, series, iterations=1).stages == ("model hmm, learner em",)
