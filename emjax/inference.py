@@ -146,7 +146,8 @@ class Inference:
 
     @cached_property
     def _batch(self) -> Batch:
-        return to_batch(self.model, self._unweighted, READER, constraints=self.rules, precision=self.precision, seed=0)
+        rules, precision = self.rules, self.precision
+        return to_batch(self.model, self._unweighted, READER, constraints=rules, precision=precision, seed=None)
 
     @cached_property
     def _encoded(self) -> tuple:
@@ -155,7 +156,7 @@ class Inference:
 
     def _one_a_row(self, shape: Shape) -> Batch | None:
         tokens, evidence, factors = self._encoded
-        return make_batch(self._unweighted, tokens, evidence, factors, shape) if self.data.token_count else None
+        return make_batch(self._unweighted, tokens, evidence, factors, shape, None) if self.data.token_count else None
 
     def _per_token(self, function: Callable, if_empty: PyTree, batch: Batch | None = None) -> PyTree:
         if not self.data.token_count:

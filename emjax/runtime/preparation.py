@@ -61,9 +61,9 @@ def to_batch(
     *,
     constraints: Sequence[Any] = (),
     precision: Precision = Precision(),
-    seed: int = 0,
+    seed: int | None = 0,
 ) -> Batch:
-    """Lay data out for a model that is already prepared."""
+    """Lay data out for a model that is already prepared. The seed is as for `make_batch`."""
     data = with_weight(data)
     factors = model.task.rulebook.factors(constraints, data, precision)
     shape = model.task.shape if learner is None else _shape_for(learner, model, factors)
@@ -81,10 +81,13 @@ def make_batch(
     evidence: Evidence,
     factors: Sequence[Attached] = (),
     shape: Shape = Shape(),
-    seed: int = 0,
+    seed: int | None = 0,
 ) -> Batch:
-    """Lay out a model's encoded `tokens` with their supervision. Examples of no weight or length are left out."""
-    random = np.random.default_rng(seed)
+    """Lay out a model's encoded `tokens` with their supervision. Examples of no weight or length are left out.
+
+    Without a seed the batch is only for prediction, and has no sample for a model to start from.
+    """
+    random = np.random.default_rng(seed or 0)
     order = random.permutation(np.flatnonzero((data.weights > 0) & (data.lengths > 0)))
     if not len(order):
         raise InputError("there are no tokens to work on: every example is empty or has weight 0")
@@ -97,7 +100,7 @@ def make_batch(
     placements = [each for g in np.unique(group) for each in placed(order[group == g], block_tokens)]
 
     tokens = jax.tree.map(lambda part: part if isinstance(part, ByRow) else _in_device_precision(part), tokens)
-    sample = _sample(data, tokens, evidence, random)
+    sample: Any = None if seed is None else _sample(data, tokens, evidence, random)
     buckets = tuple(_bucket(data, placement, tokens, evidence, factors, shape.with_words) for placement in placements)
     blocks = sum(len(placement.token) for placement in placements)
     return Batch(
