@@ -10,6 +10,7 @@ from scipy.stats import norm
 
 import emjax
 from emjax import HMM, Dataset, learners
+from emjax.data import layout
 from emjax.data.batch import Total
 from emjax.runtime.runner import Runner
 from tests.learners.test_core import KEY, mixed_data
@@ -40,3 +41,25 @@ def test_sums_over_blocks_keep_what_float32_rounds_away():
     total = Total(jnp.float32(2**24), jnp.float32(0))
     total = jax.lax.fori_loop(0, 1000, lambda _, total: total.add(jnp.float32(1)), total)
     assert total.value == 2**24 + 1000
+
+
+def _weight(block):
+    return block.tokens
+
+
+@pytest.mark.parametrize("blocks", [2, 3, 17, 33])
+@pytest.mark.parametrize("run_bytes", [1, 2**23])
+def test_each_block_counts_once_however_the_runs_are_filled(monkeypatch, blocks, run_bytes):
+    monkeypatch.setattr("emjax.runtime.runner.RUN_BYTES", run_bytes)
+    data = Dataset(np.zeros((blocks, 8, 1)), weights=1.0 + np.arange(blocks))
+    _, batch = emjax.prepare(HMM(2, emjax.Poisson()), data, learners.online_em(minibatch_tokens=8))
+    assert batch.sizes == [blocks]
+    with Runner(batch) as runner:
+        assert runner.sum(_weight) == 8 * data.weights.sum()
+
+
+@pytest.mark.parametrize("lengths", [[200] * 100, [70, *range(1, 32)] * 35], ids=["one a lane", "sentences"])
+def test_moderate_data_fills_one_block(lengths):
+    (placement,) = layout.packed(np.cumsum([0, *lengths]), np.arange(len(lengths)), None, states=17)
+    assert len(placement.token) == 1 and placement.token.size < 1.3 * sum(lengths)
+    assert sorted(placement.token[placement.token >= 0]) == list(range(sum(lengths)))
