@@ -55,13 +55,14 @@ __all__ = [
     "self_training",
 ]
 
-COLDEST = 1e-4  # stands for a traced temperature of 0, which cannot choose another E-step
+COLDEST = 1e-4  # replaces a temperature of 0 under `jit` or `vmap`, where its value cannot select `Hard`
 
 
 def em(m_step: MStep | None = None, *, temperature: float = 1.0) -> Learner:
     """EM (Dempster, Laird and Rubin 1977): Baum-Welch for an HMM, and for a CRF several updates on fixed targets.
 
-    It raises sum_i temperature * log sum_y P(x_i, y) ** (1 / temperature), which at 1 is the log-likelihood.
+    It maximises sum_i temperature * log sum_y P(x_i, y) ** (1 / temperature), which at 1 is the log-likelihood.
+    Without an `m_step`, `Learner.update_for` chooses one for the model.
     """
     if _is_traced(temperature):
         return Learner(Soft(jnp.maximum(temperature, COLDEST)), _on_fixed_targets(m_step))
@@ -72,12 +73,12 @@ def em(m_step: MStep | None = None, *, temperature: float = 1.0) -> Learner:
 
 
 def hard_em(m_step: MStep | None = None) -> Learner:
-    """Viterbi EM. It raises sum_i max_y log P(x_i, y)."""
+    """Viterbi EM. It maximises sum_i max_y log P(x_i, y)."""
     return em(m_step, temperature=0)
 
 
 def annealed_em(temperatures: Sequence[float] | np.ndarray | None = None, m_step: MStep | None = None) -> Learner:
-    """Deterministic annealing (Ueda and Nakano 1998): one iteration at each temperature, then on at the last.
+    """Deterministic annealing (Ueda and Nakano 1998): one iteration at each temperature, and the rest at the last.
 
     By default they fall from 1.5 to 1 over 20 iterations.
     """
@@ -104,12 +105,12 @@ def self_training(threshold: float = 0.9, m_step: MStep | None = None) -> Learne
 
 
 def marginal_likelihood(m_step: Gradient = Minibatch()) -> Learner:
-    """Follow the gradient of log P(evidence | x), or of log P(x, evidence). With all labels, supervised training."""
+    """Follow the gradient of log P(evidence | x), or of log P(x, evidence). With all labels, that is supervised."""
     return Learner(Soft(), m_step.replace(fixed_targets=False) if isinstance(m_step, Gradient) else m_step)
 
 
 def latent_svm(m_step: Gradient | None = None, **options: Any) -> Learner:
-    """The latent structured SVM (Yu and Joachims 2009), by the concave-convex procedure. It lowers
+    """The latent structured SVM (Yu and Joachims 2009), by the concave-convex procedure. It minimises
 
         l2 * |w|^2 + sum_i max_y [score(y) + cost_i(y)] - max_{y that fits example i} score(y),
 
@@ -131,8 +132,9 @@ def codl(
 ) -> Learner:
     """Constraint-driven learning (Chang, Ratinov and Roth 2007).
 
-    Train on the labelled examples. Then, five times: complete the rest with their `k` best labellings under the rules,
-    retrain, and mix the supervised model back in. `complete` may stand in for exact decoding, as beam search does.
+    `fit` first trains on the labelled examples. Each of five iterations then completes the rest with their `k` best
+    labellings under the rules, retrains, and mixes the supervised model back in with `supervised_weight`.
+    `complete` replaces exact decoding, for example with `C.beam_search(width)`.
     """
     if k < 1 or not 0 <= supervised_weight <= 1:
         raise InputError("constraint-driven learning needs k of at least 1 and a supervised weight from 0 to 1")
@@ -141,9 +143,10 @@ def codl(
 
 
 def posterior_regularization(m_step: MStep | None = None, supervised_weight: float = 0.0, **options: Any) -> Learner:
-    """EM whose completions keep the bounds of `C.expect` (Ganchev et al. 2010). `options` are those of `Projected`.
+    """EM whose completions Q satisfy the bounds of `C.expect` (Ganchev et al. 2010).
 
-    It raises the log-likelihood less the KL divergence from the posterior to the nearest distribution that does.
+    It maximises the log-likelihood minus KL(Q || posterior), where Q is the nearest distribution to the posterior that
+    satisfies them. `options` are those of `Projected`.
     """
     e_step = Projected(**options)
     if not (e_step.slack_penalty > 0 and e_step.sparsity >= 0 and e_step.steps > 0 and 0 <= supervised_weight <= 1):
@@ -159,7 +162,7 @@ def agreement(m_step: MStep | None = None) -> Learner:
 def regularized_agreement(steps: int = tuned.AGREEMENT_STEPS, m_step: MStep | None = None) -> Learner:
     """EM for an aligner, whose completions give a link one probability in both directions (Ganchev et al. 2010).
 
-    Each of the `steps` towards that costs one more pass of inference.
+    The E-step approaches that in `steps` steps, each of which costs one more pass of inference.
     """
     if steps < 1:
         raise InputError(f"agreement needs at least 1 step, not {steps}")
@@ -167,7 +170,7 @@ def regularized_agreement(steps: int = tuned.AGREEMENT_STEPS, m_step: MStep | No
 
 
 def _on_fixed_targets(m_step: MStep | None) -> MStep | None:
-    """The labels are completed once an iteration, however many updates the M-step makes."""
+    """The M-step, set to keep the same completions for a whole iteration, however many updates it makes."""
     return m_step.replace(fixed_targets=True) if isinstance(m_step, Gradient) else m_step
 
 

@@ -23,14 +23,14 @@ from emjax.module import PyTree, static
 from emjax.structures import logspace
 from emjax.structures.base import Scores
 
-PROBES = 3
-MIXER = np.uint32(0x9E3779B1)  # 2**32 over the golden ratio
+PROBES = 3  # random sign vectors in the estimate of `_sensitivity`
+MIXER = np.uint32(0x9E3779B1)  # the multiplier of the hash in `_signs`: 2**32 over the golden ratio
 
 
 class FullBatch(Gradient, kw_only=True):
     """`steps` updates an iteration, each on all the data.
 
-    Without an optimiser it stands for `QuasiNewton`, with two passes for each step, as a line search may need.
+    Without an optimiser it runs `QuasiNewton` for `2 * steps` passes, since a line search may need two for a step.
     """
 
     steps: int = static(default=10)
@@ -73,19 +73,19 @@ def _loss_and_gradient(block: Block, step: Gradient, context: Pass, trainable: P
 
 
 class Scaled(NamedTuple):
-    """A search in units that give every parameter a similar curvature."""
+    """The state of preconditioned L-BFGS. It searches over parameters / `unit`, which have similar curvatures."""
 
     search: optimisation.Search
     unit: PyTree
-    trial: PyTree  # the search's, as trainable parameters
-    first: Array  # the loss where it began, once that is known
+    trial: PyTree  # the point to evaluate next, as trainable parameters
+    first: Array  # the loss where the search began, or inf until that has been computed
 
 
 class QuasiNewton(Gradient, kw_only=True):
     """L-BFGS on all the data, with `steps` passes an iteration.
 
-    One feature occurs once and another in every token, so each weight is measured in a unit of its own. That reaches
-    the optimum in about a third of the passes.
+    Rare and frequent features have very different curvatures, so it rescales each weight (a diagonal preconditioner).
+    That reaches the optimum in about a third of the passes.
 
     Args:
         afresh: whether each iteration begins a new search. It must if anything else changes the parameters or the
@@ -110,7 +110,7 @@ class QuasiNewton(Gradient, kw_only=True):
         model, params = context.model, context.params
         is_new = self.afresh or self.fixed_targets  # curvature that was learned on other targets would mislead
         before = self._at(model, params, optimiser_state.unit) if is_new else optimiser_state
-        scaled = batch.repeat(step, jax.device_put(before, may_alias=False), self.steps)  # each step uses up its state
+        scaled = batch.repeat(step, jax.device_put(before, may_alias=False), self.steps)  # a copy, as `step` donates it
         params, info = self._result(context, before.search.lowest, scaled)
         return params, scaled, info
 
@@ -139,7 +139,7 @@ class QuasiNewton(Gradient, kw_only=True):
 
     @jax.jit
     def _result(self, context: Pass, remembered: Array, scaled: Scaled) -> tuple[Params, Info]:
-        """The search remembers the loss at the start of the iteration, unless it has only just begun."""
+        """`remembered` is the loss at the start of the iteration, or inf if the search began in this iteration."""
         model, start, loss = context.model, context.params, jnp.where(remembered < jnp.inf, remembered, scaled.first)
         best = optimisation.few_leaves(scaled.trial)[1](optax.tree.mul(scaled.search.best, scaled.unit))
         return model.with_trainable(start, best), Info(-loss, self.penalty(model.trainable(start), context) - loss)
@@ -173,7 +173,7 @@ def _signs(draw: Array, like: Array) -> Array:
 
 
 class Hybrid(MStep):
-    """The formula for the parameters that have one, and `gradient` for the rest, on the same completions."""
+    """The closed form for the parameters that have one, and `gradient` for the rest, on the same completions."""
 
     gradient: Gradient = FullBatch(fixed_targets=True, steps=5)
 

@@ -21,7 +21,7 @@ from emjax.module import Module, PyTree, static
 
 
 class State(NamedTuple):
-    """All that is needed to go on."""
+    """All that is needed to continue training."""
 
     params: Params
     iteration: Any
@@ -36,8 +36,8 @@ class Learner(Module):
     Args:
         e_step: an `EStep`, or a function from an example's structure to a labelling or to another structure.
             If it needs a second argument, that is a random key, which is new for each example and iteration.
-        m_step: by default the model's formula as far as it has one, else minibatch gradient descent.
-        iterations: how many `fit` runs at most, unless told otherwise; by default the M-step's own number.
+        m_step: by default `ClosedForm` if the model has a closed form, `Hybrid` if a part has, else `Minibatch`.
+        iterations: the default limit on the iterations of `fit`. If None, the M-step sets it.
         supervised_weight: how much of the starting parameters to mix into every update. `fit` starts such a learner
             from the supervised model: one trained on just the labels.
     """
@@ -71,10 +71,11 @@ class Learner(Module):
 
     @property
     def completion(self) -> EStep:
+        """The E-step as an `EStep`, even if it was given as a function."""
         return as_e_step(self.e_step)
 
     def update_for(self, model: Model) -> MStep:
-        """The M-step, with whatever was left open chosen for this model."""
+        """The M-step, with its defaults chosen for this model, and inside `Blended` if there is a supervised weight."""
         m_step = _usual_m_step(model) if self.m_step is None else self.m_step
         if not isinstance(m_step, MStep):
             raise InputError("expected an M-step; an optax optimiser goes inside one, as in Minibatch(optimiser)")

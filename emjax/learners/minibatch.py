@@ -21,14 +21,15 @@ from emjax.module import Module, PyTree, static
 
 LEAST_UPDATES = 25  # in an iteration, so that a tiny data set is visited several times
 
+# The rows that a minibatch reads are padded to one of these sizes, so that few programs are compiled.
 TABLE_SIZES = np.ceil(2 ** np.arange(8, 30, 0.5)).astype(np.int32)
 
 
 class Lookups(Module):
     """How the minibatches read a table."""
 
-    counts: Array  # for each row, over an epoch
-    most_rows: int | None = static()  # that one minibatch reads, if that is known
+    counts: Array  # how often each row is read in an epoch
+    most_rows: int | None = static()  # a bound on the rows that one minibatch reads, or None under `jit`
 
     @classmethod
     def of(cls, table: sparse.Table, batch: Blocks) -> Self:
@@ -54,7 +55,7 @@ class Minibatch(Gradient, kw_only=True):
         average: whether the result is the mean of all the parameters visited.
         sparse: whether to update only the rows of a feature table that the minibatch touches. By default only the
             model's own optimiser does, since momentum and weight decay would then skip the other rows.
-        warm_up: the iterations of a stage that `fit` runs first to find a start, in which the targets are not fixed.
+        warm_up: the iterations of a start stage that `fit` runs first, with the labels completed anew for each update.
             There is none if `fit` is given `params`, or starts from the supervised model.
     """
 
@@ -80,7 +81,7 @@ class Minibatch(Gradient, kw_only=True):
         return suited.replace(optimiser=optimiser, sparse=by_rows, usual_iterations=model.descent.iterations)
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
-        descending = self._at_rest(model, params)
+        descending = self._initial_state(model, params)
         if optax.tree.get(descending.optimiser_state, "grad") is not None:
             raise InputError("a line search needs the same objective at every step, so use it with FullBatch")
         tables = sparse.find(descending.trainable, sparse.Table) if self.sparse else []
@@ -95,7 +96,7 @@ class Minibatch(Gradient, kw_only=True):
         return params, (descending, lookups), info
 
     @jax.jit
-    def _at_rest(self, model: Model, params: Params) -> Descending:
+    def _initial_state(self, model: Model, params: Params) -> Descending:
         assert self.optimiser is not None
         trainable = model.trainable(params)
         lag = optax.tree.zeros_like(trainable) if self.average else None
@@ -111,7 +112,7 @@ class Minibatch(Gradient, kw_only=True):
 
 
 class UnitSteps(Minibatch, kw_only=True):
-    """The perceptron's updates, which add the whole gradient. A network would diverge, so it keeps its optimiser."""
+    """The perceptron's updates: SGD with a step of 1. A network would diverge, so it keeps its own optimiser."""
 
     def suited_to(self, model: Model) -> Self:
         if self.optimiser is None and model.descent.linear:
@@ -122,6 +123,7 @@ class UnitSteps(Minibatch, kw_only=True):
 def _descend(
     carry: tuple, block: Block, step: Minibatch, context: Pass, lookups: Lookups | None, tokens: Array
 ) -> tuple:
+    """One update. With `lookups`, it gathers the rows that the block reads, updates those, and scatters them back."""
     assert step.optimiser is not None
     whole, total = carry
     context = context._replace(key=jax.random.fold_in(context.key, whole.updates))
@@ -130,7 +132,7 @@ def _descend(
     if lookups is not None:
         local, rows = sparse.localise(block, len(lookups.counts), lookups.most_rows)
         descending = sparse.gather(whole, rows)
-        # Each lookup pays its part of the row's penalty, so that an epoch pays it exactly once.
+        # A row's penalty is divided among its lookups, so that it is applied exactly once in an epoch.
         row_shares = _occurrences(sparse.all_ids(local), len(rows)) / sparse.take(lookups.counts, rows, 1)
 
     def objective(trainable: PyTree) -> tuple[Array, Array]:
@@ -147,7 +149,7 @@ def _descend(
 
 
 def _count_lookups(block: Block, table: sparse.Table) -> tuple[Array, Array]:
-    """How often the block reads each row of the table, padding and all; and the sizes that are too small for those."""
+    """How often the block, with its padding, reads each row; and which `TABLE_SIZES` cannot hold the rows it reads."""
     counts = _occurrences(sparse.all_ids(block), len(table.rows))
     return counts, ((counts > 0).sum() > TABLE_SIZES).astype(counts.dtype)
 

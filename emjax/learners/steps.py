@@ -1,8 +1,10 @@
-"""The two slots of a learner. An E-step completes the missing labels of one example with a distribution,
+"""The base classes of E-steps and M-steps. An E-step completes the missing labels of one example with a distribution,
 
-    Q(y) proportional to P(y | x) * evidence(y) * constraints(y), or something near that,
+    Q(y) proportional to P(y | x) * evidence(y) * constraints(y), or an approximation such as its mode,
 
 of which only the marginals are kept. An M-step updates the parameters on the completed examples.
+
+`EStep.__call__` multiplies in the evidence and the constraints, and a subclass's `complete` then runs the inference.
 """
 
 import inspect
@@ -24,7 +26,7 @@ from emjax.structures.base import Scores
 
 
 class Completion(NamedTuple):
-    """What an E-step makes of one example."""
+    """The result of the E-step for one example."""
 
     marginals: Scores
     value: Array  # the example's term in the objective; for soft EM, log P(x, evidence)
@@ -43,6 +45,7 @@ class Completed(NamedTuple):
         return self.marginals.unary.argmax(1)
 
     def expected_score(self, structure: Structure) -> Array:
+        """E_Q[score] under this structure's scores. Marginals that only rules added, such as violations, are cut."""
         return logspace.inner(self.marginals[: len(structure.scores)], tuple(structure.scores))
 
 
@@ -52,12 +55,15 @@ def model_structure(model: Model, params: Params, example: Example) -> Structure
 
 
 def certain(structure: Structure, labels: Array) -> Completion:
-    """Q is sure of one labelling."""
+    """Q puts all its mass on one labelling."""
     return Completion(structure.indicators(labels), structure.score(labels))
 
 
 def posterior(model: Model, structure: Structure, example: Example) -> Completion:
-    """Q is the structure itself or, if some labels are soft, the nearest distribution that has their marginals."""
+    """Q is the structure itself, which already holds the evidence.
+
+    If some labels are given as probabilities (`example.targets`), Q is the nearest distribution with those marginals.
+    """
     if example.targets is None:
         log_partition, marginals = structure.infer()
         return Completion(marginals, log_partition)
@@ -83,7 +89,7 @@ class EStep(Module):
     uses_marginals: ClassVar[bool] = True
 
     def packable(self, bounds: tuple[Bound, ...]) -> bool:
-        """Whether it may be shown many chains end to end as one."""
+        """Whether it works on `PackedChains`, which presents many examples as one."""
         return True
 
     @property
@@ -93,18 +99,18 @@ class EStep(Module):
 
     @property
     def unsettled(self) -> int:
-        """The number of first iterations in which the objective is still changing its form."""
+        """For how many iterations the objective itself changes, as in annealing. They cannot show convergence."""
         return 0
 
     def with_key(self, key: Array) -> Self:
-        """Keep the learner's key, if it draws at random."""
+        """A copy that holds the learner's key, if this E-step draws at random."""
         return self
 
     def init(self, model: Model, batch: Blocks) -> Self:
         return self
 
     def advance(self, model: Model, params: Params, batch: Blocks, iteration: Array) -> Self:
-        """Get ready for an iteration."""
+        """The E-step for this iteration, with whatever it carries brought up to date."""
         return self
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
@@ -123,7 +129,7 @@ class Custom(EStep):
     """A user's `function(structure)` or `function(structure, key)`. It returns a labelling [T], or Q as a structure."""
 
     exact: ClassVar[bool] = False
-    uses_marginals: ClassVar[bool] = False  # or if it does, the user asked for them
+    uses_marginals: ClassVar[bool] = False  # so `fit` does not warn that marginals would be pruned
 
     function: Callable[..., Array | Structure] = static()
     key: Any = None
@@ -135,7 +141,7 @@ class Custom(EStep):
     def with_key(self, key: Array) -> Self:
         if not _needs_key(self.function):
             return self
-        # Starts and dropout fold in small numbers, so their draws are not repeated here.
+        # Restarts and dropout fold small numbers into the same key, so a large one gives independent draws.
         return self.replace(key=jax.random.fold_in(key, 2**30), iteration=jnp.int32(0))
 
     def advance(self, model: Model, params: Params, batch: Blocks, iteration: Array) -> Self:
@@ -170,7 +176,7 @@ def _needs_key(function: Callable) -> bool:
 
 
 class Info(NamedTuple):
-    """What a pass over the data saw, at the parameters that it started from."""
+    """The objective of an iteration, at the parameters that it started from."""
 
     objective: Array  # what the learner improves: `data_term` plus the log prior
     data_term: Array  # for soft EM, the log-likelihood
@@ -180,33 +186,34 @@ class Pass(NamedTuple):
     """What stays the same during an iteration."""
 
     model: Model
-    complete: EStep
-    params: Params  # those at its start
+    complete: EStep  # the E-step, which is called on each example
+    params: Params  # at the start of the iteration
     key: Array
     iteration: Any = 0
 
 
-Update = tuple[Params, PyTree, Info]  # with the optimiser state in the middle
+Update = tuple[Params, PyTree, Info]  # the new parameters, the optimiser state and the objective
 
 
 class MStep(Module):
-    """An M-step drives the passes over the data, since some update after every block."""
+    """Its `update` loops over the data and calls the E-step, since some M-steps update after every block."""
 
     exact: ClassVar[bool] = False
     """Whether it is sure not to lower the objective."""
 
     @property
     def packable(self) -> bool:
+        """As for an E-step."""
         return True
 
     @property
     def probabilistic(self) -> bool:
-        """Whether the marginals of the model that it trains mean anything."""
+        """Whether it trains the model's probabilities. A margin loss does not."""
         return True
 
     @property
     def iterations(self) -> int:
-        """How many `fit` runs at most, unless told otherwise."""
+        """The default limit on the iterations of `fit`."""
         return 100
 
     @property
@@ -219,11 +226,12 @@ class MStep(Module):
         return self
 
     def check(self, model: Model, batch: Blocks) -> None:
-        """Raise InputError if it means nothing for this model and data."""
+        """Raise InputError if it cannot train this model on this data."""
 
     def init(self, model: Model, params: Params, batch: Blocks, complete: EStep, key: Array) -> tuple[Params, PyTree]:
         """The parameters to start from, and its optimiser state."""
         return params, None
 
     def update(self, context: Pass, optimiser_state: PyTree, batch: Blocks) -> Update:
+        """One iteration, in which `context.complete` completes the examples."""
         raise NotImplementedError

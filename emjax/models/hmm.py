@@ -2,7 +2,10 @@
 
 Baum-Welch is three of its methods. `structure` makes a chain, whose marginals are the E-step; `statistics` sums those
 into expected counts; and `m_step` normalises the counts.
-A start or transitions that are more than a table of counts are in `markov`.
+
+Those methods also serve a stationary start, and a start or transitions that depend on covariates (`Stationary` and
+`Logit`, in `markov`). For the textbook HMM, skip those branches: `self.start` and `self.transition` are None, `_logits`
+is empty, and `parts` only wraps the tokens.
 """
 
 import warnings
@@ -44,7 +47,7 @@ class HMMParams(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """The tokens of an HMM that has a `Logit`: what each of its parts reads."""
+    """The encoded tokens that the emission reads, and the covariates of a start or transitions that are a `Logit`."""
 
     emission: PyTree
     start: Any = None
@@ -57,14 +60,14 @@ class HMM(ChainModel):
     On examples of length one it is a mixture model whose weights are `start`.
 
     Args:
-        states: as for `Model`, like `labels`, `substates` and `ordered`.
+        states: see `Model`, which also describes `labels`, `substates` and `ordered`.
         emission: P(x_t | y_t). By default `Categorical` for words and for one column of integers, else `Gaussian`.
         start: "stationary" for the stationary distribution of the transitions, or a `Logit` on the covariates of the
             first step. By default it has probabilities of its own.
         transition: a `Logit` on covariates. By default one table serves every step.
         prior: pseudo-counts for each start, transition and end.
         end: whether the model also says where a sequence stops.
-        fixed: which of "start", "transition", "emission" and "end" keep their first values.
+        fixed: which of "start", "transition", "emission" and "end" keep their initial values.
         kernel: as for `ChainModel`.
     """
 
@@ -91,15 +94,18 @@ class HMM(ChainModel):
     # Baum-Welch
 
     def structure(self, params: HMMParams, inputs: Inputs) -> Chain:
+        """The chain whose score for a labelling y is log P(x, y)."""
         tokens = self.parts(inputs.tokens)
         unary = self.emission.log_prob(params.emission, tokens.emission)
         start, transition = self.log_start(params, tokens), self.log_transition(params, tokens)
-        if self._logits:  # they have scores for each step
+        if self._logits:  # a `Logit` has scores for each step, so its start scores go into the unary ones
             unary, start = (unary + start, jnp.zeros_like(start[0])) if start.ndim > 1 else (unary, start)
             transition = transition[1:] if transition.ndim > 2 else transition
         return self.chain(unary, transition, start, jax.tree.map(logspace.log, params.end), inputs.length)
 
     def statistics(self, params: HMMParams, inputs: Inputs, marginals: ChainScores) -> HMMParams:
+        """The expected counts of a block, from marginals that have a leading axis of examples."""
+        # The emission takes the tokens of all the examples as one list.
         tokens, posteriors = jax.tree.map(lambda rows: jax.lax.collapse(rows, 0, 2), (inputs.tokens, marginals.unary))
         tokens, emission = self.parts(tokens), None
         if "emission" not in self.fixed:
@@ -111,7 +117,9 @@ class HMM(ChainModel):
         return counts
 
     def m_step(self, params: HMMParams, statistics: HMMParams) -> HMMParams:
+        """Add the pseudo-counts to the expected counts, and normalise. The emission has its own `m_step`."""
         if self._learns_table("start"):
+            # In an unordered bag, every item is a draw from the start distribution.
             starts = statistics.start if self.ordered else statistics.start + statistics.transition.sum(0)
             params = params._replace(start=frequencies(starts + self.prior, params.start))
         if self._learns_table("transition") and self.ordered:
@@ -125,7 +133,7 @@ class HMM(ChainModel):
             return self._with_rows(
                 params, self.start.m_step(params.transition, counts.transition + self.prior, counts.start)
             )
-        if self.end and "end" in self.fixed:  # the transitions share what the end leaves
+        if self.end and "end" in self.fixed:  # each row of transitions must still sum to 1 - end
             going_on = params.transition.sum(1, keepdims=True)
             current = estimation.ratio(params.transition, going_on, 0)
             return params._replace(transition=going_on * frequencies(counts.transition + self.prior, current))
@@ -143,16 +151,16 @@ class HMM(ChainModel):
         return tokens if self._logits else Parts(tokens)
 
     def log_start(self, params: HMMParams, tokens: Parts) -> Array:
-        """[K]; or for a `Logit` [T, K], with zeros but at the first step of an example."""
+        """Log start probabilities [K]. For a `Logit` they are [T, K], and 0 except at an example's first step."""
         if isinstance(self.start, Logit):
             return logspace.times(tokens.start[:, :1], self.start.log_prob(params.start, tokens.start)[:, 0])
         return logspace.log(params.start if self.start is None else self.start.distribution(params.transition))
 
     def log_transition(self, params: HMMParams, tokens: Parts) -> Array:
-        """[K, K]; or for a `Logit` [T, K, K], into each step."""
+        """Log transition probabilities [K, K]. For a `Logit` they are [T, K, K]: the transitions into each step."""
         if self.transition is not None:
             return self.transition.log_prob(params.transition, tokens.transition)
-        # Each item of a bag is drawn afresh.
+        # In an unordered bag, each state is drawn from the start distribution, whatever came before.
         return logspace.log(params.transition if self.ordered else jnp.tile(params.start, (len(params.start), 1)))
 
     @property
@@ -167,7 +175,7 @@ class HMM(ChainModel):
         return getattr(self, name) is None and name not in self.fixed
 
     def _rows(self, params: HMMParams) -> Array:
-        """What may follow each state: the next state and, in one more column, the end."""
+        """The transitions, with the end as one more column if the model has one. Each row is one distribution."""
         return jnp.column_stack([params.transition, params.end]) if self.end else params.transition
 
     def _with_rows(self, params: HMMParams, rows: Array) -> HMMParams:
@@ -267,7 +275,7 @@ class HMM(ChainModel):
         return self.replace(emission=closed), self.replace(emission=rest, fixed=("start", "transition", "end"))
 
     def trainable(self, params: HMMParams) -> HMMParams:
-        """Logits. Those of an end are in the last column of `transition`."""
+        """The probabilities as logits. Those of the end are in the last column of `transition`."""
         if self.end and ("end" in self.fixed) != ("transition" in self.fixed):
             raise InputError("under gradient descent, fix both the transitions and the end probabilities or neither")
         tables = HMMParams(
@@ -300,7 +308,7 @@ class HMM(ChainModel):
         return count + (estimation.free_entries(params.start) if self._learns_table("start") else 0)
 
     def shifted(self, params: HMMParams, steps: HMMParams) -> HMMParams:
-        """For standard errors, as for an `Emission`."""
+        """The parameters moved by unconstrained `steps`, as in `Emission.shifted`. Standard errors use it."""
         if self._learns_table("start"):
             params = params._replace(start=estimation.shifted(params.start, steps.start))
         if self._learns_table("transition") and "end" in self.fixed and self.end:

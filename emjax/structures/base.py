@@ -1,4 +1,4 @@
-"""What every structure offers. Learners use nothing else."""
+"""The interface of a structure, a distribution over one example's labellings. Learners use no other inference."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
@@ -23,16 +23,16 @@ Result = TypeVar("Result")
 
 
 class Positions(NamedTuple):
-    """What each position [T] of a structure is."""
+    """Arrays [T] that describe the positions of a structure."""
 
-    weight: Any  # of the example that it belongs to, and 0 in padding
+    weight: Any  # the weight of the position's example, and 0 in padding
     real: Any  # whether it is not padding
     first: Any  # whether an example starts there
-    last: Any
+    last: Any  # whether one ends there
 
     @classmethod
     def up_to(cls, length: ArrayLike, unary: Array) -> "Positions":
-        """Those of one example with these unary scores, which is padded after `length`."""
+        """The positions of one example with these unary scores, which is padded after `length`."""
         steps = jnp.arange(len(unary))
         real = steps < length
         return cls(real.astype(unary.dtype), real, real & (steps == 0), steps == jnp.minimum(length, len(unary)) - 1)
@@ -49,7 +49,7 @@ class Structure(Module):
 
     @property
     def scores(self) -> Scores:
-        """The score of every part."""
+        """The score of every part, such as a transition. A labelling's score is the sum over the parts it uses."""
         raise NotImplementedError
 
     def with_scores(self, scores: Scores) -> Self:
@@ -57,11 +57,11 @@ class Structure(Module):
         return self.replace(**scores._asdict())
 
     def infer(self) -> tuple[Array, Scores]:
-        """The log partition and the marginals, for the price of one."""
+        """The log partition and the marginals, from one pass of inference."""
         raise NotImplementedError
 
     def indicators(self, labels: Array) -> Scores:
-        """How often a labelling uses each part: the marginals of the distribution that is sure of it."""
+        """How often a labelling uses each part: the marginals of a point mass on it."""
         raise NotImplementedError
 
     def argmax(self) -> Array:
@@ -146,7 +146,7 @@ class Structure(Module):
         return own - logspace.inner(marginals, others) + logspace.or_zero(other.log_partition())
 
     def _log_partition_alone(self) -> Array:
-        """Where no derivative is wanted. A structure may have a way that skips the marginals."""
+        """log Z where no derivative is needed. A subclass may compute it without the marginals."""
         return self.infer()[0]
 
     def _as_record(self, scores: Scores | ArrayLike) -> Scores:
@@ -189,9 +189,9 @@ def differentiable(fast: Callable[[Given], Result], reference: Callable[[Given],
 
 
 def _sealed(function: Callable[[Given], Result]) -> Callable[[Given], Result]:
-    """For a call inside a rule of differentiation, so that the rules within it are still there for the next order.
+    """Wrap a function that a `custom_jvp` rule calls, so that its own custom rules survive for second derivatives.
 
-    When JAX hoists work out of a scan, it opens every `custom_jvp` that is not inside a checkpoint. Taking the first
+    When JAX hoists work out of a scan, it inlines every `custom_jvp` that is not inside a checkpoint. Taking the first
     derivative has removed one checkpoint by then, so there are two.
     """
     return jax.checkpoint(jax.checkpoint(function, prevent_cse=False), prevent_cse=False)

@@ -1,4 +1,8 @@
-"""The linear chain, and many chains packed end to end. They put their scores in a `Lattice` for the scans."""
+"""The linear chain, and many chains packed end to end.
+
+No recursion is in this file. A method arranges the scores as a `Lattice`, passes that to a kernel for forward-backward
+or to `decode` for Viterbi, and reshapes the result. `forward_backward` explains lanes, banks and links.
+"""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -19,7 +23,7 @@ from emjax.structures.transitions import Transitions
 
 
 class Passes(NamedTuple):
-    """What a kernel computes."""
+    """The functions of a kernel, which is one implementation of forward-backward."""
 
     solve: Callable[[Lattice], Solution]
     log_normalisers: Callable[[Lattice], Array]
@@ -36,7 +40,8 @@ KERNELS = {
         forward_backward.log_filtered,
     ),
     "fast": FAST,
-    "fast or NaN": FAST._replace(solve=partial(lanes.solve, fallback=False)),  # its caller runs "fast" after a NaN
+    # Internal: it saves compiling the log-space fallback. If it gives NaN, the runtime repeats the work with "fast".
+    "fast or NaN": FAST._replace(solve=partial(lanes.solve, fallback=False)),
 }
 
 
@@ -157,6 +162,7 @@ class Chain(Structure):
         return self.replace(transition=bank, transition_index=index + len(transition) * applies)
 
     def lattice(self) -> Lattice:
+        """The scores as the scans take them: any form of transitions as a bank, and start and end inside `unary`."""
         unary, transition, start, end = self._checked_scores()
         steps, states = unary.shape
         weight, real, first, last = self.masks()
@@ -173,7 +179,7 @@ class Chain(Structure):
         for where, scores in ((first, start), (last, end)):
             if scores is not None:
                 unary += jnp.where(self._to_lanes(where)[:, None], scores[None, :, None], 0)
-        padding = logspace.forbid(jnp.arange(states) == 0)[None, :, None]
+        padding = logspace.forbid(jnp.arange(states) == 0)[None, :, None]  # one allowed state, so it adds 0 to log Z
         unary = jnp.where(self._to_lanes(real)[:, None], unary, padding)
         return Lattice(unary, bank, Transitions(link), self._to_lanes(weight))
 
@@ -191,6 +197,7 @@ class Chain(Structure):
         return values[: len(self.scores.unary), ..., 0]
 
     def _as_marginals(self, unary: Array, counts: Array) -> ChainScores:
+        """A kernel's state marginals and the counts of its bank, in the shapes of this chain's scores."""
         _, _, first, last = self.masks()
 
         def total(where: Array, scores: Array | None) -> Array | None:

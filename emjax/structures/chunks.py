@@ -1,8 +1,8 @@
 """Long lanes cut into chunks of time that run side by side, and are joined exactly.
 
 A first pass runs every chunk from each of the K states, which gives its transfer matrix. Those matrices make a short
-coarse lattice over the first and last steps of the chunks. Its messages tell each chunk all that lies outside it, so
-a second pass can treat the chunks as separate lanes. The first pass does K times the work of a plain one.
+coarse lattice over the first and last steps of the chunks. Its messages summarise all that comes before and after each
+chunk, so a second pass can treat the chunks as separate lanes. The first pass does K times the work of a plain one.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from emjax.structures import forward_backward, hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, Filtering, Lattice, Solution
 from emjax.structures.transitions import Transitions, next_links
 
-STEP_SCORES = 2048  # in the lanes side by side; with fewer, a step's time goes in starting its operations
-LEAST_LENGTH = 32  # of a chunk, since the coarse lattice has two steps for each
+STEP_SCORES = 2048  # states times lanes in one step; with fewer, the step's time is mostly overhead
+LEAST_LENGTH = 32  # steps in a chunk, so that the coarse lattice, with two steps for each chunk, is much shorter
 GROUP_SCORES = 2**18  # a group of chunks is worked on at a time, so that its messages stay in the cache
 
 Forward = Callable[[Lattice, Array], Filtering]  # a forward pass from log messages [K, several, lanes]
@@ -48,7 +48,7 @@ class Chunks(NamedTuple):
 
     @property
     def first_links(self) -> Array:
-        """[chunks, L]."""
+        """The link into each chunk's first step, [chunks, L]."""
         return _end_to_end(self.groups.link[:, :1], self.lanes)
 
     def map(self, function: Callable[..., PyTree], *per_group: PyTree) -> PyTree:
@@ -80,11 +80,11 @@ def solve(
     mirrored = coarse._replace(bank=coarse.bank.mT, steps=Transitions(next_links(coarse.link))).map(lambda x: x[::-1])
     past = forward_backward.forward(coarse).filtered[1::2]
     future = forward_backward.forward(mirrored).filtered[::-2]
-    # What rolls round from the other end of a lane is not linked to it.
+    # `roll` wraps a message round from the other end of a lane. It has no effect, since the lane starts UNLINKED.
     margins = jnp.roll(past, 1, 0), jnp.roll(future, -1, 0), jnp.roll(chunks.first_links, -1, 0)
 
     def solve_group(group: Lattice, before: Array, after: Array, link_after: Array) -> tuple[Solution, Array, Array]:
-        """Each chunk gets a weightless step at either end, whose scores are the message from that side."""
+        """Each chunk gets an extra step of weight 0 at either end, whose scores are the message from that side."""
         link = jnp.concatenate([jnp.full_like(link_after, UNLINKED), group.link, link_after])
         unary, weight = jnp.concatenate([before, group.unary, after]), jnp.pad(group.weight, ((1, 1), (0, 0)))
         solution, error = kernel(_with_own_bank(Lattice(unary, group.bank, Transitions(link), weight)))
@@ -112,7 +112,7 @@ def _summary(group: Lattice, forward: Forward) -> tuple[Array, Array, Array]:
 
 
 def _with_own_bank(lattice: Lattice) -> Lattice:
-    """With a matrix for each step of each lane in place of a large bank, most of which it may not use."""
+    """Replace a large bank, most of which these steps may not use, by one matrix for each step of each lane."""
     if len(lattice.bank) <= SMALL_BANK:
         return lattice
     return lattice._replace(bank=lattice.bank[lattice.link.ravel()], steps=Transitions(_own_matrices(lattice.link)))

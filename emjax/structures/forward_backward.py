@@ -1,4 +1,4 @@
-"""The forward-backward algorithm in log space (Rabiner 1989): right on any input, and differentiable to any order.
+"""The forward-backward algorithm in log space (Rabiner 1989): stable on any input, and differentiable to any order.
 
 With unary scores u and transition scores A, the forward pass filters,
 
@@ -8,10 +8,15 @@ where c_t normalises alpha_t. So exp(alpha_t) = P(y_t | x_1..t), and log Z = sum
 
     xi_t(i, j) = gamma_t(j) * softmax_i [alpha_t-1(i) + A(i, j)],        gamma_t-1(i) = sum_j xi_t(i, j),
 
-which gives the marginals gamma of the states and xi of the transitions.
+which gives the marginals gamma of the states and xi of the transitions. This form needs no beta messages. `forward` is
+the first pass, and `solve` runs both.
 
 Only the logsumexp knows how one step's states lead to the next's. That part is the `StepOperator`, so the same scans
 serve a chain (`Transitions`) and a chain times an automaton. `scaled` is the fast version of this file.
+
+The scans advance several independent sequences at once, one in each *lane* of the arrays' last axis. Their transition
+matrices are a stack, the *bank*, and each step's *link* is the index of its matrix. One ordinary chain has one lane and
+a bank of one matrix, and its links are 0, except for UNLINKED at the first step and in padding.
 """
 
 from collections.abc import Callable
@@ -25,14 +30,15 @@ from emjax.module import Module
 from emjax.structures import logspace
 
 UNLINKED = -1  # the link of a step at which a chain starts
-SMALL_BANK = 8  # up to here, applying every matrix at every step beats fetching the right one
+SMALL_BANK = 8  # with up to this many matrices, applying all of them at every step beats fetching the right one
 
 
 class StepOperator(Module):
     """The linear map that takes a message from the states of the previous step to those of this one.
 
-    In a lattice its arrays have a leading axis of steps, which a scan takes off. `scaled` takes a matrix's highest
-    score out once a step, so if some paths bypass the matrix, as those within a segment do, that score must be 0.
+    In a lattice its arrays have a leading axis of steps, and a scan sees one step at a time. This file needs only
+    `log_forward`; the other methods are for `scaled`. That subtracts a matrix's highest score at every step, so if some
+    paths bypass the matrix, as those within a segment do, the highest score must be 0.
     """
 
     link: Array  # for each lane, the matrix of the bank that leads into the step, or UNLINKED
@@ -59,7 +65,7 @@ class StepOperator(Module):
 
 
 class Lattice(NamedTuple):
-    """T steps, in the form that the scans take.
+    """The scores of T steps, in the form that the scans take.
 
     After the axis of steps come the axes of the states, and last, if there is one, an axis of independent lanes. A lane
     holds chains end to end. A padded step is a chain of its own, with one allowed state.
@@ -68,7 +74,7 @@ class Lattice(NamedTuple):
     unary: Array  # [T, states..., lanes], with start and end scores folded in
     bank: Array  # [M, K, K]: transition scores, indexed [matrix, previous, next]
     steps: StepOperator
-    weight: Array  # [T, lanes]: what the marginals are multiplied by
+    weight: Array  # [T, lanes]: the weight of each step's example, which multiplies its marginals
 
     @property
     def link(self) -> Array:
@@ -86,7 +92,7 @@ class Lattice(NamedTuple):
         return jnp.moveaxis(self.bank[link], (-2, -1), (0, 1))
 
     def map(self, function: Callable[[Array], Array]) -> "Lattice":
-        """With a function applied to every array that has an axis of steps."""
+        """The lattice with a function applied to every array that has an axis of steps."""
         return jax.tree.map(function, self._replace(bank=None))._replace(bank=self.bank)  # type: ignore[arg-type]
 
 
@@ -107,7 +113,7 @@ class Solution(NamedTuple):
 
 
 def forward(lattice: Lattice, before: Array | None = None) -> Filtering:
-    """Filter. If the lattice continues another, `before` is that one's last message."""
+    """The forward pass. If the lattice continues another, `before` is that one's last alpha."""
 
     def advance(previous: Array, inputs: tuple[Array, StepOperator]) -> tuple:
         unary, step = inputs
@@ -133,21 +139,23 @@ def filtered(lattice: Lattice) -> Array:
 
 
 def solve(lattice: Lattice) -> Solution:
-    """Filter, then smooth."""
+    """The forward pass, then the backward pass."""
     filtered, log_normalisers, last = forward(lattice)
 
     def normalised(marginals: Array) -> Array:
-        total = marginals.sum(lattice.state_axes, keepdims=True)  # 1 but for drift, or 0 in an impossible chain
+        total = marginals.sum(lattice.state_axes, keepdims=True)  # 1 up to rounding, or 0 in an impossible chain
         return marginals / jnp.where(total == 0, 1, total)
 
     def retreat(carry: tuple, inputs: tuple[Array, StepOperator, Array]) -> tuple:
+        """From gamma_t (`marginals`) and alpha_t-1 (`previous`) to gamma_t-1 (`earlier`) and xi_t (`pairs`)."""
         (marginals, (counts, lost)), (previous, step, weight) = carry, inputs
         matrix = jnp.broadcast_to(lattice.matrix(step.link), lattice.bank.shape[1:] + step.link.shape)
         # The derivative of a logsumexp is the softmax, so pulling gamma_t back through it gives gamma_t-1 and xi_t.
         earlier, pairs = jax.vjp(step.log_forward, previous, matrix)[1](marginals)
+        # If a chain starts at t, another ends at t-1, and at a chain's last step gamma is the filtered distribution.
         earlier = jnp.where(step.link == UNLINKED, jnp.exp(previous), earlier)
         pairs = jnp.where(step.link == UNLINKED, 0, pairs * weight)
-        return (normalised(earlier), _counted(counts, lost, pairs, step.link)), marginals
+        return (normalised(earlier), _add_counts(counts, lost, pairs, step.link)), marginals
 
     zeros = jnp.zeros_like(lattice.bank)
     inputs = (jnp.roll(filtered, 1, 0), lattice.steps, lattice.weight)
@@ -157,10 +165,10 @@ def solve(lattice: Lattice) -> Solution:
     return Solution(log_normalisers, marginals * jnp.expand_dims(lattice.weight, lattice.state_axes), counts)
 
 
-def _counted(counts: Array, lost: Array, pairs: Array, link: Array) -> tuple[Array, Array]:
-    """Add each lane's pairs [K, K, lanes] to its matrix's counts, by Kahan's sum, since a plain one drifts."""
+def _add_counts(counts: Array, lost: Array, pairs: Array, link: Array) -> tuple[Array, Array]:
+    """Add each lane's xi [K, K, lanes] to its matrix's counts. `lost` carries the rounding error (Kahan summation)."""
     pairs, link = pairs.reshape(*pairs.shape[:2], -1), link.ravel()
-    if len(counts) > SMALL_BANK:  # each matrix then has few steps
+    if len(counts) > SMALL_BANK:  # each matrix is then used by few steps, so a plain sum is accurate
         return counts.at[link].add(pairs.transpose(2, 0, 1)), lost
     gained = jnp.where(link == jnp.arange(len(counts))[:, None, None, None], pairs, 0).sum(-1) + lost
     updated = counts + gained

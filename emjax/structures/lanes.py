@@ -1,7 +1,8 @@
-"""Running the scaled scan on chains with its lanes full.
+"""The "fast" kernel of a chain. It only arranges the work of `scaled`, whose scan is fastest with many lanes.
 
-The examples of a `vmap` become lanes, a cacheful at a time. A few long lanes are cut into `chunks`, which become lanes.
-Neither has a reverse-mode derivative, so derivatives come from `forward_backward`.
+The examples of a `vmap` run side by side, in groups that fit the processor's cache. If there are only a few long lanes,
+`chunks` cuts them into pieces of time, which become lanes. Neither arrangement has a reverse-mode derivative, so
+derivatives come from `forward_backward`.
 """
 
 from collections.abc import Callable
@@ -19,11 +20,11 @@ from emjax.structures.base import differentiable
 from emjax.structures.forward_backward import Filtering, Lattice, Solution
 from emjax.structures.scaled import Kernel
 
-STEP_SCORES = 2**12  # as many as keep one step's messages in a processor's cache
-CACHED_SCORES = 2**18  # and as many as keep all the messages there
+STEP_SCORES = 2**12  # states times lanes in a group, so that one step's messages fit a processor's cache
+CACHED_SCORES = 2**18  # steps times states times lanes in a group, so that all its messages do
 
 LEAST_STEPS = 2**15  # on a processor, a shorter lane is as fast whole, and compiles in a quarter of the time
-# Chunks trade the overhead of a narrow step for K times its arithmetic. They pay up to these lanes * K * K.
+# Chunks save the overhead of small steps, but do K times the arithmetic. They are faster up to these lanes * K * K.
 SCALED_LIMIT, LOG_LIMIT = 512, 128
 
 
@@ -35,7 +36,7 @@ def solve(lattice: Lattice, fallback: bool = True) -> Solution:
 
 
 def log_normalisers(lattice: Lattice) -> Array:
-    """That part of a solution, [T, L], for which a forward pass is enough."""
+    """The terms [T, L] of log Z, for L lanes. They need only a forward pass."""
     exact = forward_backward.log_normalisers
     whole = side_by_side(lambda lattice: scaled.guarded_forward(lattice, lambda _, terms: terms, exact))
     fast = partial(_faster, whole, lambda lattice: _in_chunks(lattice, True).log_normalisers, SCALED_LIMIT)
@@ -50,7 +51,7 @@ def filtered(lattice: Lattice) -> Array:
 
 
 def log_filtered(lattice: Lattice) -> Array:
-    """Their logarithms, which keep a state that has fallen far behind if it matters later. It has no derivative."""
+    """Log filtered probabilities, without a derivative. An unlikely state that matters later does not underflow."""
     return scaled.guarded_forward(lattice, lambda filtered, _: jnp.log(filtered), forward_backward.log_filtered)
 
 
@@ -71,7 +72,7 @@ def _faster(whole: Kernel, chunked: Kernel, limit: int, lattice: Lattice) -> PyT
 
 
 def _in_chunks(lattice: Lattice, fallback: bool) -> Solution:
-    """A chunk cannot know what leaked in the others. So each assumes a bound, which their sum must then keep."""
+    """Each chunk assumes that the others' gaps sum to under `bound`. If not, the lattice is solved in log space."""
     bound = float(jnp.finfo(lattice.unary.dtype).eps) ** 2
     solution, gap = chunks.solve(lattice, scaled.forward, partial(scaled.attempt, outside_gap=bound))
     exact = partial(_faster, forward_backward.solve, _in_log_chunks, LOG_LIMIT) if fallback else scaled.unsolved
@@ -113,7 +114,7 @@ def side_by_side(kernel: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _in_groups(kernel: Kernel) -> Kernel:
-    """Make a `vmap` run a cacheful at a time, for a kernel whose result has a part that sums over lanes."""
+    """Make a `vmap` run in groups that fit the cache. Unlike `side_by_side`, it keeps each example's counts apart."""
     run = custom_vmap(kernel)
 
     @run.def_vmap
@@ -136,7 +137,7 @@ def _axes_of(mapped: PyTree) -> PyTree:
 
 
 def _group_count(size: int, cachefuls: int) -> int:
-    """Groups that come out even need no copy of the examples, or of the results."""
+    """Prefer a count that divides `size`, since padding the groups would copy the examples and the results."""
     most = hardware.groups(size, cachefuls)
     return min(range(most // 2 + 1, most + 1), key=lambda count: (-size % count, -count))
 

@@ -1,12 +1,13 @@
 """Forward-backward as matrix products on rescaled probabilities (Rabiner 1989), guarded against underflow.
 
-With the exponentiated unary scores f_t and the step operator A,
+With the exponentiated unary scores f_t, the step operator A and its transpose A',
 
     alpha_t = (f_t * A alpha_t-1 + leak) / c_t,        beta_t-1 = A' (f_t * beta_t / c_t),
 
-and the marginals are alpha_t * beta_t. A rescaled message loses any state that falls far enough behind, and with
-forbidden transitions that state may be the only way on. So each step leaks a little more mass into every allowed state
-than underflow can take out. The true Z lies between the one without the leak and the one with it, and their gap is
+and the marginals are alpha_t * beta_t. A state that is far less likely than the best one underflows to 0, and with
+forbidden transitions it may be the only one that can continue. So each step adds to every allowed state a tiny mass,
+the *leak*, which is more than underflow can remove. The true Z then lies between the Z computed without the leak and
+the Z computed with it. The relative *gap* between those two is
 
     leak * d log Z / d leak = leak * sum_t sum_states beta_t / c_t.
 
@@ -35,13 +36,13 @@ Kernel = Callable[[Lattice], PyTree]
 
 
 class Forward(NamedTuple):
-    """The result of the forward pass. What no caller reads is not compiled."""
+    """The result of the forward pass. XLA does not compute the fields that a caller ignores."""
 
     factors: Lattice  # f and A
     filtered: Array  # alpha
     last: Array
     inverse_totals: Array  # 1 / c
-    shift: Array  # [T, lanes]: the log of what was taken out of each step's factors
+    shift: Array  # [T, lanes]: what was subtracted from each step's scores before they were exponentiated
 
 
 def solve(lattice: Lattice) -> Solution:
@@ -71,7 +72,7 @@ def guarded(lattice: Lattice, fallback: bool = True) -> Solution:
 def guarded_forward(lattice: Lattice, read: Callable[[Array, Array], Array], exact: Kernel) -> Array:
     """`read(filtered probabilities, log normalisers)`, or `exact(lattice)` in the lanes where those cannot be trusted.
 
-    The lattice has lanes. The probabilities are those without the leak, so an unreachable state has none.
+    The lattice needs a lane axis. The probabilities are those without the leak, so an unreachable state has none.
     """
     leaks = jnp.array([[0], [_leak(lattice.unary)]], lattice.unary.dtype)
     before = jnp.ones_like(lattice.unary[0, ..., None, :] * leaks)
@@ -82,7 +83,7 @@ def guarded_forward(lattice: Lattice, read: Callable[[Array, Array], Array], exa
 
 
 def forward(lattice: Lattice, before: Array) -> Filtering:
-    """`forward_backward.forward`, but for terms that do not depend on `before` and for the leak. It has no guard."""
+    """`forward_backward.forward` with the leak and no check of it. Its log normalisers leave out `Forward.shift`."""
     run = _forward(lattice, jnp.exp(before), _leak(before))
     return Filtering(logspace.log(run.filtered), -jnp.log(run.inverse_totals), logspace.log(run.last))
 
@@ -108,7 +109,7 @@ def attempt(lattice: Lattice, outside_gap: float = 0) -> tuple[Solution, Array]:
     reachable = marginals > jnp.where(_is_negligible(gap), 2 * (gap + outside_gap), jnp.inf)
     weight = jnp.expand_dims(lattice.weight, lattice.state_axes)
     if len(marginals) > logspace.LONGEST_SUM:
-        weight /= marginals.sum(lattice.state_axes, keepdims=True)  # the sum is 1 but for drift
+        weight /= marginals.sum(lattice.state_axes, keepdims=True)  # the sum is 1 up to rounding
 
     leaving = jnp.where(reachable, filtered, 0)
     arriving = jnp.where(reachable, backward * factors.unary * (inverse_totals * weight), 0)
@@ -123,7 +124,8 @@ def _forward(lattice: Lattice, before: Array, leak: ArrayLike, keep: Callable = 
     bank = jnp.exp(lattice.bank - bank_shift)
     arranged = lattice.steps.arranged(bank)
 
-    # A wide step exponentiates its own scores, while they are in the cache. A narrow one would not vectorise.
+    # With many lanes, each step exponentiates its scores while they are in the cache. With few, that would not
+    # vectorise, so it is done for all steps beforehand.
     is_wide = math.prod(lattice.link.shape[1:]) >= hardware.MANY_LANES
 
     def advance(previous: Array, inputs: tuple[PyTree, StepOperator]) -> tuple:
@@ -155,7 +157,7 @@ def _backward(factors: Lattice, inverse_totals: Array) -> tuple[Array, Array]:
 
 
 def _exponentiated(unary: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """The scores as factors of at most 1, and the log of what was taken out."""
+    """exp(unary - shift), which is at most 1, and that shift."""
     centred, shift = logspace.centre(unary, axes)
     return jnp.where(unary == -jnp.inf, FORBIDDEN, jnp.exp(centred)), shift
 

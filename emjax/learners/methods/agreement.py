@@ -1,4 +1,4 @@
-"""Training the two directions of an aligner to agree. Alone, each lets a rare word collect the links that fit nowhere.
+"""Training the two directions of an aligner to agree. Trained apart, each links too many words to rare ones.
 
 E-step: a link counts by the product of its two posteriors (`Product`; Liang, Taskar and Klein 2006). Or Q is the
 nearest distribution under which the two are equal (`Symmetric`; Ganchev et al. 2010),
@@ -25,7 +25,7 @@ from emjax.structures.alignment import NULL, Alignment
 
 
 class Product(EStep):
-    """What the product takes from a word's links goes to its null link. The jumps keep their own posteriors."""
+    """The mass that a word's links lose in the product goes to its null link. The jumps keep their own posteriors."""
 
     exact: ClassVar[bool] = False
 

@@ -4,13 +4,14 @@ E-step: complete each example with its k best labellings under the rules (`TopK`
 
     score(y) - sum_r penalty_r * violations_r(y).
 
-The rules are among the factors of the batch, so the structure that an E-step is given holds them already.
+No rule appears in this file: `EStep.__call__` multiplies them into the structure before `complete` gets it.
 
 M-step: retrain on the completed examples with any M-step, and mix the supervised model back in (`Blended`),
 
     params = weight * supervised + (1 - weight) * retrained,
 
-so that much unlabelled data cannot drown the few labels.
+so that much unlabelled data cannot outweigh the few labels. `Learner.update_for` puts the M-step inside `Blended`. The
+supervised model is whatever parameters the learner starts from; `fit` trains them in an earlier stage.
 """
 
 from typing import ClassVar
@@ -31,7 +32,7 @@ from emjax.structures import Structure, logspace
 
 
 class TopK(Hard):
-    """Q is even over the `k` best labellings."""
+    """Q is uniform over the `k` best labellings."""
 
     exact: ClassVar[bool] = False
 
@@ -44,11 +45,11 @@ class TopK(Hard):
         if example.targets is not None:
             return super().complete(model, structure, example)
         labellings, scores = structure.top_k(self.k)
-        counted = (scores > -jnp.inf).at[0].set(True)  # an impossible example must still show its -inf
-        shares = counted / counted.sum()
-        uses = jax.vmap(structure.indicators)(labellings)
-        marginals = jax.tree.map(lambda part: jnp.tensordot(shares, part, 1, precision="highest"), uses)
-        return Completion(marginals, logspace.times(shares, scores).sum())
+        counted = (scores > -jnp.inf).at[0].set(True)  # the first always counts, so an impossible example gives -inf
+        weights = counted / counted.sum()
+        indicators = jax.vmap(structure.indicators)(labellings)
+        marginals = jax.tree.map(lambda part: jnp.tensordot(weights, part, 1, precision="highest"), indicators)
+        return Completion(marginals, logspace.times(weights, scores).sum())
 
 
 class Blended(MStep):
@@ -86,4 +87,4 @@ class Blended(MStep):
         return self.inner.minibatch_tokens
 
 
-_mix = jax.jit(optax.incremental_update)
+_mix = jax.jit(optax.incremental_update)  # (a, b, weight) -> weight * a + (1 - weight) * b

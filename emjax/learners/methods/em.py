@@ -5,8 +5,10 @@
 E-step: Q_i is the posterior, which makes the bound tight (`Soft`). Viterbi EM takes the best labelling instead
 (`Hard`), and annealed EM the posterior at a falling temperature (`Annealed`).
 
-M-step: the model's formula maximises F, from the statistics that are expected under Q (`ClosedForm`). Online EM applies
-it after each minibatch, to a running average of them (`Stepwise`).
+M-step: `model.m_step` maximises F in closed form, from the sufficient statistics that are expected under Q
+(`ClosedForm`). Online EM applies it after each minibatch, to a running average of the statistics (`Stepwise`).
+
+One iteration of plain EM is `ClosedForm.update`. It calls `e_step`, which sums `block_statistics`, and then `m_step`.
 """
 
 from collections.abc import Callable
@@ -43,7 +45,7 @@ from emjax.structures import Structure, logspace
 class Soft(EStep):
     """Q is the posterior raised to 1 / temperature. It maximises E_Q[score] + temperature * H(Q)."""
 
-    temperature: Any = None
+    temperature: Any = None  # None is 1: plain EM
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         if self.temperature is None:
@@ -53,13 +55,14 @@ class Soft(EStep):
 
 
 class Hard(EStep):
-    """Q is sure of the best labelling: temperature 0."""
+    """Q puts all its mass on the best labelling, which is the limit at temperature 0."""
 
     uses_marginals: ClassVar[bool] = False
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         if example.targets is None:
             return certain(structure, structure.argmax())
+        # Tokens whose labels are given as probabilities keep those. The others are clamped to the best labelling.
         best = structure.add(logspace.or_zero(logspace.log(model.task.to_states(example.targets)))).argmax()
         return posterior(model, structure.clamp(jnp.where(example.targets.any(1), -1, best)), example)
 
@@ -81,7 +84,7 @@ class Annealed(Soft, kw_only=True):
 
 
 class Confident(EStep):
-    """Q is sure of the best labelling where its labels have at least this probability, and soft elsewhere."""
+    """Self-training: Q is the posterior, clamped to the best labelling where its marginal reaches `threshold`."""
 
     exact: ClassVar[bool] = False
 
@@ -89,19 +92,19 @@ class Confident(EStep):
 
     def complete(self, model: Model, structure: Structure, example: Example) -> Completion:
         best = structure.argmax()
-        agreement = model.task.to_states(model.task.to_labels(structure.marginals().unary))
-        confidence = jnp.take_along_axis(agreement, best[:, None], 1)[:, 0]
+        label_marginals = model.task.to_states(model.task.to_labels(structure.marginals().unary))
+        confidence = jnp.take_along_axis(label_marginals, best[:, None], 1)[:, 0]
         sure = confidence >= self.threshold
         if example.targets is not None:
             sure &= ~example.targets.any(1)
         marginals, value = posterior(model, structure.clamp(jnp.where(sure, best, -1)), example)
-        return Completion(marginals, value + 0 * confidence.sum())  # or the comparison would hide a NaN
+        return Completion(marginals, value + 0 * confidence.sum())  # passes on a NaN, which `>=` would hide
 
 
 def e_step(
     model: Model, params: Params, batch: Blocks, complete: EStep | Callable = Soft(), key: Array | None = None
 ) -> tuple[Statistics, Info]:
-    """The expected sufficient statistics of a batch. `complete` is as a `Learner`'s E-step, and may need the `key`."""
+    """The expected sufficient statistics of a batch. `complete` is the E-step, and `key` is for a random one."""
     params, complete = model.working(params), as_e_step(complete)
     complete = complete if key is None else complete.with_key(key)
     statistics, data_term = batch.sum(block_statistics, model, params, complete)
@@ -109,6 +112,8 @@ def e_step(
 
 
 def block_statistics(block: Block, model: Model, params: Params, complete: EStep) -> tuple[Statistics, Array]:
+    """Complete each example of a block. Returns their summed statistics, and their term in the objective."""
+
     def row(example: Example) -> Completion:
         return example.weighted(complete(model, model_structure(model, params, example), example, block.factors))
 
@@ -131,7 +136,7 @@ def m_step(model: Model, params: Params, statistics: Statistics) -> Params:
 
 
 class ClosedForm(MStep):
-    """Sum the expected statistics of all the data, then apply the model's formula."""
+    """Sum the expected statistics of all the data, then apply the model's closed-form `m_step`."""
 
     exact: ClassVar[bool] = True
 
@@ -182,7 +187,8 @@ def _online_update(
 ) -> tuple:
     params, (average, updates), data_term = carry
     statistics, value = block_statistics(block, model, params, complete)
-    # A block counts in proportion to its weight, so a small one cannot swing the average.
+    # The rate is in proportion to the block's tokens, so a small block cannot swing the average. Dividing by `share`
+    # scales its statistics up to the size of the whole data.
     share = block.tokens / tokens
     rate = jnp.minimum((updates + 2.0) ** -decay * share * blocks, 0.9)
     average = jax.tree.map(lambda old, new: (1 - rate) * old + rate / share * new, average, statistics)
@@ -204,8 +210,8 @@ def log_likelihood(model: Model, params: Params, batch: Blocks) -> Array:
 def lower_bound(model: Model, params: Params, batch: Blocks, q: Params, tilt: Callable | None = None) -> Array:
     """F(params, Q) = sum_i E_Qi[log P(x_i, y)] + H(Q_i), which is at most the log-likelihood.
 
-    Q is the posterior under the parameters `q`, so the bound is tight when they are `params`. Any other Q is reached
-    with `tilt`, a function from that posterior to another structure.
+    Q is the posterior under the parameters `q`, so the bound is tight when they are `params`. For another Q, give
+    `tilt`, a function from that posterior to the structure to use as Q.
     """
     tilt = tilt and jax.tree_util.Partial(tilt)
     return batch.sum(_block_bound, model, model.working(params), model.working(q), tilt)

@@ -1,4 +1,4 @@
-"""Marginal likelihood, and EM for models that have no formula, such as CRFs. Both follow
+"""Marginal likelihood, and EM for models without a closed-form M-step, such as CRFs. Both follow
 
     gradient of log P(evidence | x) = E_Q[gradient of score] - E_P[gradient of score],
 
@@ -8,8 +8,9 @@ E-step: Q is that posterior (`Soft`). No gradient flows into it.
 
 M-step: an optimiser lowers -E_Q[log P(y | x)] (`log_loss`), or any other loss on the completed examples.
 
-The two differ only in when Q is found. Marginal likelihood finds it afresh for every update. EM holds it fixed for an
-iteration of many updates. `Minibatch`, `FullBatch` and `QuasiNewton` are the ways to make those updates.
+The two differ only in when Q is computed. Marginal likelihood computes it for every update. EM holds it fixed for an
+iteration of many updates (`fixed_targets`). Both steps are in `Gradient.block_loss`. The subclasses that minimise it
+are `Minibatch`, in `learners/minibatch.py`, and `FullBatch` and `QuasiNewton`, in `learners/full_batch.py`.
 """
 
 from collections.abc import Callable
@@ -45,14 +46,14 @@ def joint_log_loss(structure: Structure, completed: Completed) -> Array:
 
 
 class Gradient(MStep):
-    """Lower the sum of `loss` over the completed examples, plus l2 * |parameters|^2.
+    """Minimise the sum of `loss` over the completed examples, plus l2 * |parameters|^2.
 
     Args:
         optimiser: any optax optimiser.
         loss: `loss(structure, completed)` for one example; by default the negative log-likelihood.
         l2: by default the model's own. A generative model has its priors instead.
-        fixed_targets: whether the examples are completed once an iteration, as in EM and CCCP, or afresh for every
-            update, which follows the gradient of the marginal likelihood itself.
+        fixed_targets: whether the examples are completed once an iteration, as in EM and the latent SVM, or afresh for
+            every update, which follows the gradient of the marginal likelihood itself.
     """
 
     optimiser: optimisation.Optimiser | None = static(default=None)
@@ -64,9 +65,13 @@ class Gradient(MStep):
     def block_loss(
         self, trainable: PyTree, block: Block, context: Pass, whole: Block | None = None
     ) -> tuple[Array, Array]:
-        """A block's loss, less the completions' entropy; and its term in the objective that the learner reports.
+        """A block's loss at `trainable`, and its term in the objective that the learner reports.
 
-        If `block` has been renumbered for some rows of a table, `whole` is the original.
+        The entropy of Q is subtracted from the loss. That changes no gradient, and makes `log_loss` equal the negative
+        marginal log-likelihood at the parameters that gave Q.
+
+        For a sparse update, `trainable` has only some rows of a feature table, and the ids in `block` refer to those.
+        `whole` is then the block with its original ids.
         """
         model, complete, start, key, _ = context
         params = model.with_trainable(start, trainable)
@@ -74,15 +79,15 @@ class Gradient(MStep):
 
         def row(example: Example, original: Example, key: Array) -> tuple[Array, Array]:
             structure = model_structure(model, params, example.replace(inputs=example.inputs._replace(key=key)))
-            # The E-step. Fixed targets are found again from the iteration's first parameters, so none is stored.
-            judge = model_structure(model, start, original) if self.fixed_targets else jax.lax.stop_gradient(structure)
-            marginals, value = complete(model, judge, example, block.factors)
-            costs = model.task.cost(judge, example), partial(add_rule_cost, example, block.factors)
+            # The E-step runs on frozen scores. Fixed targets are not stored: they are computed again from `start`.
+            frozen = model_structure(model, start, original) if self.fixed_targets else jax.lax.stop_gradient(structure)
+            marginals, value = complete(model, frozen, example, block.factors)
+            costs = model.task.cost(frozen, example), partial(add_rule_cost, example, block.factors)
             completed = Completed(marginals, *costs)
-            entropy = value - completed.expected_score(judge)
-            # What the M-step lowers.
+            entropy = value - completed.expected_score(frozen)
+            # The M-step minimises `current`.
             current = loss(structure, completed) - entropy
-            reported = loss(judge, completed) - entropy if self.fixed_targets else current
+            reported = loss(frozen, completed) - entropy if self.fixed_targets else current
             return example.weighted((current, -reported))
 
         current, reported = block.map(row, (whole or block).examples, jax.random.split(key, len(block.examples.weight)))
