@@ -1,120 +1,243 @@
-"""Every number that was chosen by measuring, with its reason. Limits and tolerances stand beside their code.
+"""The numbers that were chosen by measuring, each with its reason. Limits and tolerances stand beside their code.
 
-Work is counted in tokens, so that the same data gets the same plan on any machine. Costs are points of accuracy or
-span F1 on development data, from one seed.
+"Work" is counted in tokens, not in seconds, so that the same data gets the same plan on any machine. What another value
+"costs" or "gains" is in points of accuracy or span F1, on development data and from one seed. EWT, SNIPS, TREC and the
+like are corpora. "Not varied" means that no other value was tried.
 """
 
 # Training a CRF
-QUASI_NEWTON_STEPS = 20  # passes an iteration; one or two iterations come within a point of the optimum
-CURVATURE = 0.001  # about a token's p(1 - p) at the optimum, which scales the weights of common features
-MANY_LABELS = 100_000  # other than `O`; from here three passes of AdaGrad score as L-BFGS does
-LARGE_DATA = 1_000_000  # tokens; from here L-BFGS would take minutes
-VECTOR_LENGTH = 2.0  # of a word vector, beside features of 1; 1 costs few labels 1.1 points on EWT and 1.4 on SNIPS
-WARM_UP = 3  # passes of a start stage; hard or fixed completions by a model that knows nothing are wrong for good
-SUPERVISED_PASSES = 10  # of a CRF over the few labels that it starts from; 3 cost 3 points on SNIPS
 
-# Small fits. The size of a block is its positions times the states, plus the numbers in its tokens and the model.
-SMALL_BLOCK = 2**20  # a step on a larger one takes so long that its launch does not matter
-STRETCH_WORK = 2**20  # size times iterations in one launch, about 10 ms; those past convergence are wasted
+# L-BFGS makes this many passes in an iteration. One or two iterations come within a point of the optimum.
+QUASI_NEWTON_STEPS = 20
+# This is about a token's p(1 - p) at the optimum. L-BFGS uses it to rescale the weights of common features.
+CURVATURE = 0.001
+# From this many labels other than `O`, three passes of AdaGrad score as well as L-BFGS, and replace it.
+MANY_LABELS = 100_000
+# From this many tokens, L-BFGS would take minutes, so minibatches replace it.
+LARGE_DATA = 1_000_000
+# A word vector has this norm, beside sparse features of value 1. With few labels, 1 costs 1.1 on EWT and 1.4 on SNIPS.
+VECTOR_LENGTH = 2.0
+# A start stage makes this many passes. Training never recovers from an untrained model's hard or fixed completions.
+WARM_UP = 3
+# A CRF whose start stage trains on the few labels alone makes this many passes over them. 3 costs 3 points on SNIPS.
+SUPERVISED_PASSES = 10
+
+# Small fits. The size of a block is its positions times the states, plus the numbers in its tokens and in the model.
+
+# Up to this size, one launch runs several iterations. A step on a larger block is so slow that launching it adds
+# little.
+SMALL_BLOCK = 2**20
+# This limits size times iterations in one launch, to about 10 ms, since any iterations past convergence are wasted.
+STRETCH_WORK = 2**20
+# One launch runs at most this many iterations.
 LONGEST_STRETCH = 32
-STACK = 32  # starts under one `vmap`; 16 are hardly faster than one at a time
-STACKED_BLOCK = 2**12  # a larger one fills the processor's vectors by itself
-STACKS_TOGETHER = 16  # so that the threads have work while slow starts finish
-SMALL_DATA = 10_000  # tokens; a fit to more uses every core by itself
+# This many restarts run under one `vmap`, as a stack. 16 are hardly faster than one at a time.
+STACK = 32
+# Restarts are stacked only up to this size of block. A larger one fills the processor's vector units by itself.
+STACKED_BLOCK = 2**12
+# This many stacks are in progress at once, so that the threads have work while slow restarts finish.
+STACKS_TOGETHER = 16
+# `fit_each` runs fits of up to this many tokens side by side. A larger fit uses every core by itself.
+SMALL_DATA = 10_000
 
-# Cross-validation
+# Cross-validation. A trial is one candidate, trained and scored on the folds.
+
+# The labelled examples are split into this many folds.
 FOLDS = 5
-LEAST_VALIDATED = 20  # labels; with fewer, a difference between two trials is all noise
-VALIDATION_WORK = 100_000  # for one trial; a large data set needs only one fold to tell
-ESTIMATION_WORK = 20_000  # where there is only one trial; it holds out 2,000 labels or more, if there are so many
-TRIAL_WORK = 60_000  # on the examples without labels in one fold of an HMM
-TRIAL_GRADIENT_ITERATIONS = 2  # a trial needs only the right rank, not the optimum
-TRIAL_ITERATIONS = 15  # the same for EM and for networks
-CALIBRATION_DEVIATION = 0.5  # of the prior on the log of its scale and on its shift; most are within 0.6 of 0
-AUTOMATON_COST = 8  # the work of a token under a rule that is not local
-NETWORK_COST = 20  # and under a neural encoder
+# Validation needs this many labels. With fewer, a difference between two trials is all noise.
+LEAST_VALIDATED = 20
+# A trial runs as many folds as this much work allows. On a large data set, one fold is enough to compare trials.
+VALIDATION_WORK = 100_000
+# This is the work allowed when there is only one trial. It holds out 2,000 labels or more, if there are so many.
+ESTIMATION_WORK = 20_000
+# In a trial of an HMM, the unlabelled examples are thinned to this much work for each fold.
+TRIAL_WORK = 60_000
+# A trial of a linear CRF runs this many iterations. It needs only to rank the candidates, not to reach the optimum.
+TRIAL_GRADIENT_ITERATIONS = 2
+# A trial of EM or of a network runs this many iterations, for the same reason.
+TRIAL_ITERATIONS = 15
+# This is the standard deviation of the prior on calibration's log scale and shift. Most are within 0.6 of 0.
+CALIBRATION_DEVIATION = 0.5
+# A token under a rule that is not local counts as this much work.
+AUTOMATON_COST = 8
+# A token under a neural encoder counts as this much work.
+NETWORK_COST = 20
 
-# Labelling
-DOUBT_LEFT = 0.3  # about a word, once an example that has it is chosen; from 0.1 to 0.6 batches teach alike
-AUDIT_FIRMNESS = 5  # multiplies `l2` for the judge with word vectors; at 1 it costs tags 2 points of average precision
-AUDIT_ITERATIONS = 2  # of a fold's CRF; one costs whole texts 6 points
-WRONG_CONTEXT = 0.1  # the odds that a label's neighbours are wrong too; 0 costs wrong spans 5 points, and gains flips 4
-SLIP_RATE = 0.01  # of each kind of wrong label, before any is seen; not varied
+# Choosing what to label, and auditing labels
 
-# Teachers
-TRUST_DEVIATION = 0.3  # of the prior on trust, whose mean is 1 for the leading teacher and 0 for the other
-LEAST_OPINION = 0.003  # is added to a teacher's probabilities, so that the labels can overrule its certainties
-FEW_LABELS = 1000  # with n fewer, the penalty grows as 1000 / n; else 5 or 10 cost 16 points on YouTube and 6 on TREC
-MOST_FIRMNESS = 100  # where that growth ends, so that even two labels count
-FIRMER = 10  # the further factor that validation tries
-TEACHER_WORK = 300_000  # on the unlabelled text that the HMM reads
-TEACHER_SUPERVISED_SHARE = 0.3  # of the supervised model in each update; 0 costs 0.8 on EWT and 0.6 on SNIPS
-TEACHER_ITERATIONS = 5  # 30 take far longer, and gain on only one corpus of three
+# Choosing an example multiplies the doubt about each of its words by this. From 0.1 to 0.6, the results are alike.
+DOUBT_LEFT = 0.3
+# This multiplies `l2` in the audit's CRF with word vectors. On tags, 1 costs 2 points of average precision.
+AUDIT_FIRMNESS = 5
+# The audit trains each fold's CRF for this many iterations. On whole texts, one iteration costs 6 points.
+AUDIT_ITERATIONS = 2
+# These are the odds that a label's neighbours are wrong too. 0 costs 5 points in finding wrong spans, and gains 4 in
+# finding single flipped labels.
+WRONG_CONTEXT = 0.1
+# This is the prior rate of each kind of wrong label. It was not varied.
+SLIP_RATE = 0.01
+
+# Teachers. A teacher's log-probabilities are added to a CRF's scores, times a learned weight that is called its trust.
+
+# This is the standard deviation of the prior on trust. Its mean is 1 for the leading teacher and 0 for the other.
+TRUST_DEVIATION = 0.3
+# This is added to a teacher's probabilities, so that the labels can overrule it even where it is certain.
+LEAST_OPINION = 0.003
+# If votes lead and there are n labels, fewer than this, `l2` is multiplied by 1000 / n. Without that, adding 5 or 10
+# labels costs 16 points on YouTube and 6 on TREC.
+FEW_LABELS = 1000
+# That factor is at most this, so that even two labels have an effect.
+MOST_FIRMNESS = 100
+# Validation also tries `l2` multiplied by this further factor.
+FIRMER = 10
+# The text from which the HMM teacher learns is thinned to this much work.
+TEACHER_WORK = 300_000
+# Each of that HMM's updates mixes in this share of the supervised model. 0 costs 0.8 on EWT and 0.6 on SNIPS.
+TEACHER_SUPERVISED_SHARE = 0.3
+# That HMM runs this many iterations. 30 take far longer, and gain on only one corpus of three.
+TEACHER_ITERATIONS = 5
 
 # An HMM as the last stage
-SUPERVISED_SHARES = (0.8, 0.3)  # which validation tries: the first suits many labels, the second few
-ANCHORED_ITERATIONS = 10  # such a mixture settles in a few
-START_TRIAL = 10  # iterations for each kind of start; not varied
-SUBSTATES = 4  # for a label whose measurements form several clusters
-NAMING_TEMPERATURE = 10.0  # at which examples' own rules, not the first clusters, say which state is which label
-NAMING_RESTARTS = 8  # for a model that starts at random, and so may swap two labels
-INDUCTION_ITERATIONS = 5  # from clusters of word vectors; more raise the likelihood, but not the agreement with tags
 
-# Votes. OUTVOTED_BY, like the default `copy_threshold`, comes from a prototype that was chosen on test splits.
-OUTVOTED_BY = 1  # sources, to trim a span; many a rule knows only a head word, so 0 costs 3.8 on NCBI and 0.6 on BC5CDR
-SPAN_TRUST = 0.5  # as a vote for a span counts at each of its tokens; 1 costs 1.5 on WikiGold and 0.4 on NCBI
-STUDENT_L2 = 0.4  # on the model of the text, for its noisy targets; the usual costs 2 on YouTube and 1.6 on TREC
-RULE_EVIDENCE = 100  # nats that a rule spreads over its votes on items; 0 costs 1.6 on YouTube and 1.2 on TREC
-RULE_KEPT = 0.9  # of a rule's votes must prevail over the text model; 0 costs 0.8 on YouTube and 0.2 on TREC
-RULE_CHANCE = 1e-3  # a source that avoids some classes so improbably is a rule
-LEAST_KAPPA = 0.75  # between copies
-COPY_EVIDENCE = 3.0  # standard errors, by which workers must share mistakes to be taken for copies
+# Validation tries mixing these shares of the supervised model into EM. The first suits many labels, the second few.
+SUPERVISED_SHARES = (0.8, 0.3)
+# EM with such a share runs at most this many iterations, since it settles in a few.
+ANCHORED_ITERATIONS = 10
+# Each kind of starting point runs this many iterations before the best is chosen. It was not varied.
+START_TRIAL = 10
+# Validation tries this many states for each label, in case a label's measurements form several clusters.
+SUBSTATES = 4
+# At this temperature the examples' own rules, and not the initial clusters, decide which state is which label.
+NAMING_TEMPERATURE = 10.0
+# A model that starts at random gets this many restarts, since EM may swap the states of two labels.
+NAMING_RESTARTS = 8
+# Tag induction runs this many iterations from clusters of word vectors. More raise the likelihood, but not the
+# agreement with gold tags.
+INDUCTION_ITERATIONS = 5
 
-# Known shares, and proposals for a gazetteer
-LEAST_UNLABELLED_ITEMS = 100  # to measure the model's shares on; with fewer, their standard error is over 5 points
-SHARE_TEMPERATURE = 0.5  # at which the shares are met; at 1 an unsure model overshoots, which costs up to 3 points
+# Votes. A rule is a source that votes for only some classes, unlike a crowd worker, and an item is a whole text.
+
+# A token is trimmed from a span if the sources that omit it outnumber those that mark it by more than this. Many rules
+# mark only a head word, so 0 costs 3.8 on NCBI and 0.6 on BC5CDR. Like the default `copy_threshold`, this value comes
+# from a prototype that was chosen on test splits.
+OUTVOTED_BY = 1
+# This multiplies the scores of votes on spans, since such a vote is counted at each of its tokens. 1 costs 1.5 on
+# WikiGold and 0.4 on NCBI.
+SPAN_TRUST = 0.5
+# This is `l2` for the text model that learns from the vote model's noisy posteriors. The usual `l2` costs 2 on YouTube
+# and 1.6 on TREC.
+STUDENT_L2 = 0.4
+# Each rule has this many nats to divide among its votes on items, so a narrow rule's votes weigh more. 0 costs 1.6 on
+# YouTube and 1.2 on TREC.
+RULE_EVIDENCE = 100
+# A rule gets enough weight for this share of its votes to overrule the text model. 0 costs 0.8 on YouTube and 0.2 on
+# TREC.
+RULE_KEPT = 0.9
+# A source is taken for a rule if the probability that it avoids some classes by chance is below this.
+RULE_CHANCE = 1e-3
+# Two sources are taken for copies only if Cohen's kappa between them is at least this.
+LEAST_KAPPA = 0.75
+# Workers are taken for copies only if they share more mistakes than chance would give, by this many standard errors.
+COPY_EVIDENCE = 3.0
+
+# Known shares of the classes, and proposals for a gazetteer
+
+# The model's class shares are measured on unlabelled items if there are this many. With fewer, the standard error is
+# over 5 points.
+LEAST_UNLABELLED_ITEMS = 100
+# The model's shares are matched to the known ones at this temperature. At 1 an uncertain model overshoots, which costs
+# up to 3 points.
+SHARE_TEMPERATURE = 0.5
+# A phrase or keyword is proposed only if its estimated precision is at least this.
 PROPOSED_PRECISION = 0.7
-KEYWORD_PRIOR = 1  # occurrences that say nothing; without it, any word of a sure text is proposed
+# A keyword gets this many uninformative pseudo-occurrences. Without them, any word of a confidently labelled text would
+# be proposed.
+KEYWORD_PRIOR = 1
 
-# Silence
-LEAST_MARKED = 3  # different words, before a place counts as one where names stand; fewer may be one phrase
-RECALL_QUANTILE = 0.9  # of the marked words; the clearest ones show the recall best
-LOW_RECALL = 0.25  # above this, most words that look missed are not
-MISSED = 0.7  # the probability from which an unmarked word is taught as part of a span
+# Tokens that no source marks as part of a span
 
-# Word alignment. Error rates are on the first 100 gold pairs of the Hansards; a number without one was not varied.
-FEWEST_STEM_LETTERS = 4  # on 1,000 pairs they gain 3.8 over whole words, and 3 only 1.0
-DISTINCT_STEMS = 0.35  # a distinct word; with French respelled in several ways, 0.25 to 0.55 does well, 0.05 costs 3
-NULL_LINK = 0.15  # from 0.08 to 0.2 the error rate hardly moves, and 0.35 costs 0.8
-TRANSLATION_PRIOR = 1e-3  # 0.2 to 0.6 better than 1e-5, 1e-4 and 1e-2
-LINK_THRESHOLD = 0.6  # a link that only one direction believes has 0.5; 0.4 costs 0.9
-AGREEMENT_ITERATIONS = 4  # the fourth gains 0.6, and the fifth 0.1
-WHOLE_PAIRS = 0.95  # the least share that training does not cut; the longest 2% would take a third of its time
-SHORTEST_CUT = 63  # words; shorter pairs cost little
-SIMILARITY_WEIGHT = 15.0  # of a cosine; on 500 pairs, from 10 to 40 the error rate moves by 0.5
-JUMP_REACH = 7  # each longer jump has under 1% of the weight
-JUMP_PRIOR = 1.0  # pseudo-counts, which keep every jump possible
-LISTED_TRANSLATION = 10.0  # pseudo-counts: they decide a rare word, and a common one's counts overrule them
-COPY_PRIOR = 1.0  # pseudo-counts for two words that are spelled alike, as names and numbers are
-UNSEEN_COPY = 0.1  # the probability of such a pair that training never met; far above that of any other
-AGREEMENT_STEPS = 3  # of posterior regularization, each of which costs a pass
-AGREEMENT_RATE = 0.5  # a multiplier moves both directions, so half of the gap in logs would close it
+# A context counts as typical of names once this many different words are marked in it. Fewer may be just one phrase.
+LEAST_MARKED = 3
+# The sources' recall is estimated at this quantile of the marked words, since the clearest names show it best.
+RECALL_QUANTILE = 0.9
+# Missed words are looked for only if that recall is below this. Above it, most words that look missed are not.
+LOW_RECALL = 0.25
+# An unmarked word is taught as part of a span if the probability that the sources missed it is over this.
+MISSED = 0.7
 
-# Segments. These are not measured: they trade time, which is linear in them, for reach.
-LONGEST_DURATION = 50  # steps, where no label shows how long a state lasts
-LONGEST_SPAN = 8  # tokens; few names are longer, and longer spans are still allowed
+# Word alignment. Gains and costs are points of alignment error rate on the first 100 gold pairs of the Hansards.
+# A number that has no such figure was not varied.
+
+# A stem has at least this many letters. On 1,000 pairs, that gains 3.8 over whole words, and 3 letters gain only 1.0.
+FEWEST_STEM_LETTERS = 4
+# Stems are lengthened until there are this many distinct stems for each distinct word. With the French side respelled
+# in several ways, 0.25 to 0.55 does well, and 0.05 costs 3.
+DISTINCT_STEMS = 0.35
+# This is the probability that a word has no link. From 0.08 to 0.2 the error rate hardly moves, and 0.35 costs 0.8.
+NULL_LINK = 0.15
+# This is the pseudo-count of a translation. It is 0.2 to 0.6 better than 1e-5, 1e-4 and 1e-2.
+TRANSLATION_PRIOR = 1e-3
+# A link needs this mean probability over the two directions. One that only one direction finds has 0.5. 0.4 costs 0.9.
+LINK_THRESHOLD = 0.6
+# Training by agreement runs this many iterations. The fourth gains 0.6, and a fifth would gain 0.1.
+AGREEMENT_ITERATIONS = 4
+# At least this share of the pairs is trained on whole, and the longest are cut into pieces. The longest 2% would take a
+# third of the time.
+WHOLE_PAIRS = 0.95
+# A pair of up to this many words on a side is never cut, since it takes little time.
+SHORTEST_CUT = 63
+# This multiplies the cosine of two words' vectors. On 500 pairs, from 10 to 40 the error rate moves by 0.5.
+SIMILARITY_WEIGHT = 15.0
+# Jumps of this many words or more, in one direction, share one parameter. Each longer jump has under 1% of the weight.
+JUMP_REACH = 7
+# Each jump gets this pseudo-count, which keeps every jump possible.
+JUMP_PRIOR = 1.0
+# A translation in the dictionary gets this pseudo-count. It decides a rare word, and a common word's counts overrule
+# it.
+LISTED_TRANSLATION = 10.0
+# Two words that are spelled alike, as names and numbers are, get this pseudo-count.
+COPY_PRIOR = 1.0
+# Such a pair has this probability if training never met it, which is far above that of any other unseen pair.
+UNSEEN_COPY = 0.1
+# Agreement by posterior regularization takes this many steps in an E-step, and each costs a pass of inference.
+AGREEMENT_STEPS = 3
+# Each step is this share of the gap between the two directions' log-probabilities. A multiplier moves both, so half
+# would close the gap.
+AGREEMENT_RATE = 0.5
+
+# Segments. These were not measured. Time grows linearly with them, and they decide which lengths are modelled.
+
+# A segment lasts at most this many steps, unless the labels show that a state lasts longer.
+LONGEST_DURATION = 50
+# Spans are modelled up to this many tokens. Few names are longer, and longer spans are still allowed.
+LONGEST_SPAN = 8
 
 # Pretrained encoders
-# The layers up to each of these depths are averaged. That gains 0.6 on EWT and 1.4 on WNUT over one layer at each.
-PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)  # the very last layer serves the pretraining task
-PRETRAINED_LENGTH = 12.0  # of a token's vector, beside features of 1; from 8 to 32 few labels score alike
-STRETCH = 0.15  # the power of its variance in unlabelled text by which an axis grows; more costs tags 0.2
-STRETCHED_AXES = 256  # the last has about the variance of one dimension
-DENSE_STEP = 0.1  # of AdaGrad's step for a sparse feature, as one step moves thousands of weights of every token
-FINE_TUNING_STEP = 0.05  # of Adam's step for the new linear layer, so 1.5e-4; not varied
-FINE_TUNING_PASSES = 2  # of 25 updates or more; not varied
-SPAN_TRUST_BESIDE_VECTORS = 0.15  # between poor sources, where 0.5 costs 6 points, and good ones, where 0.02 costs 7
+
+# The layers are split at these depths, and each group is averaged. That gains 0.6 on EWT and 1.4 on WNUT over taking
+# one layer at each depth. The very last layer is left out, since it serves the pretraining task.
+PRETRAINED_DEPTHS = (1 / 3, 2 / 3, 11 / 12)
+# A token's vector has this norm, beside sparse features of value 1. With few labels, 8 to 32 score alike.
+PRETRAINED_LENGTH = 12.0
+# Each principal axis of the vectors of unlabelled text is stretched by this power of its variance. A higher power costs
+# 0.2 on tags.
+STRETCH = 0.15
+# This many axes are stretched. The last has about the variance of a single dimension.
+STRETCHED_AXES = 256
+# AdaGrad's step for the vectors' weights is this share of its step for a sparse feature, since one step moves thousands
+# of weights for every token.
+DENSE_STEP = 0.1
+# Adam's step for the transformer is this share of its step for the new linear layer, so 1.5e-4. It was not varied.
+FINE_TUNING_STEP = 0.05
+# Fine-tuning makes this many passes, each of 25 updates or more. It was not varied.
+FINE_TUNING_PASSES = 2
+# This replaces SPAN_TRUST with a pretrained encoder. It is a compromise: 0.5 costs 6 points with poor sources, and 0.02
+# costs 7 with good ones.
+SPAN_TRUST_BESIDE_VECTORS = 0.15
 
 # Tag induction with a pretrained encoder
-CLUSTERED_DIMENSIONS = 64  # principal axes; 24 cost 8 points of many-to-one accuracy
-CLUSTERED_TOKENS = 100_000  # bounds the time spent on encoding
+
+# Vectors are clustered on this many principal axes. 24 costs 8 points of many-to-one accuracy.
+CLUSTERED_DIMENSIONS = 64
+# At most this many tokens are clustered, which bounds the time spent on encoding.
+CLUSTERED_TOKENS = 100_000
