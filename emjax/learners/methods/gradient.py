@@ -35,6 +35,20 @@ from emjax.structures import Structure
 Loss = Callable[[Structure, Completed], Array]
 
 
+# The E-step
+
+
+def complete(context: Pass, frozen: Structure, example: Example, factors: tuple) -> tuple[Completed, Array]:
+    """The example completed under scores that carry no gradient, and the entropy of its Q."""
+    marginals, value = context.complete(context.model, frozen, example, factors)
+    cost = context.model.task.cost(frozen, example)
+    completed = Completed(marginals, cost, partial(add_rule_cost, example, factors))
+    return completed, value - completed.expected_score(frozen)
+
+
+# The M-step
+
+
 def log_loss(structure: Structure, completed: Completed) -> Array:
     """-E_Q[log P(y | x)]."""
     return structure.log_partition() - completed.expected_score(structure)
@@ -73,24 +87,21 @@ class Gradient(MStep):
         For a sparse update, `trainable` has only some rows of a feature table, and the ids in `block` refer to those.
         `whole` is then the block with its original ids.
         """
-        model, complete, start, key, _ = context
+        model, start = context.model, context.params
         params = model.with_trainable(start, trainable)
         loss = self.loss or (joint_log_loss if model.generative else log_loss)
 
         def row(example: Example, original: Example, key: Array) -> tuple[Array, Array]:
             structure = model_structure(model, params, example.replace(inputs=example.inputs._replace(key=key)))
-            # The E-step runs on frozen scores. Fixed targets are not stored: they are computed again from `start`.
+            # Fixed targets are not stored: they are computed again from the parameters that the iteration began with.
             frozen = model_structure(model, start, original) if self.fixed_targets else jax.lax.stop_gradient(structure)
-            marginals, value = complete(model, frozen, example, block.factors)
-            costs = model.task.cost(frozen, example), partial(add_rule_cost, example, block.factors)
-            completed = Completed(marginals, *costs)
-            entropy = value - completed.expected_score(frozen)
-            # The M-step minimises `current`.
+            completed, entropy = complete(context, frozen, example, block.factors)
             current = loss(structure, completed) - entropy
             reported = loss(frozen, completed) - entropy if self.fixed_targets else current
             return example.weighted((current, -reported))
 
-        current, reported = block.map(row, (whole or block).examples, jax.random.split(key, len(block.examples.weight)))
+        keys = jax.random.split(context.key, len(block.examples.weight))
+        current, reported = block.map(row, (whole or block).examples, keys)
         return current.sum(), reported.sum()
 
     def penalty(self, trainable: PyTree, context: Pass) -> Array:

@@ -105,27 +105,35 @@ class Projected(EStep):
         (corpus, own), unconditioned = _split(factors), structure
         structure = model.task.condition(structure, example, factors)
         if self.sparsity:
-            # A token of weight n counts as n copies, which share its multiplier equally.
-            copies = jnp.where(example.token_weight > 0, example.token_weight, 1)
-            structure = structure.add(-model.task.to_states(take(self.shared.tokens, example.token) / copies[:, None]))
+            structure = self._sparser(model, structure, example)
         if not corpus and not own:
             return Projection(posterior(model, structure, example), *jnp.zeros((3, 0)))
 
         denominators = factors[0].denominators(unconditioned, example.factor_data[0])
         own_sizes, corpus_sizes = denominators[own.rules], denominators[corpus.rules]
         structure = corpus.tilt(structure, self.shared.corpus)
-
-        def gradient(multipliers: Array) -> Array:
-            marginals = posterior(model, own.tilt(structure, multipliers), example).marginals
-            return own.gradient(marginals.violations[own.rules], own_sizes)
-
-        multipliers = jnp.zeros(len(own)) if self.own is None else self.own[example.index]
-        if own:
-            descend = partial(own.descend, limit=self.slack_penalty)
-            multipliers = proximal_descent(gradient, descend, own_sizes, multipliers, self.tolerance, self.steps)
+        multipliers = self._solve_own_dual(model, structure, example, own, own_sizes)
         marginals, value = posterior(model, own.tilt(structure, multipliers), example)
         value += own.dual_term(multipliers, own_sizes) + corpus.dual_term(self.shared.corpus, corpus_sizes)
         return Projection(Completion(marginals, value), multipliers, marginals.violations[corpus.rules], corpus_sizes)
+
+    def _sparser(self, model: Model, structure: Structure, example: Example) -> Structure:
+        """Apply the multipliers of sparsity. A token of weight n counts as n copies, which share its multiplier."""
+        copies = jnp.where(example.token_weight > 0, example.token_weight, 1)
+        return structure.add(-model.task.to_states(take(self.shared.tokens, example.token) / copies[:, None]))
+
+    def _solve_own_dual(
+        self, model: Model, structure: Structure, example: Example, own: "_Bounds", sizes: Array
+    ) -> Array:
+        """The multipliers of the bounds on this one example."""
+
+        def gradient(multipliers: Array) -> Array:
+            marginals = posterior(model, own.tilt(structure, multipliers), example).marginals
+            return own.gradient(marginals.violations[own.rules], sizes)
+
+        start = jnp.zeros(len(own)) if self.own is None else self.own[example.index]
+        descend = partial(own.descend, limit=self.slack_penalty)
+        return proximal_descent(gradient, descend, sizes, start, self.tolerance, self.steps) if own else start
 
 
 def _solve_dual(batch: Blocks, step: Projected, model: Model, params: Params) -> Projected:
