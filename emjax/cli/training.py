@@ -33,7 +33,7 @@ from emjax.models.encoders import Encoder, FineTuned
 from emjax.models.markov import Logit
 from emjax.runtime import processes
 from emjax.training import fitting
-from emjax.training.progress import INTERRUPTED
+from emjax.training.stopping import INTERRUPTED
 
 PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
 

@@ -35,8 +35,8 @@ from emjax.tasks.tagging import choose_labels
 from emjax.training import views
 from emjax.training.fitting import fit
 from emjax.training.options import Options
-from emjax.training.progress import INTERRUPTED
 from emjax.training.stage import Stage, train
+from emjax.training.stopping import INTERRUPTED
 from emjax.training.usual import to_the_optimum
 from emjax.training.validation import Folds
 
