@@ -78,13 +78,16 @@ class Column:
         return Column([*self.values, value], np.where(where, len(self.values), self.ids))[:]
 
     def map(self, function: Callable[[Any], Any]) -> "Column":
-        mapped = Column.of(map(function, self.values))
-        return Column(mapped.values, mapped.ids.take(self.ids))
+        return Column.of(map(function, self.values))._at(self.ids)
 
     def checked(self, function: Callable[[Any], Any], locate: Locate) -> "Column":
         """`map`, where a ValueError becomes an InputError at the first item that has the value."""
-        mapped = Column.of(checked(function, self.values, lambda value: locate(self.first(value))))
-        return Column(mapped.values, mapped.ids.take(self.ids))
+        return Column.of(checked(function, self.values, lambda value: locate(self.first(value))))._at(self.ids)
+
+    def _at(self, positions: np.ndarray) -> "Column":
+        """The chosen items of a column from `of`. If none of its items repeats, their ids are their positions."""
+        is_distinct = len(self.values) == len(self)
+        return Column(self.values, positions.astype(np.int32, copy=False) if is_distinct else self.ids.take(positions))
 
     @property
     def given(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import chain, compress, islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -159,28 +159,40 @@ def _layout_of(source: Source, token: int | None, label: int | None) -> Layout:
 
 
 def _read_lines(source: Source, token: int, label: int | None) -> tuple[Column, Column]:
-    """Each line's token and `Row`. Most lines repeat an earlier one, and cost only a lookup."""
-    words, rows = numbering(), numbering()
+    """Each line's token and `Row`. Most lines repeat an earlier one, or differ from one only in a first word."""
+    words, rows = {}, numbering()
 
-    def both_ids(line: str) -> tuple[int, int]:
-        cells = split(line)
-        width, ends_in_tab = len(cells), line.rstrip(" ")[-1:] == "\t"
-        word = cells[token] if token < width else ""
-        place = width - 1 if label is None else label
-        name = cells[place] or None if token != place and 0 <= place < width else None
-        if width == 1 and not ends_in_tab:  # a file of tokens alone, whatever the options say of others
-            word, name = cells[0], None
-        if NEW_DOCUMENT in line and (word == NEW_DOCUMENT or line.startswith(NEW_DOCUMENT)):
-            width = 0
-        comment = line if "#" in line and COMMENT.match(line) else None
-        return words[word], rows[width, name, ends_in_tab, comment]
+    @lru_cache(REMEMBERED_LINES)
+    def after_word(rest: str) -> int:
+        return rows[_read_line(f"word{rest}", token, label)[1]]
 
     lines, ids = source.lines(), bytearray()
     while batch := Column.of(islice(lines, LINES_AT_ONCE)):
-        pairs = np.fromiter(chain.from_iterable(map(both_ids, batch.values)), np.int32).reshape(-1, 2)
-        ids += pairs.take(batch.ids, 0).tobytes()
+        pairs: list[int] = []
+        for line in batch.values:
+            word, gap, rest = line.partition("\t" if "\t" in line else " ")
+            if not token and word[:1] not in " #-":  # so it is not empty, a comment or a new document
+                pairs += words.setdefault(word.rstrip(" "), len(words)), after_word(gap + rest)
+            else:
+                word, row = _read_line(line, token, label)
+                pairs += words.setdefault(word, len(words)), rows[row]
+        ids += np.array(pairs, np.int32).reshape(-1, 2).take(batch.ids, 0).data
     word_ids, row_ids = np.frombuffer(ids, np.int32).reshape(-1, 2).T
     return Column(list(words), word_ids), Column(list(map(Row._make, rows)), row_ids)
+
+
+def _read_line(line: str, token: int, label: int | None) -> tuple[str, tuple]:
+    """The line's token, and the fields of its `Row`."""
+    cells = split(line)
+    width, ends_in_tab = len(cells), line.rstrip(" ")[-1:] == "\t"
+    word = cells[token] if token < width else ""
+    place = width - 1 if label is None else label
+    name = cells[place] or None if token != place and 0 <= place < width else None
+    if width == 1 and not ends_in_tab:  # a file of tokens alone, whatever the options say of others
+        word, name = cells[0], None
+    if word == NEW_DOCUMENT or line.startswith(NEW_DOCUMENT):
+        width = 0
+    return word, (width, name, ends_in_tab, line if "#" in line and COMMENT.match(line) else None)
 
 
 def _sentences(is_token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

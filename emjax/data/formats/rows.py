@@ -5,7 +5,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ WHAT_IS_IT = "if it holds the labels give --column, if it names sequences --sequ
 VOTES = "A table of votes needs a header with item, worker and label"
 SUMMARY = re.compile(r'"?(grand )?(total|sum|mean|average)s?\b', re.IGNORECASE)
 THREADS = 2  # the rest of the work holds the interpreter's lock, so more would wait
+
+Places = Sequence[int]  # of columns in the header
+Cells = tuple[dict[int, Column], np.ndarray]  # the texts and the numbers of some rows
 
 
 class Rows(NamedTuple):
@@ -43,7 +46,7 @@ def read_rows(
     *,
     names: Collection[int | None],
     text: int | None = None,
-    numbers: Sequence[int] = (),
+    numbers: Places = (),
     needed: int | None = None,
 ) -> Rows:
     """Read some columns of a table, which must have a row that is not empty.
@@ -61,7 +64,7 @@ def read_rows(
     def read(piece: str, lines: np.ndarray, is_last: bool) -> tuple[dict[int, Column], np.ndarray, tuple]:
         if numbers and is_last:
             _refuse_totals(sheet, piece, lines)
-        cells, floats = _columns(sheet, piece, lines, texts, numbers, needed)
+        cells, floats = _columns(sheet, piece, lines, texts, numbers, needed, is_last)
         return cells, floats, (lines, *_vacant(sheet, piece, cells, floats))
 
     parts, facts, values = [], [], bytearray()  # it grows in place, where a list of arrays is copied
@@ -83,7 +86,7 @@ def read_rows(
 def labels_in(sheet: Sheet, rows: Rows, column: int) -> Column:
     """The labels in a column, with a warning about markers such as NA, which may be meant as classes."""
     options, names = sheet.source.options, rows.texts[column].map(name_of)
-    markers = [name for name in MISSING if name in names.values and name not in NO_LABEL]
+    markers = sorted(MISSING.intersection(names.values).difference(NO_LABEL))
     if markers and options.labelled and options.missing is None:
         found = ", ".join(f"{names.counts()[names.values.index(name)]:,} x {name!r}" for name in markers)
         advice = "to keep a class of that name give --missing '' (in Python: missing=[]), or list the real markers"
@@ -108,7 +111,7 @@ def _on_threads(read: Callable[..., Any], pieces: Iterator[tuple[str, np.ndarray
         for piece, following in pairwise(chain(pieces, [()])):
             if following or waiting:
                 waiting.append(pool.submit(read, *piece, not following))
-            else:  # a small file starts no thread
+            else:  # a small file needs no pool
                 yield read(*piece, True)
             if len(waiting) > 2 * THREADS:
                 yield waiting.popleft().result()
@@ -116,12 +119,14 @@ def _on_threads(read: Callable[..., Any], pieces: Iterator[tuple[str, np.ndarray
 
 
 def _columns(
-    sheet: Sheet, piece: str, lines: np.ndarray, texts: Sequence[int], numbers: Sequence[int], needed: int | None
-) -> tuple[dict[int, Column], np.ndarray]:
+    sheet: Sheet, piece: str, lines: np.ndarray, texts: Places, numbers: Places, needed: int | None, is_last: bool
+) -> Cells:
     """A piece's texts and numbers. Its rows are looked at one by one only if Arrow would refuse or misread some."""
-    if sheet.text not in piece and not ('"' in piece and ' "' in piece):  # Arrow sees no quotation after a space
-        with suppress(ValueError):
-            return _parsed(sheet, piece, texts, numbers)
+    is_header_refused = bool(numbers) and not NUMBER.match(sheet.names[numbers[0]])  # which saves looking for it
+    is_padded = '"' in piece and ' "' in piece  # Arrow sees no quotation after a space
+    if not is_padded and (is_header_refused or sheet.text not in piece):
+        with suppress(ValueError):  # no later piece keeps a second core busy during the last
+            return _parsed(sheet, piece, texts, numbers, use_threads=is_last)
     rows = [_tidied(sheet, row, needed) for row in sheet.rows_of(piece)]
     try:
         return _parsed(sheet, "\n".join(rows) + "\n", texts, numbers)
@@ -132,17 +137,20 @@ def _columns(
         raise InputError(f"{sheet.source}, from line {lines[0]}: {str(error)[:200]!r}") from None
 
 
-def _parsed(sheet: Sheet, text: str, texts: Sequence[int], numbers: Sequence[int]) -> tuple[dict[int, Column], Any]:
+def _parsed(sheet: Sheet, text: str, texts: Places, numbers: Places, use_threads: bool = False) -> Cells:
     import pyarrow as arrow
     from pyarrow import csv
 
-    content = f"\n{text}".encode(errors="replace")  # after a first line, no byte-order mark is skipped
+    content = arrow.BufferOutputStream()  # Arrow's own memory, which its threads can free while Python is exiting
+    content.write(b"\n")  # after a first line, no byte-order mark is skipped
+    content.write(text.encode(errors="replace"))
+    block_size = content.tell() // (2 if use_threads else 1) + 1  # a row may lie across two blocks, but not three
     names = list(map(str, range(len(sheet.names))))
     types = {names[column]: arrow.float64() for column in numbers}
     types |= {names[column]: arrow.dictionary(arrow.int32(), arrow.string()) for column in texts}
     table = csv.read_csv(
-        arrow.BufferReader(content),
-        csv.ReadOptions(use_threads=False, block_size=len(content) + 1, skip_rows=1, column_names=names),
+        content.getvalue(),
+        csv.ReadOptions(use_threads=use_threads, block_size=block_size, skip_rows=1, column_names=names),
         csv.ParseOptions(delimiter=sheet.delimiter, newlines_in_values='"' in text, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=types,
@@ -172,11 +180,12 @@ def _tidied(sheet: Sheet, row: str, needed: int | None) -> str:
 
 def _vacant(sheet: Sheet, piece: str, texts: dict[int, Column], numbers: np.ndarray) -> np.ndarray:
     """Which rows are idle, and which have only empty cells. The columns that were read rule out most rows."""
-    found, suspects = np.zeros((2, len(numbers)), bool), np.flatnonzero(np.isnan(numbers[:, :1]).all(1))
-    for column, cells in sorted(texts.items(), key=lambda pair: len(pair[1].values)):  # the cheapest first
-        suspects = suspects[cells[suspects].map(str.strip).array({"", sheet.names[column]}.__contains__, bool)]
-    if len(suspects):
-        rows = Column.of(map(sheet.rows_of(piece).__getitem__, suspects.tolist()))
+    found, suspects = np.zeros((2, len(numbers)), bool), np.isnan(numbers[:, :1]).all(1)
+    for column in sorted(texts, key=lambda column: len(texts[column].values)):  # the cheapest first
+        if suspects.any():
+            suspects &= texts[column].map(str.strip).array({"", sheet.names[column]}.__contains__, bool)
+    if suspects.any():
+        rows = Column.of(compress(sheet.rows_of(piece), suspects.tolist()))
         found[:, suspects] = rows.array(sheet.is_idle), rows.array(lambda row: not any(contents(row, sheet.delimiter)))
     return found
 
@@ -201,7 +210,7 @@ def _refuse_totals(sheet: Sheet, piece: str, lines: np.ndarray) -> None:
         raise sheet.source.error(lines[0] + text.count("\n"), "this row sums up the others; remove it")
 
 
-def _fault(sheet: Sheet, numbers: Sequence[int], row: str) -> str | None:
+def _fault(sheet: Sheet, numbers: Places, row: str) -> str | None:
     """Why Arrow would refuse a row, and what to do about it."""
     cells, width = contents(row, sheet.delimiter), len(sheet.names)
     if len(cells) != width:

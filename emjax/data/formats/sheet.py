@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from emjax.data.labels import UNKNOWN
 DELIMITERS = "|\t;,"  # the comma is last, since a heading may well hold one
 CONFIDENCE = "emjax_confidence"  # a heading that no column of the user's will have
 NO_LABEL = ("", UNKNOWN)
-MISSING = (*NO_LABEL, "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+MISSING = {*NO_LABEL, "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 WHOLE_NUMBER = re.compile(r"-?\d+[.,]0")  # as pandas writes the integers of a column that has gaps
 # A spreadsheet would run such a cell. An apostrophe in front keeps it text, and is taken off again on reading.
 FORMULA = re.compile(rf"'*(?!{NUMBER.pattern}\Z)[-=+@\t\r]")
@@ -36,7 +36,7 @@ class Sheet:
     text: str
     delimiter: str
     names: list[str]
-    sample: list[list[str]]  # the first rows under the header
+    first_rows: list[str]  # under the header
 
     @classmethod
     def at(cls, source: Source, start: int, delimiter: str | None = None) -> "Sheet":
@@ -50,11 +50,18 @@ class Sheet:
         delimiter = source.options.delimiter or delimiter or max(counts, key=counts.__getitem__, default=" ")
         if not (rows := _split_rows(text, delimiter)[0]):  # a quotation mark is not closed
             return cls(source, line, first, delimiter, [first], [])
-        names, *sample = (contents(row, delimiter) for row in rows)
-        names = [name.removeprefix("# ").strip() for name in names[:1]] + names[1:]
+        header, *rows = rows
+        first, *names = contents(header, delimiter)
+        names = [first.removeprefix("# ").strip(), *names]
         # R writes a first column of quoted row names, with no heading at all.
-        has_row_names = bool(sample) and rows[1].startswith('"') and all(len(row) == len(names) + 1 for row in sample)
-        return cls(source, line, rows[0], delimiter, [""] * has_row_names + names, sample)
+        if rows and rows[0].startswith('"') and all(len(contents(row, delimiter)) == len(names) + 1 for row in rows):
+            names.insert(0, "")
+        return cls(source, line, header, delimiter, names, rows)
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """The cells of the first rows."""
+        return [contents(row, self.delimiter) for row in self.first_rows]
 
     @property
     def last_line(self) -> int:
@@ -77,13 +84,13 @@ class Sheet:
             text = rest + piece + ("" if piece.endswith("\n") else "\n")
             if '"' in text and left_open.search(text[::-1]):
                 rows, rest = _split_rows(text, self.delimiter)
-                heights = 1 + np.fromiter(map(str.count, rows, repeat("\n")), int)
+                starts = np.cumsum([line, *(row.count("\n") + 1 for row in rows)])
             else:  # `str.count` would take four times as long
                 characters = np.frombuffer(text.encode(errors="replace"), np.uint8)
-                heights = np.ones(np.count_nonzero(characters == ord("\n")), int)
-            if len(heights):
-                yield text.removesuffix(rest), line + heights.cumsum() - heights
-            line += heights.sum()
+                starts = np.arange(line, line + np.count_nonzero(characters == ord("\n")) + 1)
+            if len(starts) > 1:
+                yield text.removesuffix(rest), starts[:-1]
+            line = starts[-1]
             if len(rest) > LONGEST_ROW:
                 break
         if rest:
@@ -140,10 +147,8 @@ class Sheet:
                 cells[column] = text
             return delimiter.join(cells)
 
-        new, chosen = (
-            Column.of(prediction.by_token()).map(lambda cells: new_cells(*cells)),
-            np.full(lines.max() + 1, -1),
-        )
+        new = Column.of(prediction.by_token()).map(lambda cells: new_cells(*cells))
+        chosen = np.full(lines.max() + 1, -1)
         chosen[lines] = new.ids[tokens]
         top = delimiter.join([self.text, *map(cell, added)])
         yield "".join(f"{line}\n" for line in [*islice(self.source.lines(), max(self.line - 1, 0)), top])

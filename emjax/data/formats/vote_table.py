@@ -21,7 +21,6 @@ from emjax.errors import InputError
 
 HEADER = {"item": "item", "worker": "worker", "vote": "label", "text": "text", "gold": "gold"}  # by role
 NEEDED = ("item", "worker", "vote")
-NAMES_WORKERS = re.compile("|".join(filter(str.isalpha, HEADINGS["worker"])))  # which spares parsing every top line
 PREDICTION = "prediction"  # a column of its own, since a model's guess read as gold would overrule later votes
 
 
@@ -173,21 +172,25 @@ def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
 
 def _find_header(source: Source) -> Sheet | None:
     """The file's own, or one for three bare columns."""
-    for start, (_, line) in enumerate(source.top):
-        if NAMES_WORKERS.search(line.lower()):
-            sheet = Sheet.at(source, start)
-            if all(usual(sheet.names, role) for role in NEEDED):
-                return sheet
-    if not source.top:
+    lines = [line.strip() for _, line in source.top]
+    everything = "\n".join(lines).lower()
+    if workers := [name for name in HEADINGS["worker"] if name in everything]:  # which spares parsing every line
+        for start, line in enumerate(lines):
+            if any(name in line.lower() for name in workers):
+                sheet = Sheet.at(source, start)
+                if all(usual(sheet.names, role) for role in NEEDED):
+                    return sheet
+    if not lines:
         return None
     sheet, names = Sheet.at(source, 0), [HEADER[role] for role in NEEDED]
-    top = [contents(line.strip(), sheet.delimiter) for _, line in source.top]
-    if any(len(row) != 3 or is_fraction(row[0]) or is_fraction(row[1]) for row in top):
+    rows = (contents(line, sheet.delimiter) for line in lines)
+    if any(len(row) != 3 or is_fraction(row[0]) or is_fraction(row[1]) for row in rows):
         return None
-    if not top[0][2] or any(usual(top[0][:2], role) for role in HEADINGS):
+    *ids, label = contents(lines[0], sheet.delimiter)
+    if not label or any(usual(ids, role) for role in HEADINGS):
         return None
     # If the first label occurs again, the first row is no header in other words.
     others = next(source.pieces(skip=sheet.line), "")
-    if not re.search(rf'{re.escape(sheet.delimiter)}[ "]*{re.escape(top[0][2])}[ "]*$', others, re.MULTILINE):
+    if not re.search(rf'{re.escape(sheet.delimiter)}[ "]*{re.escape(label)}[ "]*$', others, re.MULTILINE):
         return None
-    return replace(sheet, line=0, text=sheet.delimiter.join(names), names=names, sample=top)
+    return replace(sheet, line=0, text=sheet.delimiter.join(names), names=names, first_rows=lines)
