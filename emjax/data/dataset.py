@@ -12,9 +12,8 @@ import numpy as np
 from emjax import display
 from emjax.data import intake, observations
 from emjax.data.column import Column
-from emjax.data.covariates import checked_covariates, joined
 from emjax.data.intake import Dictionary
-from emjax.data.labels import Evidence, Label, as_json, in_order, mentioned
+from emjax.data.labels import Evidence, Label, as_json, in_order, is_known, mentioned
 from emjax.data.observations import Kind, Observations
 from emjax.data.votes import Votes, members
 from emjax.data.words import apparent_tokenizer, are_texts
@@ -89,7 +88,7 @@ class Dataset:
         self.dictionary = intake.checked_dictionary(dictionary)
         self.votes = intake.checked_votes(self, votes)
         if covariates is not None:
-            self.covariates, self.covariate_names = checked_covariates(self, covariates)
+            self.covariates, self.covariate_names = intake.checked_covariates(self, covariates)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -97,18 +96,9 @@ class Dataset:
     def __getitem__(self, chosen: slice | Sequence[int] | np.ndarray) -> "Dataset":
         """Some of the examples. Errors still give their original numbers."""
         numbers = np.atleast_1d(np.arange(len(self))[chosen])
-        tokens = members(self.offsets, numbers)[1]
-        example_columns = {"number": Column(list(range(len(self))), np.arange(len(self)))} | self.example_columns
-        return self.replace(
-            offsets=intake.offsets_of(self.lengths[numbers]),
-            observations=self.observations[tokens],
-            annotations=self.annotations[tokens],
-            weights=self.weights[numbers],
-            votes=None if self.votes is None else self.votes.at(tokens),
-            covariates=None if self.covariates is None else self.covariates[tokens],
-            token_columns={name: column[tokens] for name, column in self.token_columns.items()},
-            example_columns={name: column[numbers] for name, column in example_columns.items()},
-        )
+        numbered = {"number": Column(list(range(len(self))), np.arange(len(self)))} | self.example_columns
+        tokens, offsets = members(self.offsets, numbers)[1], intake.offsets_of(self.lengths[numbers])
+        return self.replace(example_columns=numbered).regrouped(tokens, offsets, numbers)
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """The examples of both."""
@@ -134,7 +124,8 @@ class Dataset:
         if any(dictionary != dictionaries[0] for dictionary in dictionaries[1:]):
             raise InputError("the data sets have different dictionaries")
         is_voted = any(part.votes is not None for part in parts)
-        covariates, names = joined([(part.covariate_values, part.covariate_names, part.where(0)) for part in parts])
+        own = [(part.covariate_values, part.covariate_names, part.where(0)) for part in parts]
+        covariates, names = intake.joined_covariates(own)
         return parts[0].replace(
             covariates=covariates if covariates.shape[1] else None,
             covariate_names=names,
@@ -215,6 +206,16 @@ class Dataset:
         return self.annotations.given
 
     @property
+    def known(self) -> np.ndarray:
+        """For each token, whether it has exactly one label."""
+        return self.annotations.array(is_known, bool)
+
+    @property
+    def has_labels(self) -> np.ndarray:
+        """For each example, whether any of its tokens is annotated."""
+        return self.per_example(self.annotated) > 0
+
+    @property
     def is_plain(self) -> np.ndarray:
         """For each example, whether it has no label, no vote and no rule of its own."""
         supervised = self.per_example(self.annotated | self.cast_votes.polled) > 0
@@ -274,6 +275,19 @@ class Dataset:
         vars(changed).update(changes)
         return changed
 
+    def regrouped(self, tokens: np.ndarray, offsets: np.ndarray, origins: np.ndarray) -> "Dataset":
+        """These tokens, cut at the offsets. Each new example has the weight and the facts of one of the `origins`."""
+        return self.replace(
+            offsets=offsets,
+            observations=self.observations[tokens],
+            annotations=self.annotations[tokens],
+            weights=self.weights[origins],
+            votes=None if self.votes is None else self.votes.at(tokens),
+            covariates=None if self.covariates is None else self.covariates[tokens],
+            token_columns={name: column[tokens] for name, column in self.token_columns.items()},
+            example_columns={name: column[origins] for name, column in self.example_columns.items()},
+        )
+
     def with_labels(self, labels: Any) -> "Dataset":
         """The same examples with other labels, or with none."""
         return self.replace(annotations=intake.checked_annotations(self, intake.flat_labels(self, labels)))
@@ -287,7 +301,7 @@ class Dataset:
 
     def with_covariates(self, covariates: Any) -> "Dataset":
         """The same examples with other covariates, or with none."""
-        values, names = (None, None) if covariates is None else checked_covariates(self, covariates)
+        values, names = (None, None) if covariates is None else intake.checked_covariates(self, covariates)
         return self.replace(covariates=values, covariate_names=names)
 
     def with_dictionary(self, dictionary: Dictionary | None) -> "Dataset":

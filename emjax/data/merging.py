@@ -11,9 +11,10 @@ import numpy as np
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Annotation, annotation, is_known, mentioned
+from emjax.data.labels import Annotation, annotation, mentioned
 from emjax.data.parsing import is_treebank
 from emjax.data.votes import Votes, members
+from emjax.errors import InputError
 
 NO_TEXT = 0  # the fingerprint of an example that cannot be recognised
 
@@ -77,9 +78,22 @@ def fingerprints(data: Dataset) -> np.ndarray:
 
 def labelled_texts(data: Dataset) -> np.ndarray:
     """[texts, 2]: the fingerprint of each text that has labels, and how many of its tokens have one."""
-    counts = data.per_example(data.annotations.array(is_known, bool)).astype(np.int64)
+    counts = data.per_example(data.known).astype(np.int64)
     rows = np.column_stack([fingerprints(data if counts.all() else data[counts > 0]), counts[counts > 0]])
     return rows[rows[:, 0] != NO_TEXT]
+
+
+def refuse_split_items(data: Dataset) -> None:
+    """Raise InputError if two files have votes on what may be one item. Apart, its votes could not be compared."""
+    files, items = (data.example_columns.get(name) for name in ("file", "item"))
+    if files is None or items is None or len(files.values) < 2 or data.kind != "words":
+        return
+    chosen = np.flatnonzero((data.lengths == 1) & (data.per_example(data.cast_votes.polled) > 0))
+    keys, seen = items[chosen].zip(data.words()[data.offsets[chosen]]), {}
+    for key, file in keys.zip(files[chosen]).values:
+        if None not in (key[0], file) and (other := seen.setdefault(key, file)) != file:
+            advice = "if it is one item, join the files into one; if not, give the items ids of their own"
+            raise InputError(f"{other} and {file} both have votes on item {key[0]!r}; {advice}")
 
 
 def _squeezed(word: str | None) -> str:
@@ -95,7 +109,7 @@ def _with_like_labels(parts: Sequence[Dataset]) -> list[Dataset]:
 
 def _copies(data: Dataset, part: np.ndarray) -> Iterator[list[int]]:
     """For each text to merge its labelled example, and then its copies in the other parts, newest first."""
-    texts, is_labelled = fingerprints(data), data.per_example(data.annotated) > 0
+    texts, is_labelled = fingerprints(data), data.has_labels
     found = defaultdict(list)
     for example in np.flatnonzero(np.isin(texts, texts[is_labelled]) & (texts != NO_TEXT))[::-1].tolist():
         found[texts[example]].append(example)

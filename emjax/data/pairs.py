@@ -94,7 +94,7 @@ def given_links(data: Dataset) -> list[Links | None]:
     """Those that each pair came with, or else those that its labels name."""
     stored = data.example_columns.get(LINKS, Column.full(len(data))).tolist()
     labels, sources = data.split(data.annotations.tolist()), side_lengths(data)[:, 0].tolist()
-    for number in np.flatnonzero(data.per_example(data.annotated)):
+    for number in np.flatnonzero(data.has_labels):
         if stored[number] is None:
             single = [label if len(mentioned(label)) == 1 else None for label in labels[number]]
             named = frozenset(chosen_links(single, sources[number]))
@@ -130,19 +130,12 @@ def sentences(data: Dataset) -> Dataset:
 def in_pieces(data: Dataset, longest: int) -> Dataset:
     """Pairs that have a longer side and no given link, cut into even pieces at the same shares of both sides."""
     lengths = side_lengths(data)
-    counts = np.where(data.per_example(data.annotated) > 0, 1, -(-lengths.max(1, initial=1) // longest))
+    counts = np.where(data.has_labels, 1, -(-lengths.max(1, initial=1) // longest))
     sentence, sizes = np.arange(lengths.size).repeat(lengths.ravel()), lengths.ravel()
     piece = (np.arange(len(sentence)) - (sizes.cumsum() - sizes)[sentence]) * counts[sentence // 2] // sizes[sentence]
     piece += (counts.cumsum() - counts)[sentence // 2]
     tokens, whole = np.argsort(piece, kind="stable"), np.arange(len(data)).repeat(counts)
-    return data.replace(
-        offsets=np.searchsorted(piece[tokens], np.arange(len(whole) + 1)),
-        observations=data.observations[tokens],
-        annotations=data.annotations[tokens],
-        weights=data.weights[whole],
-        token_columns={name: column[tokens] for name, column in data.token_columns.items()},
-        example_columns={name: column[whole] for name, column in data.example_columns.items()},
-    )
+    return data.regrouped(tokens, np.searchsorted(piece[tokens], np.arange(len(whole) + 1)), whole)
 
 
 def warn_unless_split(data: Dataset) -> None:

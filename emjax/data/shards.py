@@ -159,8 +159,7 @@ def _in_pieces(shard: Dataset) -> Dataset:
     cuts = np.flatnonzero(is_free & np.repeat(shard.lengths > 2 * PIECE, shard.lengths))[::PIECE]
     offsets = np.union1d(shard.offsets, cuts)
     whole = np.searchsorted(shard.offsets, offsets[:-1], side="right") - 1
-    columns = {name: column[whole] for name, column in shard.example_columns.items()}
-    return shard.replace(offsets=offsets, weights=shard.weights[whole], example_columns=columns)
+    return shard.regrouped(np.arange(shard.token_count), offsets, whole)
 
 
 def _landmark_tokens(shard: Dataset) -> Iterator[Any]:

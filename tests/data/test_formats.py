@@ -189,6 +189,8 @@ def test_a_dictionary(saved):
     }
     with pytest.raises(InputError, match=r"d\.tsv, line 2: expected a word, a tab and a label"):
         emjax.read_dictionary(saved("d.tsv", "run\tN\nrun\n"))
+    with pytest.raises(InputError, match=r"with emjax\.read_dictionary"):
+        emjax.read(saved("a.conll", COLUMNS), dictionary="d.tsv")
 
 
 @pytest.mark.parametrize(
@@ -212,6 +214,7 @@ def test_a_dictionary(saved):
         ("a.jsonl", '{"words": ["a"]}', 'line 1: expected an object with a list of "tokens"'),
         ("a.jsonl", '{"tokens": ["a"], "labels": "A"}', '"labels" must be a list'),
         ("a.jsonl", '\n{"tokens": ["a"], "labels": []}', "example at line 2: 1 tokens, but 0 labels"),
+        ("a.jsonl", f'{{"text": "a", "label": "A", "weight": {10**400}}}', "a.jsonl: holds a value that is too large"),
         ("a.jsonl", '{"tokens": [1, NaN]}', "line 1, token 2: nan is not"),
     ],
 )

@@ -60,6 +60,7 @@ SAMPLES = {
     "doccano.jsonl": [{"text": TEXT, "label": [[7, 15, "X"]]}, {"text": TEXT, "entities": [ENTITY], "relations": []}],
     "prodigy.jsonl": [prodigy(_input_hash=1, _timestamp=5), prodigy(_input_hash=1, answer="reject")],
     "tasks.json": [task(annotation(values()), annotation([], completed_by=2)), task()],
+    "items.jsonl": [{"text": "a b", "label": "X", "weight": 2, "votes": {"s": "X"}}, {"text": "c", "label": ["X"]}],
     "minimal.json": [{"id": 1, "text": TEXT, "ner": values()}],
     "wrench.json": {
         "0": {"data": {"text": ["a", "b"]}, "label": [[0, 1, "X"]], "weak_labels": [[[0, 2, "X"]], []]},

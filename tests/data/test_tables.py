@@ -265,6 +265,14 @@ def test_a_quoted_text_may_hold_line_breaks(saved, monkeypatch, content, options
     assert filled(document, data.labels()) == content.rstrip() + "\n"
 
 
+@pytest.mark.parametrize("before", [0, 1, 5000])
+@pytest.mark.parametrize("after", [0, 1, 5000])
+def test_a_row_may_be_most_of_the_file(saved, before, after):
+    texts = ["a b"] * before + ["so\nlong " * 20_000 + "."] + ["c d"] * after
+    path = saved("a.csv", "text,label\n" + "".join(f'"{text}",X\n' for text in texts))
+    assert emjax.read(path, tokenize="none").tokens() == [[text] for text in texts]
+
+
 def test_a_line_break_in_another_column_ends_no_sentence(saved):
     assert emjax.read(saved("a.csv", 'token,note\na,"x\ny"\nb,\n\nc,\n')).tokens() == [["a", "b"], ["c"]]
 

@@ -8,8 +8,7 @@ import pytest
 
 import emjax
 from emjax import Dataset, InputError
-from emjax.data.formats import Document
-from emjax.data.formats.excerpts import write_batch
+from emjax.data.formats import Document, write_batch
 from emjax.data.formats.writing import Prediction
 from emjax.data.merging import labelled_texts
 from emjax.reports.doubts import most_doubtful
@@ -73,6 +72,12 @@ def test_a_batch_keeps_all_else_that_the_file_says(name, run):
     header, example, unknown = LAYOUTS[name]
     content = header + "".join(example.format(word, unknown) for word in ("un", "deux", "trois"))
     assert batch_of(name, content, f"new{name}") == header + example.format("un", "X") + example.format("trois", "X")
+
+
+def test_a_batch_from_a_table_with_tabs_has_tabs(run):
+    batch_of("a.tsv", "seq\tx\tlabel\na\t1.5\t\nb\t2.5\t\nc\t0.5\t\n", "b.tsv")
+    batch = emjax.read("b.tsv")
+    assert (batch.numbers().tolist(), batch.labels()) == ([[1.5], [0.5]], [["X"], ["X"]])
 
 
 WRENCH = json.dumps({text: {"data": {"text": text}, "weak_labels": [0]} for text in ("a b", "c d", "e f")})

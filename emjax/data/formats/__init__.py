@@ -1,74 +1,58 @@
-"""Reading and writing files. Each format is a module with `parse`, `fill` and, if it can be written, `render`."""
+"""Reading and writing files. This module finds a file's format, and the others each hold one or two formats."""
 
 import gzip
+import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from emjax.data import spans
 from emjax.data.dataset import Dataset, Dictionary
-from emjax.data.formats import (
-    columns,
-    conllu,
-    exports,
-    items,
-    jsonl,
-    label_matrix,
-    pairs,
-    roles,
-    table,
-    text,
-    vote_table,
-)
-from emjax.data.formats.columns import split
-from emjax.data.formats.pre_annotations import TOOLS, as_predictions
-from emjax.data.formats.sheet import unquoted
-from emjax.data.formats.source import (
-    OPTIONS,
-    USUAL_COLUMN,
-    Options,
-    PathLike,
-    Source,
-    alternatives,
-    is_gzipped,
-    remembering,
-)
-from emjax.data.formats.text import CutText, joined
-from emjax.data.formats.writing import Prediction
+from emjax.data.formats import columns, conllu, exports, jsonl, pairs, roles, table, text, votes
+from emjax.data.formats.columns import read_dictionary as read_dictionary
+from emjax.data.formats.source import OPTIONS, USUAL_COLUMN, Options, PathLike, Source, is_gzipped, remembering
+from emjax.data.formats.writing import PLACES, Prediction
 from emjax.data.pairs import is_parallel
 from emjax.data.parsing import is_treebank
 from emjax.errors import InputError, unknown_name
 
+
+class Format(NamedTuple):
+    parse: Callable[[Source], Dataset]
+    fill: Callable[[Source, Prediction], Iterator[str]]  # the file's own text, with a prediction in it
+    render: Callable[[Dataset, Options], str] | None = None  # a new file
+
+
 FORMATS = {
-    "columns": columns,
-    "conllu": conllu,
-    "jsonl": jsonl,
-    "text": text,
-    "items": items,
-    "spans": exports,
-    "table": table,
-    "votes": vote_table,
-    "wrench": label_matrix,
-    "pairs": pairs,
+    "columns": Format(columns.parse, columns.fill, columns.render),
+    "conllu": Format(conllu.parse, conllu.fill, conllu.render),
+    "jsonl": Format(jsonl.parse, jsonl.fill, jsonl.render),
+    "text": Format(text.parse, text.fill, text.render),
+    "items": Format(jsonl.parse_items, jsonl.fill_items),
+    "spans": Format(exports.parse, exports.fill),
+    "table": Format(table.parse, table.fill, table.render),
+    "votes": Format(votes.parse_table, votes.fill_table, votes.render_table),
+    "wrench": Format(votes.parse_wrench, votes.fill_wrench),
+    "pairs": Format(pairs.parse, pairs.fill, pairs.render),
 }
-EXTENSIONS = dict.fromkeys(("conll", "tsv", "iob", "bio"), columns)
-EXTENSIONS |= {"conllu": conllu, "jsonl": jsonl, "json": label_matrix, "txt": text, "csv": table, "pairs": pairs}
-HOLD_TOP_K = (jsonl, items, exports, label_matrix)
-HAVE_NAMED_COLUMNS = (conllu, items, exports, table, vote_table)
-HOLD_RAW_TEXT = (text, exports)
+EXTENSIONS = dict.fromkeys(("conll", "tsv", "iob", "bio"), "columns")
+EXTENSIONS |= {"conllu": "conllu", "jsonl": "jsonl", "json": "wrench", "txt": "text", "csv": "table", "pairs": "pairs"}
+HOLD_TOP_K = ("jsonl", "items", "spans", "wrench")
+HAVE_NAMED_COLUMNS = ("conllu", "items", "spans", "table", "votes")
+HOLD_RAW_TEXT = {"text": text.texts, "spans": exports.texts}
+ABOVE_TOKENS = re.compile(r"#|\d+[-.]\d+\t")  # a comment, or in CoNLL-U a token of several words
 HABITS = ("encoding", "delimiter", "decimal", "unmarked", "overlaps")  # options that the next file may or may not need
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     """A file that can be read, and given back with only its labels changed."""
 
     source: Source
-    format: ModuleType
+    format: str  # one of `FORMATS`
 
     @classmethod
     def load(cls, path: PathLike, format: str | None = None, **options: Any) -> "Document":
@@ -76,30 +60,30 @@ class Document:
 
     @classmethod
     def of(cls, source: Source, format: str | None = None) -> "Document":
-        is_named = format in FORMATS and format not in EXTENSIONS
-        module = FORMATS[str(format)] if is_named else _by_content(source, _extension(source.path, format))
-        if source.options.column == "head" and module is not conllu:
+        if format not in FORMATS or format in EXTENSIONS:
+            format = _by_content(source, _extension(source.path, format))
+        if source.options.column == "head" and format != "conllu":
             raise InputError(f"{source}: heads are read from CoNLL-U files only")
-        return cls(source, module)
+        return cls(source, str(format))
 
     def dataset(self) -> Dataset:
-        data = self.format.parse(self.source)
-        if not data.token_count and self.format is not conllu:  # whose standard allows an empty file
+        data = FORMATS[self.format].parse(self.source)
+        if not data.token_count and self.format != "conllu":  # whose standard allows an empty file
             raise InputError(f"{self.source}: the file has no examples")
         options = self.source.options
         habits = {name: value for name in HABITS if (value := getattr(options, name)) != getattr(Options, name)}
         data = remembering(data, **habits)
         return data if options.scheme is None else spans.converted(spans.well_formed(data), options.scheme)
 
-    def texts(self, data: Dataset) -> Iterable[CutText]:
+    def texts(self, data: Dataset) -> Iterable[text.CutText]:
         """The text of each example of this file's `data`: as it stands in the file, or else made of its tokens."""
         if self.format in HOLD_RAW_TEXT:
-            return self.format.texts(self.source)
-        return joined(data, self.source.options.tokenize)
+            return HOLD_RAW_TEXT[self.format](self.source)
+        return text.joined(data, self.source.options.tokenize)
 
     def fill(self, prediction: Prediction) -> Iterator[str]:
         """The file's text with the prediction in it, a piece at a time."""
-        return self.format.fill(self.source, prediction)
+        return FORMATS[self.format].fill(self.source, prediction)
 
 
 def read(
@@ -172,65 +156,67 @@ def write(
     The formats "label-studio" and "doccano" are for those tools to import. They hold only the texts, and the labels as
     predictions to correct.
     """
-    options = Options(column, encoding, delimiter, decimal, tokenize=tokenize)
-    if format in TOOLS:
-        return save(as_predictions(str(format), data, options), path, encoding)
-    module = FORMATS.get(format or "") or EXTENSIONS[_extension(path, format)]
-    if module is table and format != "table" and data.kind == "words" and (data.votes or (data.lengths == 1).all()):
-        module = vote_table
-    if not hasattr(module, "render"):
+    is_tsv = _suffix(path) == "tsv"
+    options = Options(column, encoding, delimiter or ("\t" if is_tsv else None), decimal, tokenize=tokenize)
+    if format in exports.TOOLS:
+        return _save(exports.as_predictions(str(format), data, options), path, encoding)
+    name = str(format) if format in FORMATS else EXTENSIONS[_extension(path, format)]
+    are_items = data.kind == "words" and (data.votes or (data.lengths == 1).all())
+    if name == "table" and format != "table" and are_items:
+        name = "votes"
+    if (render := FORMATS[name].render) is None:
         raise InputError(f"{path}: exports and WRENCH's files are only read and filled in; write JSON Lines instead")
-    if data.covariates is not None and (module is not table or data.kind != "numbers"):
+    if data.covariates is not None and (name != "table" or data.kind != "numbers"):
         raise InputError(f"{path}: covariates are written to tables of numbers only")
-    if module is not conllu and is_treebank(data):
+    if name != "conllu" and is_treebank(data):
         raise InputError(f"{path}: tags and heads are written to CoNLL-U files only")
-    if module is not pairs and is_parallel(data):
+    if name != "pairs" and is_parallel(data):
         raise InputError(f"{path}: pairs of sequences are written to .pairs files only")
-    if tokenize == "none" and module in (text, columns) and (data.lengths > 1).any():
+    if tokenize == "none" and name in ("text", "columns") and (data.lengths > 1).any():
         raise InputError(f"{data.where(int(data.lengths.argmax()))}: has several tokens, so tokenize cannot be none")
-    rendered = module.render(data, options)
-    if module is columns and roles.names_token_and_label(rendered.partition("\n")[0]):
+    rendered = render(data, options)
+    if name == "columns" and roles.names_token_and_label(rendered.partition("\n")[0]):
         raise InputError(f"{path}: the first token and its label would be taken for a header; write JSON Lines instead")
-    save(rendered, path, encoding)
+    _save(rendered, path, encoding)
 
 
-def save(rendered: str, path: PathLike, encoding: str) -> None:
-    try:
-        content = rendered.encode(encoding)
-    except UnicodeEncodeError as error:
-        raise InputError(f"{path}: {encoding} cannot hold {error.object[error.start]!r}") from None
-    Path(path).write_bytes(gzip.compress(content) if is_gzipped(path) else content)
+def write_batch(
+    document: Document, data: Dataset, prediction: Prediction, chosen: Sequence[int], path: PathLike, tool: str | None
+) -> None:
+    """Write some examples of the document's `data`, in its order and with the prediction, for people to correct.
+
+    The file is for the tool to import, or else in the format of the path's extension.
+    """
+    chosen, options = sorted(chosen), document.source.options
+    own = Prediction(prediction.names, [prediction.labels[number] for number in chosen])
+    if tool is not None:
+        exports.check_has_text(data[chosen])
+        cuts, are_whole = list(document.texts(data)), options.tokenize == "none" or bool((data.lengths == 1).all())
+        return _save(exports.for_tool(tool, [cuts[n] for n in chosen], own, options, are_whole), path, "utf-8")
+    is_alike = _suffix(path) == _suffix(document.source.path)
+    if is_alike and (excerpt := _excerpt(document, data, prediction, chosen)) is not None:
+        return _save(excerpt, path, options.encoding)
+    if _suffix(path) in ("txt", "json"):
+        advice = "name the batch .conll, .csv or .jsonl, or choose a tool with --to"
+        raise InputError(f"{path}: these labels cannot be written in such a file; {advice}")
+    batch = data[chosen].with_labels(own.labels)
+    if _suffix(path) != "jsonl":  # only that holds everything; the votes return when the files are merged
+        places = {name: column for name, column in batch.example_columns.items() if name in PLACES}
+        batch = batch.replace(votes=None, weights=np.ones(len(batch)), example_columns=places)
+    shared = {name: getattr(options, name) for name in ("column", "encoding", "delimiter", "decimal", "tokenize")}
+    if is_alike:
+        shared["format"] = "votes" if document.format == "votes" else "table"
+    write(batch, path, **shared)
 
 
-def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = False) -> dict[str, set[str]]:
-    """Read a tag dictionary: word, tab, label on each line. Spaces will do for the tab, unless it lists `phrases`."""
-    source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
-    for number, line in enumerate(source.lines(), 1):
-        cells = [unquoted(cell) or cell for cell in split(line)]  # two quotation marks are a word
-        if (
-            len(cells) == 2
-            and cells[0]
-            and (labels := alternatives(cells[1]))
-            and ("\t" in line.strip() or not phrases)
-        ):
-            entries[cells[0]].update(labels)
-        elif cells:
-            raise source.error(
-                number, f"expected a {'phrase' if phrases else 'word'}, a tab and a label, not {line[:60]!r}"
-            )
-    if not entries:
-        raise InputError(f"{path}: the dictionary is empty")
-    return dict(entries)
-
-
-def suffix_of(path: PathLike) -> str:
+def _suffix(path: PathLike) -> str:
     """The file's extension, under any .gz."""
     return Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()[1:]
 
 
 def _extension(path: PathLike, format: str | None) -> str:
     """The file's extension, or the one that `format` gives it."""
-    extension = format or suffix_of(path)
+    extension = format or _suffix(path)
     if extension in EXTENSIONS:
         return extension
     if format:
@@ -239,18 +225,50 @@ def _extension(path: PathLike, format: str | None) -> str:
     raise InputError(f"{path}: cannot tell the format from the extension; use one of {known}, or give --format")
 
 
-def _by_content(source: Source, extension: str) -> ModuleType:
+def _by_content(source: Source, extension: str) -> str:
     """An extension says how a file is laid out. Its header or its fields say what it holds."""
     if extension == "txt":
         text.refuse_other_formats(source)
-    if extension in ("csv", "tsv") and vote_table.is_vote_table(source, needs_header=extension == "tsv"):
-        return vote_table
+    if extension in ("csv", "tsv") and votes.is_vote_table(source, needs_header=extension == "tsv"):
+        return "votes"
     if extension == "tsv" and roles.starts_with_header(source):
-        return table
-    if EXTENSIONS[extension] is columns and source.top and roles.names_token_and_label(source.top[0][1]):
+        return "table"
+    if EXTENSIONS[extension] == "columns" and source.top and roles.names_token_and_label(source.top[0][1]):
         raise source.error(source.top[0][0], "looks like a header; remove it, or give --format table or columns")
-    if extension in ("json", "jsonl") and exports.is_list(source):
-        return items if items.holds_items(source) else exports
-    if extension == "jsonl" and exports.is_export(source):
-        return items if items.holds_items(source) else exports
+    is_list = extension in ("json", "jsonl") and jsonl.is_list(source)
+    if is_list or (extension == "jsonl" and exports.is_export(source)):
+        return "items" if exports.holds_items(source) else "spans"
     return EXTENSIONS[extension]
+
+
+def _excerpt(document: Document, data: Dataset, prediction: Prediction, chosen: Sequence[int]) -> str | None:
+    """The examples as `predict` would write them, with their other columns. None if they are not in one piece."""
+    source, format = document
+    if format == "spans":
+        return "".join(exports.fill(source, prediction, set(chosen)))
+    if format in ("text", "votes") or (format == "table" and data.kind != "words"):
+        return None
+    filled = "".join(document.fill(prediction))
+    if format == "wrench":
+        records = list(json.loads(filled).items())
+        return jsonl.dumped(dict(records[number] for number in chosen))
+    if format == "items" and jsonl.is_list(source):
+        records = json.loads(filled)
+        return jsonl.dumped([records[number] for number in chosen])
+    lines = [f"{line}\n" for line in filled.removesuffix("\n").split("\n")]
+    if format not in ("columns", "conllu", "table"):  # a line for each example
+        return "".join(lines[number] for number in chosen)
+    starts = [line - 1 for line in data.example_columns["line"].tolist()]
+    for number, previous in enumerate([-1, *starts[:-1]] if format != "table" else ()):
+        while starts[number] - 1 > previous and ABOVE_TOKENS.match(lines[starts[number] - 1]):
+            starts[number] -= 1
+    examples, header = list(pairwise([*starts, len(lines)])), lines[: starts[0]] if format == "table" else []
+    return "".join([*header, *(line for number in chosen for line in lines[slice(*examples[number])])])
+
+
+def _save(rendered: str, path: PathLike, encoding: str) -> None:
+    try:
+        content = rendered.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path}: {encoding} cannot hold {error.object[error.start]!r}") from None
+    Path(path).write_bytes(gzip.compress(content) if is_gzipped(path) else content)

@@ -1,6 +1,7 @@
 """Column files: token first, label last, a blank line between examples. A layout that looks unusual is refused."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import compress, islice
@@ -11,11 +12,13 @@ import numpy as np
 from emjax.data import spans
 from emjax.data.column import Column, numbering
 from emjax.data.dataset import Dataset
+from emjax.data.formats.sheet import unquoted
 from emjax.data.formats.source import (
     NEW_DOCUMENT,
     NUMBER,
     REMEMBERED_LINES,
     Options,
+    PathLike,
     Source,
     alternatives,
     remembering,
@@ -110,6 +113,22 @@ def render(data: Dataset, options: Options) -> str:
     check_writable(data, data.annotations, fits_cell)
     lines = data.words().zip(data.annotations).map(lambda pair: f"{pair[0]}\t{label_cell(pair[1]) or UNKNOWN}\n")
     return "".join("".join(example) + "\n" for example in data.split(lines.tolist()))
+
+
+def read_dictionary(path: PathLike, *, encoding: str = "utf-8", phrases: bool = False) -> dict[str, set[str]]:
+    """Read a tag dictionary: word, tab, label on each line. Spaces will do for the tab, unless it lists `phrases`."""
+    source, entries = Source(path, Options(encoding=encoding)), defaultdict(set)
+    for number, line in enumerate(source.lines(), 1):
+        cells = [unquoted(cell) or cell for cell in split(line)]  # two quotation marks are a word
+        is_entry = len(cells) == 2 and cells[0] and ("\t" in line.strip() or not phrases)
+        if is_entry and (labels := alternatives(cells[1])):
+            entries[cells[0]].update(labels)
+        elif cells:
+            entry = "phrase" if phrases else "word"
+            raise source.error(number, f"expected a {entry}, a tab and a label, not {line[:60]!r}")
+    if not entries:
+        raise InputError(f"{path}: the dictionary is empty")
+    return dict(entries)
 
 
 def split(line: str) -> list[str]:

@@ -10,9 +10,10 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
-from emjax.data.formats.jsonl import Record
 from emjax.data.formats.source import Options
 from emjax.data.formats.text import CutText, Extent
+from emjax.data.formats.writing import Record
+from emjax.data.spans import OUTSIDE
 from emjax.data.words import token_pattern
 
 TEXT_FIELDS = ("text", "data")
@@ -70,10 +71,12 @@ class Text(NamedTuple):
         tokens = _cut_at(tokens, [span for own in people.values() for span in own])
         return CutText(self.text, tokens), people
 
-    def classes(self, length: int) -> dict[str, list[Any]]:
-        """Each person's label for the whole text, on each of its tokens. Several classes are a set."""
+    def labels(self, cut: CutText, people: dict[str, list[Span]], options: Options) -> dict[str, list[Any]]:
+        """Each person's label for each token, from what `marked` gives. Several classes of a whole text are a set."""
+        if options.tokenize != "none":
+            return {who: _span_labels(cut.tokens, own, options) for who, own in people.items()}
         said = {who: _classes(given) for who, given in self._standing().items()}
-        return {who: [names] * length for who, names in said.items() if names}
+        return {who: [names] * len(cut.tokens) for who, names in said.items() if names}
 
     def _standing(self) -> dict[str, Any]:
         """What each person's newest annotation holds. One marked as the ground truth overrules."""
@@ -126,28 +129,9 @@ def form_of(span: Any) -> Form | None:
     return None
 
 
-def labels_of(tokens: Sequence[Extent], marked: Sequence[Span], elsewhere: str | None, overlaps: str) -> list[Any]:
-    """BIO labels. Spans of different types on the same tokens give a set; other overlaps raise ValueError."""
-    starts = [start for start, _ in tokens]
-    covered: dict[Extent, list[Span]] = {}
-    for span in marked:
-        covered.setdefault((bisect_left(starts, span.start), bisect_left(starts, span.end)), []).append(span)
-    labels: list[Any] = [elsewhere] * len(tokens)
-    owners: list[Span | None] = [None] * len(tokens)
-    for (first, last), alike in sorted(covered.items(), key=lambda item: (item[0][0] - item[0][1], item[0])):
-        if other := next(filter(None, owners[first:last]), None):
-            if overlaps == "longest":
-                continue
-            pair = " and ".join(f"{span.kind} at {span.start}-{span.end}" for span in (other, alike[0]))
-            raise ValueError(f"the spans {pair} overlap; remove one, or give --overlaps longest")
-        for token in range(first, last):
-            prefix = "B" if token == first else "I"
-            labels[token], owners[token] = frozenset(f"{prefix}-{span.kind}" for span in alike), alike[0]
-    return labels
-
-
 def cuts_a_word(text: str, span: Span) -> bool:
-    return any(_is_inside_word(text, edge) for edge in span[:2])
+    """Whether a span starts or ends inside a word, with no quotation to show that this is meant."""
+    return span.quote is None and any(_is_inside_word(text, edge) for edge in span[:2])
 
 
 def utf16_offsets(text: str) -> Sequence[int]:
@@ -255,6 +239,26 @@ def _spans(given: Any) -> Iterator[Span]:
         if not isinstance(kind, str | int) or not str(kind).strip():
             raise ValueError(f"{kind!r:.40} is not the name of a span type")
         yield Span(start, end, str(kind).strip(), given.get("text") if isinstance(given, dict) else None)
+
+
+def _span_labels(tokens: Sequence[Extent], marked: Sequence[Span], options: Options) -> list[Any]:
+    """BIO labels. Spans of different types on the same tokens give a set; other overlaps raise ValueError."""
+    starts = [start for start, _ in tokens]
+    covered: dict[Extent, list[Span]] = {}
+    for span in marked:
+        covered.setdefault((bisect_left(starts, span.start), bisect_left(starts, span.end)), []).append(span)
+    labels: list[Any] = [OUTSIDE if options.unmarked == OUTSIDE else None] * len(tokens)
+    owners: list[Span | None] = [None] * len(tokens)
+    for (first, last), alike in sorted(covered.items(), key=lambda item: (item[0][0] - item[0][1], item[0])):
+        if other := next(filter(None, owners[first:last]), None):
+            if options.overlaps == "longest":
+                continue
+            pair = " and ".join(f"{span.kind} at {span.start}-{span.end}" for span in (other, alike[0]))
+            raise ValueError(f"the spans {pair} overlap; remove one, or give --overlaps longest")
+        for token in range(first, last):
+            prefix = "B" if token == first else "I"
+            labels[token], owners[token] = frozenset(f"{prefix}-{span.kind}" for span in alike), alike[0]
+    return labels
 
 
 def _in_characters(text: str, marked: Sequence[Span], usually_utf16: bool) -> list[Span]:

@@ -1,37 +1,30 @@
-"""Texts with character spans or classes, as annotation tools export them: a JSON list, or an object on each line."""
+"""Texts with character spans or classes, as annotation tools export them: a JSON list, or an object on each line.
+
+Predictions are written as those tools import them, for people to correct.
+"""
 
 import logging
 import warnings
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain, compress, pairwise
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, compress, filterfalse, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.data.formats import jsonl, pre_annotations
-from emjax.data.formats.export_records import (
-    SPAN_FIELDS,
-    TEXT_FIELDS,
-    Form,
-    Text,
-    controls,
-    cuts_a_word,
-    form_of,
-    has_placed_tokens,
-    is_task,
-    labels_of,
-    task_id,
-)
-from emjax.data.formats.jsonl import Record
-from emjax.data.formats.source import Source, remembering
-from emjax.data.formats.text import CutText, spacing
-from emjax.data.formats.writing import Prediction
-from emjax.data.labels import mentioned
+from emjax.data.formats import export_records, jsonl
+from emjax.data.formats.export_records import Form, Text, controls, has_placed_tokens, is_task
+from emjax.data.formats.jsonl import is_list, naming, records_in
+from emjax.data.formats.source import Options, Source, remembering
+from emjax.data.formats.text import CutText, joined, spacing
+from emjax.data.formats.writing import Prediction, Record, rounded
+from emjax.data.labels import Label, mentioned
+from emjax.data.parsing import is_treebank
 from emjax.data.spans import OUTSIDE
 from emjax.errors import InputError, unknown_name
 
+TOOLS = ("label-studio", "doccano")
 ENOUGH_SPANS = 10  # to tell wrong offsets from careless marking
 LONG_RUN, CHANCE = 10, 1e-4  # a run of texts without spans that is so long and so unlikely is no accident
 CROWD = 3  # people; of two who disagree, nothing says which is the better
@@ -52,39 +45,41 @@ def is_export(source: Source) -> bool:
     first = jsonl.loaded(source, *source.top[0]) if source.top else {}
     if "tokens" in first:
         return has_placed_tokens(first)
-    return bool(first.keys() & {*TEXT_FIELDS, *(source.options.features or ())})
+    return bool(first.keys() & {*export_records.TEXT_FIELDS, *(source.options.features or ())})
 
 
-def is_list(source: Source) -> bool:
-    return bool(source.top) and source.top[0][1].lstrip().startswith("[")
+def holds_items(source: Source) -> bool:
+    """Whether texts have classes rather than spans. The first to have either decides; failing that, `tokenize` does."""
+    options = source.options
+    for _, record in records_in(source):
+        if is_task(record) or "tokens" in record or (options.labelled and controls(record)):
+            return False
+        if not options.labelled:
+            break
+        if jsonl.class_in(record, options) is not None:
+            return True
+    return options.tokenize == "none"
 
 
 def parse(source: Source) -> Dataset:
-    options, cuts, opinions = source.options, [], []
-    export = _export(source)
-    span_count, cut_count, elsewhere = 0, 0, OUTSIDE if options.unmarked == OUTSIDE else None
+    options, export = source.options, _export(source)
+    cuts, opinions, cut_words = [], [], []
     for place, text in zip(export.places, export.texts, strict=True):
         with naming(source, place):
             cut, people = text.marked(options.tokenize)
-        marked = [span for spans in people.values() for span in spans]
-        if marked and options.unmarked is None:
+            opinions.append(text.labels(cut, people, options))
+        cuts.append(cut)
+        cut_words += [export_records.cuts_a_word(cut.text, span) for own in people.values() for span in own]
+        if cut_words and options.unmarked is None:
             choices = "--unmarked O if every span is marked, or --unmarked unknown if only some are"
             raise InputError(f"{source}: say what the text outside the spans is: {choices}")
-        span_count += len(marked)
-        cut_count += sum(span.quote is None and cuts_a_word(cut.text, span) for span in marked)
-        with naming(source, place):
-            said = {who: labels_of(cut.tokens, own, elsewhere, options.overlaps) for who, own in people.items()}
-            said = text.classes(len(cut.tokens)) if options.tokenize == "none" else said
-        cuts.append(cut)
-        opinions.append(said)
-    if 2 * cut_count > span_count >= ENOUGH_SPANS and options.tokenize != "characters":
-        advice = "mend the offsets, or give --tokenize characters"
-        raise InputError(f"{source}: {cut_count} of {span_count} spans start or end inside a word; {advice}")
+    if 2 * sum(cut_words) > len(cut_words) >= ENOUGH_SPANS and options.tokenize != "characters":
+        cause = f"{sum(cut_words)} of {len(cut_words)} spans start or end inside a word"
+        raise InputError(f"{source}: {cause}; mend the offsets, or give --tokenize characters")
     if options.unmarked == OUTSIDE:
         _warn_if_unfinished(source, export)
-    origins = source.at_items(export.places) if is_list(source) else source.at_lines(np.array(export.places, int))
     labels, votes = _labels_and_votes(source, opinions)
-    tokens = [cut.words() for cut in cuts]
+    tokens, origins = [cut.words() for cut in cuts], jsonl.origins(source, export.places)
     data = Dataset(tokens, labels, votes=votes, token_columns=spacing(cuts), example_columns=origins)
     return remembering(data, tokenize=options.tokenize, **export.names)
 
@@ -95,20 +90,48 @@ def texts(source: Source) -> Iterator[CutText]:
 
 def fill(source: Source, prediction: Prediction, only: Container[int] | None = None) -> Iterator[str]:
     """The records of all the examples, or of `only` some."""
-    options, export, records = source.options, _export(source), [record for _, record in records_of(source)]
+    options, export, records = source.options, _export(source), [record for _, record in records_in(source)]
     cuts = [text.marked(options.tokenize)[0] for text in export.texts]
     pairs = [(record, n) for record, n in zip(records, export.examples, strict=True) if only is None or n in only]
     if any(map(is_task, records)):
         assumed = {"from_name": export.control or options.from_name, "to_name": options.to_name}
         names = _control_names(source, records, export.control) or assumed
-        filled = [
-            pre_annotations.task(record, cuts[n], prediction, n, names, options.tokenize == "none")
-            for record, n in pairs
-        ]
+        filled = [_task(record, cuts[n], prediction, n, names, options.tokenize == "none") for record, n in pairs]
     else:
         field, form = _flat_form(source, records, export.control)
-        filled = [pre_annotations.flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
-    yield from [jsonl.dumped(filled)] if is_list(source) else map(jsonl.dumped, filled)
+        filled = [_flat(record, cuts[n], prediction, n, field, form) for record, n in pairs]
+    return jsonl.dumped_like(source, filled)
+
+
+def as_predictions(tool: str, data: Dataset, options: Options) -> str:
+    """The data's texts and labels."""
+    check_has_text(data)
+    is_open = ~data.known & np.repeat(data.has_labels, data.lengths)
+    if is_open.any():
+        cause = f"{tool} needs one label on every token of an example, or none"
+        raise InputError(f"{data.where_token(int(is_open.argmax()))}: {cause}")
+    tokenize = data.tokenize if options.tokenize == "words" else options.tokenize
+    are_whole = tokenize == "none" and data.lengths.max(initial=0) <= 1
+    return for_tool(tool, joined(data, tokenize), Prediction(data.label_names, data.labels()), options, are_whole)
+
+
+def check_has_text(data: Dataset) -> None:
+    if is_treebank(data) or not data.words().given.all():
+        raise InputError(f"{data.where(0)}: these tools are given texts with spans or classes; write another format")
+
+
+def for_tool(tool: str, cuts: Sequence[CutText], prediction: Prediction, options: Options, are_whole: bool) -> str:
+    """A new file of these texts. Each has spans, or if they `are_whole` a class; or nothing, if it has no labels."""
+    names, records = {"from_name": options.from_name, "to_name": options.to_name}, []
+    for number, cut in enumerate(cuts):
+        record: Record = {"text": cut.text}
+        if None in prediction.labels[number]:
+            records.append(record if tool == "doccano" else {"data": record})
+        elif tool == "doccano":
+            records.append(_flat(record, cut, prediction, number, "label", "classes" if are_whole else "triple"))
+        else:
+            records.append(_task({"data": record}, cut, prediction, number, names, are_whole))
+    return "".join(map(jsonl.dumped, records)) if tool == "doccano" else jsonl.dumped(records)
 
 
 def _warn_if_unfinished(source: Source, export: Export) -> None:
@@ -141,12 +164,12 @@ def _labels_and_votes(source: Source, opinions: list[dict[str, list[Any]]]) -> t
 
 
 def _export(source: Source) -> Export:
-    records = list(records_of(source)) if is_list(source) else None  # a list is parsed whole, so only once
-    control = _control(source, records or records_of(source))
+    records = list(records_in(source)) if is_list(source) else None  # a list is parsed whole, so only once
+    control = _control(source, records or records_in(source))
     export, numbers = Export([], [], [], control, {}), {}
-    for place, record in records or records_of(source):
+    for place, record in records or records_in(source):
         with naming(source, place):
-            text, task = Text.of(record, control, source.options), task_id(record)
+            text, task = Text.of(record, control, source.options), export_records.task_id(record)
         number = len(export.texts) if task is None else numbers.setdefault((task, text.text), len(export.texts))
         export.examples.append(number)
         if number < len(export.texts):
@@ -157,17 +180,6 @@ def _export(source: Source) -> Export:
         if control and not export.names and is_task(record):
             export.names.update(_control_names(source, [record], control))
     return export._replace(names=export.names or ({"from_name": control} if control and records else {}))
-
-
-def records_of(source: Source) -> Iterator[tuple[Any, Record]]:
-    """Each record, with its line or its id."""
-    if not is_list(source):
-        yield from ((line[0], jsonl.loaded(source, *line)) for line in source.filled_lines())
-        return
-    for number, record in enumerate(jsonl.whole(source), 1):
-        if not isinstance(record, dict):
-            raise InputError(f'{source}, item {number}: expected an object with a "text"')
-        yield record["id"] if isinstance(record.get("id"), int | str) else number, record
 
 
 def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | None:
@@ -192,16 +204,6 @@ def _control(source: Source, records: Iterable[tuple[Any, Record]]) -> str | Non
     return next(iter(found), None)
 
 
-@contextmanager
-def naming(source: Source, place: Any) -> Iterator[None]:
-    """Say which record an error is about."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = error if isinstance(error, ValueError) else f"not a text with spans ({type(error).__name__}: {error})"
-        raise InputError(f"{source}, {'item' if is_list(source) else 'line'} {place!r}: {cause}") from None
-
-
 def _flat_form(source: Source, records: list[Record], control: str | None) -> tuple[str, Form]:
     """The field and the form of the file's own spans, or else the tool's usual ones."""
     first = records[0]
@@ -214,9 +216,9 @@ def _flat_form(source: Source, records: list[Record], control: str | None) -> tu
         usual = (source.options.from_name, "region")
     else:
         usual = ("label", "entity" if "relations" in first else "triple")
-    unused = (name for record in records for name in SPAN_FIELDS if record.get(name) == [])
+    unused = (name for record in records for name in export_records.SPAN_FIELDS if record.get(name) == [])
     field = control or next(unused, usual[0])
-    forms = (form_of(span) for r in records if isinstance(r.get(field), list) for span in r[field])
+    forms = (export_records.form_of(span) for r in records if isinstance(r.get(field), list) for span in r[field])
     return field, next(filter(None, forms), usual[1])
 
 
@@ -233,3 +235,65 @@ def _control_names(source: Source, tasks: list[Record], control: str | None) -> 
             case list(items):
                 waiting += items
     return {}
+
+
+def _flat(record: Record, cut: CutText, prediction: Prediction, number: int, field: str, form: Form) -> Record:
+    """With the prediction in place of the record's own labels."""
+    if form == "class":
+        return prediction.into(record, number, field, lambda labels: "".join(map(str, labels)))
+    if form == "classes":
+        return prediction.into(record, number, field, lambda labels: list(map(str, labels)))
+    if "relations" in record and form != "span":  # doccano's name spans that are no longer there
+        record = record | {"relations": []}
+    return prediction.into(record, number, field, partial(_as_written, form, record, cut, prediction), as_spans=True)
+
+
+def _task(record: Record, cut: CutText, prediction: Prediction, number: int, names: Record, is_whole: bool) -> Record:
+    """With the prediction where Label Studio looks for one. The annotations stay, and other models' predictions."""
+
+    def predicted(version: str, labels: Sequence[Label]) -> Record:
+        if is_whole:
+            results = [{"id": "class", **names, "type": "choices", "value": {"choices": [str(k)]}} for k in labels]
+        else:
+            spans = enumerate(_as_written("region", record, cut, prediction, labels))
+            results = [{"id": f"span{place}", **names, "type": "labels", "value": span} for place, span in spans]
+        return {"model_version": version, "result": results}
+
+    best = predicted("emjax", prediction.labels[number])
+    if prediction.confidences is not None:
+        best["score"] = rounded(prediction.confidences[number].min(initial=1))
+        for result, score in zip(best["result"], () if is_whole else prediction.span_confidences(number), strict=False):
+            result["score"] = score
+    ranked = [
+        predicted(f"emjax, rank {rank}", labels) | {"score": rounded(probability)}
+        for rank, (labels, probability) in enumerate(() if prediction.top_k is None else prediction.top_k[number], 1)
+    ]
+    earlier = record["predictions"] if isinstance(record.get("predictions"), list) else []
+    return record | {"predictions": [best, *ranked, *filterfalse(_is_own, earlier)]}
+
+
+def _as_written(form: Form, record: Record, cut: CutText, prediction: Prediction, labels: Sequence[Label]) -> list[Any]:
+    """The labels' spans as the tool takes them. doccano counts UTF-16 units, as the browser does."""
+    spans = cut.spans(labels, prediction.names)
+    if form == "region":
+        return [{"start": start, "end": end, "text": quote, "labels": [label]} for label, quote, start, end in spans]
+    if form == "span":
+        tokens = record["tokens"] if has_placed_tokens(record) else []
+        first, last = ({token[edge]: number for number, token in enumerate(tokens)} for edge in ("start", "end"))
+        return [
+            {"start": start, "end": end, "text": quote, "label": label}
+            | ({"token_start": first[start], "token_end": last[end]} if start in first and end in last else {})
+            for label, quote, start, end in spans
+        ]
+    units = export_records.utf16_offsets(cut.text)
+    triples = [[units[span.start], units[span.end], span.label] for span in spans]
+    if form == "triple":
+        return triples
+    return [
+        {"id": number, "label": kind, "start_offset": start, "end_offset": end}
+        for number, (start, end, kind) in enumerate(triples)
+    ]
+
+
+def _is_own(prediction: Any) -> bool:
+    return isinstance(prediction, dict) and str(prediction.get("model_version")).partition(",")[0] == "emjax"

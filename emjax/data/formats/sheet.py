@@ -156,6 +156,11 @@ class Sheet:
             yield "\n".join(map(new_row, self.rows_of(piece), starts.tolist())) + "\n"
 
 
+def text_of(cell: str) -> str | None:
+    """The word or the text in a cell."""
+    return unguarded(cell).strip() or None
+
+
 def name_of(cell: str) -> str:
     """The label or id in a cell."""
     name = unguarded(cell).strip()

@@ -8,12 +8,10 @@ import numpy as np
 
 from emjax.data import intake
 from emjax.data.column import Column
-from emjax.data.covariates import check_complete
 from emjax.data.dataset import Dataset
-from emjax.data.formats.measurements import EMPTY, ENOUGH_ROWS, kind_by_values, kinds_by_first_cells, refuse_doubtful
-from emjax.data.formats.roles import Roles, assign_roles, find, find_header
+from emjax.data.formats import roles
 from emjax.data.formats.rows import Rows, label_in, labels_in, read_rows
-from emjax.data.formats.sheet import CONFIDENCE, Sheet, name_of, unguarded, written
+from emjax.data.formats.sheet import CONFIDENCE, Sheet, name_of, text_of, written
 from emjax.data.formats.source import NEW_DOCUMENT, Options, Source, alternatives, remembering
 from emjax.data.formats.writing import Prediction, check_writable, fits_cell, is_cell, label_cell
 from emjax.data.labels import Annotation, mentioned
@@ -28,28 +26,28 @@ class Table(NamedTuple):
     """What both reading and filling need to know of a file."""
 
     sheet: Sheet
-    roles: Roles
+    places: roles.Roles
     rows: Rows  # those that are tokens, with each sequence's together
     data: Dataset  # without labels
     left_out: dict[int, str]  # the columns that measure nothing, and what they are
 
 
 def parse(source: Source) -> Dataset:
-    (sheet, roles, rows, data, left_out), options = _table(source), source.options
-    if roles.label is not None:
-        labels = labels_in(sheet, rows, roles.label).map(alternatives)
+    (sheet, places, rows, data, left_out), options = _table(source), source.options
+    if places.label is not None:
+        labels = labels_in(sheet, rows, places.label).map(alternatives)
         data = data.replace(annotations=intake.checked_annotations(data, labels))
-    heading = None if roles.sequence is None or options.sequence else sheet.names[roles.sequence]
-    if heading not in (None, "sequence") and len(data) == data.token_count >= ENOUGH_ROWS:
+    heading = None if places.sequence is None or options.sequence else sheet.names[places.sequence]
+    if heading not in (None, "sequence") and len(data) == data.token_count >= roles.ENOUGH_ROWS:
         advice = f"give --sequence {heading!r} if each row is a sequence, or --sequence '' and the --features if not"
         raise InputError(f"{source}: the column {heading!r} differs in every row; {advice}")
-    if roles.token is None and not options.features:
-        refuse_doubtful(sheet, roles, data.numbers(), data.lengths)
+    if places.token is None and not options.features:
+        roles.refuse_doubtful(sheet, places, data.numbers(), data.lengths)
     if listed := ", ".join(f"{sheet.names[place] or place + 1!r} ({kind})" for place, kind in left_out.items()):
         log.info("%s: left out the column(s) %s; --features lists those to use", source, listed)
     return remembering(
         data.replace(column=options.named_column),
-        features=[sheet.names[place] for place in roles.numbers] or options.features,
+        features=[sheet.names[place] for place in places.numbers] or options.features,
         covariates=data.covariate_names,
         sequence=options.sequence,
         missing=options.missing,
@@ -57,8 +55,8 @@ def parse(source: Source) -> Dataset:
 
 
 def fill(source: Source, prediction: Prediction) -> Iterator[str]:
-    sheet, roles, rows, _, _ = _table(source)
-    heading = (source.options.named_column or "label") if roles.label is None else sheet.names[roles.label]
+    sheet, places, rows, _, _ = _table(source)
+    heading = (source.options.named_column or "label") if places.label is None else sheet.names[places.label]
     return sheet.filled(heading, prediction, rows.line, np.arange(len(rows.line)))
 
 
@@ -83,20 +81,20 @@ def render(data: Dataset, options: Options) -> str:
 
 
 def _table(source: Source) -> Table:
-    sheet = find_header(source)
-    roles = assign_roles(sheet)
-    return _of_numbers(sheet, roles) if roles.token is None else _of_words(sheet, roles, roles.token)
+    sheet = roles.find_header(source)
+    places = roles.assign(sheet)
+    return _of_numbers(sheet, places) if places.token is None else _of_words(sheet, places, places.token)
 
 
-def _of_words(sheet: Sheet, roles: Roles, token: int) -> Table:
+def _of_words(sheet: Sheet, places: roles.Roles, token: int) -> Table:
     source, is_whole = sheet.source, sheet.source.options.tokenize == "none"
     holds_texts = is_whole or are_texts(Column.of(cell.partition("\n")[0] for cell in sheet.first_cells(token)))
-    rows = read_rows(sheet, names=[roles.sequence, roles.label, None if holds_texts else token], text=token)
-    rows.texts[token] = rows.texts[token].map(lambda cell: unguarded(cell).strip() or None)
+    rows = read_rows(sheet, names=[places.sequence, places.label, None if holds_texts else token], text=token)
+    rows.texts[token] = rows.texts[token].map(text_of)
     rows = rows.where(~rows.is_empty & ~rows.texts[token].equals(NEW_DOCUMENT))
     words = rows.texts[token]
-    if roles.sequence is not None:
-        starts = _sentence_starts(source, _sequences(rows.texts[roles.sequence]), rows.line)
+    if places.sequence is not None:
+        starts = _sentence_starts(source, _sequences(rows.texts[places.sequence]), rows.line)
     elif is_whole:
         starts = np.arange(len(words))
     elif len(starts := np.flatnonzero(np.diff(rows.place, prepend=-2) > 1)) == 1 < len(words) and are_texts(words):
@@ -104,45 +102,56 @@ def _of_words(sheet: Sheet, roles: Roles, token: int) -> Table:
         raise InputError(f"{source}: the column {sheet.names[token]!r} holds whole texts; {advice}")
     origins = source.at_lines(rows.line[starts])
     data = Dataset(words, lengths=np.diff(starts, append=len(words)), example_columns=origins)
-    return Table(sheet, roles, rows, data, {})
+    return Table(sheet, places, rows, data, {})
 
 
-def _of_numbers(sheet: Sheet, roles: Roles) -> Table:
-    source, names = sheet.source, sheet.names
-    kinds = dict.fromkeys(roles.numbers) or kinds_by_first_cells(sheet, roles)
+def _of_numbers(sheet: Sheet, places: roles.Roles) -> Table:
+    names = sheet.names
+    kinds = dict.fromkeys(places.numbers) or roles.kinds_by_first_cells(sheet, places)
     read = [place for place, kind in kinds.items() if not kind]
-    every = read_rows(sheet, names=[roles.sequence, roles.label], numbers=[*read, *roles.covariates])
-    rows = every.where(~every.is_empty)
-    lengths, origins = np.array([len(rows.line)]), source.at_lines(np.array([sheet.last_line + 1]))
-    if roles.sequence is not None:  # the rows of different series may alternate
-        sequence = _sequences(rows.texts[roles.sequence])
-        lengths, origins = sequence.counts(), source.at_items(sequence.values)
-        rows = rows if (np.diff(sequence.ids) >= 0).all() else rows.at(np.argsort(sequence.ids, kind="stable"))
-    for place, values in zip(read, rows.numbers.T, strict=False) if not roles.numbers else ():
-        kinds[place] = kind_by_values(sheet, names[place], values, lengths)
+    every = read_rows(sheet, names=[places.sequence, places.label], numbers=[*read, *places.covariates])
+    rows, lengths, origins = _series(sheet, every.where(~every.is_empty), places.sequence)
+    if not places.numbers:
+        for place, values in zip(read, rows.numbers.T, strict=False):
+            kinds[place] = roles.kind_by_values(sheet, names[place], values, lengths)
     left_out = {place: kind for place, kind in kinds.items() if kind}
-    roles = roles._replace(numbers=[place for place in read if place not in left_out])
+    places = places._replace(numbers=[place for place in read if place not in left_out])
+
     # With only measurements and labels, a row of empty cells is a missing observation, unless a spreadsheet left it
     # at the end. Elsewhere it is a blank line.
-    idle = list(left_out.values()).count(EMPTY) + names.count(CONFIDENCE)
-    if rows is not every and len(names) <= idle + len(roles.numbers) + (roles.label is not None):
+    idle = list(left_out.values()).count(roles.EMPTY) + names.count(CONFIDENCE)
+    if rows is not every and len(names) <= idle + len(places.numbers) + (places.label is not None):
         rows = every if len(names) == 1 else every.where(every.line <= rows.line[-1])
         lengths = np.array([len(rows.line)])
 
     numbers, covariates = rows.numbers[:, : len(read)], rows.numbers[:, len(read) :]
-    numbers = numbers if roles.numbers == read else numbers[:, np.isin(read, roles.numbers)]
-    for name in filter(None, map(names.__getitem__, roles.numbers)):
-        find(sheet, name)  # a model knows its columns by name, so there must be just one
-    if (is_huge := (numbers >= LARGEST) | (numbers <= -LARGEST)).any():
-        row, column = np.argwhere(is_huge)[0]
-        cause = f"{numbers[row, column]:g} in the column {names[roles.numbers[column]]!r} is not under {LARGEST:g}"
-        raise source.error(rows.line[row], cause)
+    numbers = numbers if places.numbers == read else numbers[:, np.isin(read, places.numbers)]
+    _check_measurements(sheet, [names[place] for place in places.numbers], numbers, rows.line)
     data = Dataset(Column.full(len(numbers)), lengths=lengths, example_columns=origins)
     data = data.replace(observations=numbers)  # whose gaps are NaN already
-    if roles.covariates:
-        data = data.replace(covariates=covariates, covariate_names=[names[place] for place in roles.covariates])
-        check_complete(data, covariates, data.covariate_names)
-    return Table(sheet, roles, rows, data, left_out)
+    if places.covariates:
+        data = data.replace(covariates=covariates, covariate_names=[names[place] for place in places.covariates])
+        intake.check_covariates(data, covariates, data.covariate_names)
+    return Table(sheet, places, rows, data, left_out)
+
+
+def _series(sheet: Sheet, rows: Rows, column: int | None) -> tuple[Rows, np.ndarray, dict[str, Column]]:
+    """The rows with those of each series together, the lengths of the series, and where they are from."""
+    if column is None:
+        return rows, np.array([len(rows.line)]), sheet.source.at_lines(np.array([sheet.last_line + 1]))
+    sequence = _sequences(rows.texts[column])
+    if (sequence.ids[1:] < sequence.ids[:-1]).any():
+        rows = rows.at(np.argsort(sequence.ids, kind="stable"))
+    return rows, sequence.counts(), sheet.source.at_items(sequence.values)
+
+
+def _check_measurements(sheet: Sheet, names: list[str], numbers: np.ndarray, lines: np.ndarray) -> None:
+    for name in filter(None, names):
+        roles.find(sheet, name)  # a model knows its columns by name, so there must be just one
+    if (is_huge := (numbers >= LARGEST) | (numbers <= -LARGEST)).any():
+        row, column = np.argwhere(is_huge)[0]
+        cause = f"{numbers[row, column]:g} in the column {names[column]!r} is not under {LARGEST:g}"
+        raise sheet.source.error(lines[row], cause)
 
 
 def _sequences(cells: Column) -> Column:

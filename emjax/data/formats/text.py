@@ -5,16 +5,15 @@ Those have no place for labels, so a prediction comes out as a column file.
 
 import re
 from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, count, pairwise, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emjax.data import spans
-from emjax.data.column import Column
+from emjax.data.column import Column, numbering
 from emjax.data.dataset import Dataset
 from emjax.data.formats.source import NEW_DOCUMENT, REMEMBERED_LINES, Options, Source, remembering
 from emjax.data.formats.writing import Prediction, check_writable
@@ -122,7 +121,7 @@ def from_texts(texts: Iterable[str], labels: Any = None, *, tokenize: str | None
 
 
 def parse(source: Source) -> Dataset:
-    pattern, words = token_pattern(source.options.tokenize), defaultdict[str, int](count().__next__)
+    pattern, words = token_pattern(source.options.tokenize), numbering()
 
     @lru_cache(REMEMBERED_LINES)
     def cut(chunk: str) -> list[int]:

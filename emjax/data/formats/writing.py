@@ -17,6 +17,8 @@ DIGITS = 4
 CONFIDENCE_CELL = re.compile(rf"0\.\d{{{DIGITS}}}|1\.0{{{DIGITS}}}")  # as `by_token` writes one
 PLACES = {"file", "line", "number", "item"}  # the example columns that only say where an example came from
 
+Record = dict[str, Any]  # a JSON object
+
 
 class Prediction(NamedTuple):
     """For each example its labels and, if they were asked for, their probabilities and the likeliest labellings."""
@@ -44,19 +46,21 @@ class Prediction(NamedTuple):
             return zip(labels)
         return zip(labels, map(f"{{:.{DIGITS}f}}".format, chain.from_iterable(self.confidences)), strict=True)
 
-    def fields(self, example: int, name: str, shaped: Callable[[Any], Any] = list) -> dict[str, Any]:
-        """An example's fields in a JSON object, where labels are called `name` and take the form `shaped` gives."""
-        fields = {name: shaped(self.labels[example])}
-        if self.confidences is not None:
-            fields["confidences"] = [rounded(confidence) for confidence in self.confidences[example]]
-        if self.top_k is not None:
-            fields["top_k"] = [{name: shaped(labels), "probability": rounded(p)} for labels, p in self.top_k[example]]
-        return fields
+    def into(
+        self, record: Record, example: int, name: str, shaped: Callable[[Any], Any] = list, as_spans: bool = False
+    ) -> Record:
+        """A JSON object with an example's labels under `name`, in the form that `shaped` gives.
 
-    def span_fields(self, example: int, name: str, shaped: Callable[[Any], Any]) -> dict[str, Any]:
-        """`fields`, where `shaped` gives spans."""
-        fields = self.fields(example, name, shaped)
-        return fields if self.confidences is None else fields | {"confidences": self.span_confidences(example)}
+        The probabilities of an earlier prediction would not fit the new labels, so they go.
+        """
+        record = {field: value for field, value in record.items() if field not in ("confidences", "top_k")}
+        record[name] = shaped(self.labels[example])
+        if self.confidences is not None:
+            own = self.confidences[example]
+            record["confidences"] = self.span_confidences(example) if as_spans else list(map(rounded, own))
+        if self.top_k is not None:
+            record["top_k"] = [{name: shaped(labels), "probability": rounded(p)} for labels, p in self.top_k[example]]
+        return record
 
     def span_confidences(self, example: int) -> list[float]:
         """The probability of each of its spans."""
@@ -66,11 +70,6 @@ class Prediction(NamedTuple):
 def rounded(probability: float) -> float:
     """To significant digits, since a long example's labellings are all improbable."""
     return float(f"{probability:.{DIGITS}g}")
-
-
-def without_earlier(record: dict[str, Any]) -> dict[str, Any]:
-    """A JSON object without the probabilities of an earlier prediction, which would not fit the new labels."""
-    return {name: value for name, value in record.items() if name not in ("confidences", "top_k")}
 
 
 def check_writable(data: Dataset, column: Column, fits: Callable[[Any], bool]) -> None:

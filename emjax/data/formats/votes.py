@@ -1,8 +1,20 @@
-"""A long table with a row for each vote: item, worker, label, and perhaps the item's text and gold label."""
+"""Votes in files and arrays: a long table with a row for each vote, or a label matrix with a column for each source.
 
+A table has the columns item, worker and label, and perhaps the item's text and gold label. Snorkel's matrix is an
+array, and WRENCH's is in JSON (Zhang et al. 2021).
+
+WRENCH's file is an object of examples, each with "data", "weak_labels" and "label". An item has a text or a vector,
+and a class id or -1 from each source. A sequence has a list of words, and either a row of tags for each word, in which
+`O` abstains, or a list of spans [start, end, type] from each source.
+"""
+
+import json
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,18 +22,21 @@ import numpy as np
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
+from emjax.data.formats import jsonl
 from emjax.data.formats.roles import HEADINGS, find, named_labels, require, usual, words_of
 from emjax.data.formats.rows import Rows, label_in, labels_in, read_rows
-from emjax.data.formats.sheet import Sheet, contents, guarded, is_fraction, name_of, unguarded, written
+from emjax.data.formats.sheet import Sheet, contents, guarded, is_fraction, name_of, text_of, written
 from emjax.data.formats.source import Options, Source, remembering
-from emjax.data.formats.writing import PLACES, Prediction
+from emjax.data.formats.writing import PLACES, Prediction, Record
 from emjax.data.labels import mentioned
-from emjax.data.votes import Votes
+from emjax.data.votes import Votes, span_votes
 from emjax.errors import InputError
 
 HEADER = {"item": "item", "worker": "worker", "vote": "label", "text": "text", "gold": "gold"}  # by role
 NEEDED = ("item", "worker", "vote")
 PREDICTION = "prediction"  # a column of its own, since a model's guess read as gold would overrule later votes
+
+log = logging.getLogger("emjax")
 
 
 def from_vote_table(items: Any, workers: Any, labels: Any) -> Dataset:
@@ -42,6 +57,39 @@ def from_vote_table(items: Any, workers: Any, labels: Any) -> Dataset:
     return _with_vote_rows(data, item.ids, worker, label)
 
 
+def from_label_matrix(
+    matrix: Any, items: Any = None, labels: Any = None, *, sources: Sequence[str] | None = None
+) -> Dataset:
+    """Items from Snorkel's label matrix [items, sources], which holds class ids and -1 for an abstention.
+
+    Args:
+        items: each item's text or vector, for a model of the text.
+        labels: each item's gold label, or None or -1.
+        sources: the names of the columns; by default their numbers.
+
+    >>> from_label_matrix([[0, -1], [1, 1], [-1, -1]])
+    Dataset(3 examples, 3 tokens of which 0 have labels, 3 votes from 2 sources, labels: 0 1)
+    """
+    try:
+        matrix = np.asarray(matrix)
+    except ValueError:
+        raise InputError("the rows of a label matrix must have one length") from None
+    if matrix.ndim != 2 or matrix.dtype.kind not in "iu":
+        raise InputError(f"a label matrix holds whole numbers [items, sources], not {matrix.dtype} {matrix.shape}")
+    count, width = matrix.shape
+    names = list(map(str, range(width))) if sources is None else list(sources)
+    if len(set(names)) != width or len(names) != width:
+        raise InputError(f"the label matrix has {width} columns, so it needs as many distinct names of sources")
+    if items is not None and len(items) != count:
+        raise InputError(f"votes on {count} items, but {len(items)} items")
+    tokens = Column.full(count) if items is None else list(items) if np.ndim(items[:1]) == 1 else items
+    data = Dataset(tokens, labels, lengths=np.ones(count, int))
+    cast = np.flatnonzero(matrix != -1)
+    token, source = np.divmod(cast, max(width, 1))
+    votes = (Column(names, source)[:], Column.of_any(matrix.ravel()[cast]))
+    return data.with_votes(Votes.checked(token, *votes, np.ones(count, bool), data.where))
+
+
 def is_vote_table(source: Source, *, needs_header: bool) -> bool:
     """A table of tokens or numbers may have such headings too. Only the options can tell."""
     if source.options.sequence or len(source.options.features or ()) > 1 or (sheet := _find_header(source)) is None:
@@ -55,7 +103,7 @@ def is_vote_table(source: Source, *, needs_header: bool) -> bool:
     return True
 
 
-def parse(source: Source) -> Dataset:
+def parse_table(source: Source) -> Dataset:
     (sheet, places, rows), options = _table(source), source.options
 
     def column(role: str) -> Column:
@@ -63,7 +111,7 @@ def parse(source: Source) -> Dataset:
             return Column.full(len(rows.line))
         if role in ("vote", "gold"):
             return labels_in(sheet, rows, places[role])
-        return rows.texts[places[role]].map(_text if role == "text" else _name)
+        return rows.texts[places[role]].map(text_of if role == "text" else _name)
 
     item, worker, label = map(column, NEEDED)
     for cause, wrong in (("item", ~item.given), ("worker", label.given & ~worker.given)):
@@ -88,16 +136,16 @@ def parse(source: Source) -> Dataset:
     return _with_vote_rows(data, item.ids, worker, label)
 
 
-def fill(source: Source, prediction: Prediction) -> Iterator[str]:
+def fill_table(source: Source, prediction: Prediction) -> Iterator[str]:
     sheet, places, rows = _table(source)
     own = find(sheet, PREDICTION)
     heading, item = PREDICTION if own is None else sheet.names[own], rows.texts[places["item"]].map(name_of)
     return sheet.filled(heading, prediction, rows.line, item.ids)
 
 
-def render(data: Dataset, options: Options) -> str:
+def render_table(data: Dataset, options: Options) -> str:
     def read_back(item: str, worker: str, label: str, text: str, gold: str) -> list[str | None]:
-        return [_name(item), _name(worker), label_in(label, options), _text(text), label_in(gold, options)]
+        return [_name(item), _name(worker), label_in(label, options), text_of(text), label_in(gold, options)]
 
     extras = data.example_columns.keys() - PLACES
     if extras or data.kind != "words" or (data.lengths != 1).any() or (data.weights != 1).any():
@@ -115,19 +163,6 @@ def render(data: Dataset, options: Options) -> str:
                     cause = "a table cannot hold this text, label or name; write JSON Lines instead"
                     raise InputError(f"{data.where(number)}: {cause}")
     return written(rows, options.delimiter or ",")
-
-
-def refuse_split_items(data: Dataset) -> None:
-    """Raise InputError if two files have votes on what may be one item. Apart, its votes could not be compared."""
-    files, items = (data.example_columns.get(name) for name in ("file", "item"))
-    if files is None or items is None or len(files.values) < 2 or data.kind != "words":
-        return
-    chosen = np.flatnonzero((data.lengths == 1) & (data.per_example(data.cast_votes.polled) > 0))
-    keys, seen = items[chosen].zip(data.words()[data.offsets[chosen]]), {}
-    for key, file in keys.zip(files[chosen]).values:
-        if None not in (key[0], file) and (other := seen.setdefault(key, file)) != file:
-            advice = "if it is one item, join the files into one; if not, give the items ids of their own"
-            raise InputError(f"{other} and {file} both have votes on item {key[0]!r}; {advice}")
 
 
 def _with_vote_rows(data: Dataset, item: np.ndarray, worker: Column, label: Column) -> Dataset:
@@ -148,10 +183,6 @@ def _with_vote_rows(data: Dataset, item: np.ndarray, worker: Column, label: Colu
 
 def _name(cell: str) -> str | None:
     return name_of(cell) or None
-
-
-def _text(cell: str) -> str | None:
-    return unguarded(cell).strip() or None
 
 
 def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
@@ -194,3 +225,79 @@ def _find_header(source: Source) -> Sheet | None:
     if not re.search(rf'{re.escape(sheet.delimiter)}[ "]*{re.escape(label)}[ "]*$', others, re.MULTILINE):
         return None
     return replace(sheet, line=0, text=sheet.delimiter.join(names), names=names, first_rows=lines)
+
+
+def parse_wrench(source: Source) -> Dataset:
+    if not isinstance(records := jsonl.whole(source), dict):
+        raise InputError(f"{source}: expected WRENCH's object of examples, or a list of texts with spans")
+    sources, unused = _source_names(Path(source.path).with_name("meta.json"))
+    if unused:
+        log.info(f"{source}: left out {len(unused)} of {len(sources)} sources, which lf_rec in meta.json does not list")
+    examples: list[tuple] = []
+    for key, record in records.items():
+        try:
+            tokens, labels, votes = _example(record)
+            if sources and votes and len(votes) != len(sources):
+                raise ValueError(f"it has votes from {len(votes)} sources, but meta.json names {len(sources)}")
+            named = zip(sources or map(str, range(len(votes))), votes, strict=False)
+            examples.append((tokens, labels, {who: own for who, own in named if who not in unused}))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{source}, item {key!r}: not in WRENCH's form: {cause}") from None
+    tokens, labels, votes = ([example[part] for example in examples] for part in range(3))
+    return Dataset(tokens, labels, votes=votes, example_columns=source.at_items(records))
+
+
+def fill_wrench(source: Source, prediction: Prediction) -> Iterator[str]:
+    def filled(number: int, record: Record) -> Record:
+        if _item(record) is not None:
+            return prediction.into(record, number, "label", itemgetter(0))
+        shaped: Any = (lambda labels: sorted(spans.find(labels))) if _lists_spans(record) else list
+        return prediction.into(record, number, "label", shaped)
+
+    records = jsonl.whole(source).items()
+    yield jsonl.dumped({key: filled(number, record) for number, (key, record) in enumerate(records)})
+
+
+def _source_names(meta: Path) -> tuple[list[str], set[str]]:
+    """The names in the meta.json that lies beside sequence files, and those of them that it does not recommend."""
+    try:
+        fields = json.loads(meta.read_bytes()) if meta.is_file() else {}
+        names = list(map(str, fields.get("lf", [])))
+        recommended = set(map(str, fields.get("lf_rec", names)))
+        if strange := sorted(recommended.difference(names)):
+            raise ValueError(f"lf_rec has {strange[0]!r}, but lf does not")
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{meta}: cannot read the names of the sources: {error}") from None
+    return names, set(names) - recommended
+
+
+def _item(record: Record) -> Any:
+    """The text or the vector to classify; None for a sequence."""
+    data = record["data"]
+    if "text" not in data and "feature" in data:
+        return list(data["feature"])
+    return data["text"] if isinstance(data["text"], str) else None
+
+
+def _example(record: Record) -> tuple[list[Any], list[Any] | None, list[Any]]:
+    """The tokens, the labels, and each source's votes or None."""
+    item, weak, label = _item(record), record["weak_labels"], record.get("label")
+    if item is not None:
+        return [item], [label], [None if vote in (-1, "-1") else [vote] for vote in weak]
+    text = record["data"]["text"]
+    if _lists_spans(record):
+        votes = [_tags(marked, len(text), None) if marked else None for marked in weak]
+        return text, None if label is None else _tags(label, len(text), spans.OUTSIDE), votes
+    return text, label, [[None if tag == spans.OUTSIDE else tag for tag in tags] for tags in zip(*weak, strict=True)]
+
+
+def _lists_spans(record: Record) -> bool:
+    return not any(row and isinstance(row[0], str) for row in record["weak_labels"])
+
+
+def _tags(marked: list[Any], length: int, elsewhere: str | None) -> list[Any]:
+    tags = [elsewhere] * length
+    for position, tag in span_votes(marked, length):
+        tags[position] = tag
+    return tags
