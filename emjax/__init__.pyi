@@ -10,9 +10,9 @@ from .data.features import TEXT_TEMPLATES as TEXT_TEMPLATES
 from .data.formats import read as read
 from .data.formats import read_dictionary as read_dictionary
 from .data.formats import write as write
-from .data.formats.label_matrix import from_label_matrix as from_label_matrix
 from .data.formats.text import from_texts as from_texts
-from .data.formats.vote_table import from_vote_table as from_vote_table
+from .data.formats.votes import from_label_matrix as from_label_matrix
+from .data.formats.votes import from_vote_table as from_vote_table
 from .data.merging import merge as merge
 from .data.pairs import links as links
 from .data.pairs import parallel as parallel

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from emjax.constraints.rules import as_constraints
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document, columns, items
+from emjax.data.formats import HABITS, HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, Document
 from emjax.data.formats.source import OPTIONS, Options, PathLike, Source
 from emjax.errors import InputError
 from emjax.fitted import Fitted, load
@@ -125,8 +125,8 @@ def check_column(options: Namespace) -> None:
     if options.column in ("upos", "xpos") or not all(map(os.path.isfile, options.files)):
         return
     found = {_document(options, path).format for path in options.files}
-    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not (columns in found and options.column.isdecimal()):
-        cause = "its columns have numbers, not names" if columns in found else "its format has one place for labels"
+    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not ("columns" in found and options.column.isdecimal()):
+        cause = "its columns have numbers, not names" if "columns" in found else "its format has one place for labels"
         raise InputError(f"{options.files[0]}: {cause}, so --column cannot choose {options.column!r}")
 
 
@@ -136,7 +136,7 @@ def tokenize(options: Namespace) -> str | None:
         return options.tokenize
     paths = filter(os.path.isfile, _examples(options))  # a pipe can be read only once
     documents = [_document(options, path) for path in paths]
-    if any(document.format is items for document in documents):
+    if any(document.format == "items" for document in documents):
         return "none"
     cut = [document for document in documents if document.format not in HOLD_RAW_TEXT]
     if 0 < len(cut) < len(documents) and (found := cut[0].dataset().tokenize) != "words":

@@ -34,7 +34,7 @@ def add_commands(command: Callable[[str, str], ArgumentParser]) -> tuple[Argumen
 
 def suggest(options: Namespace) -> None:
     from emjax.cli import inputs
-    from emjax.data.formats.excerpts import write_batch
+    from emjax.data.formats import write_batch
     from emjax.data.formats.writing import Prediction
     from emjax.data.pairs import is_parallel
     from emjax.display import counted

@@ -13,9 +13,9 @@ from emjax.data import spans
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.data.formats.vote_table import refuse_split_items
 from emjax.data.labels import Label, in_order
 from emjax.data.layout import Ragged
+from emjax.data.merging import refuse_split_items
 from emjax.errors import InputError
 from emjax.models.base import ChainModel
 from emjax.models.votes.label_matrix import CONTINUING, Classes, LabelMatrix
