@@ -311,7 +311,7 @@ class Fitted:
         """
         on = self._on(data, True)
         rows = source_table(on.data, self.labels, replace(on, data=_unlabelled(on.data)).marginals())
-        scored = on.data[on.data.per_example(on.data.annotations.array(is_known, bool)) > 0]
+        scored = on.data[on.data.per_example(on.data.known) > 0]
         if not (worth and len(scored) and reads_votes(self.model)):
             return rows
         return with_worth(rows, scored, lambda part: self._judged(replace(on, data=part))[1].main)

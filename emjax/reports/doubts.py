@@ -18,7 +18,6 @@ import scipy
 from emjax import tuned
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import is_known
 from emjax.data.merging import NO_TEXT, fingerprints, labelled_texts
 from emjax.data.words import WORD
 from emjax.errors import InputError
@@ -44,7 +43,7 @@ def most_doubtful(
     if min(count or 0, tokens or 0) < 0:
         raise InputError(f"the size of a batch is at least 0, not {min(count or 0, tokens or 0)}")
     count = USUAL_COUNT if count is None and tokens is None else count
-    is_open = ~data.annotations.array(is_known, bool)
+    is_open = ~data.known
     errors = data.per_example(np.maximum(1 - marginals.max(1), 0) * is_open)
     is_wanted = (errors > 0) & _is_first_chance(data, labelled)
     doubts = np.maximum(1 - np.square(marginals, dtype=float).sum(1), 0)  # the chance that two draws differ
@@ -85,7 +84,7 @@ def _or_empty(word: str | None) -> str:
 
 def _is_first_chance(data: Dataset, labelled: Any) -> np.ndarray:
     """For each example, whether no copy of its text has more labels, or has as many and comes before it."""
-    texts, counts = fingerprints(data), data.per_example(data.annotations.array(is_known, bool))
+    texts, counts = fingerprints(data), data.per_example(data.known)
     elsewhere = labelled_texts(data[:0]) if labelled is None else np.asarray(labelled)
     every = np.concatenate([texts, elsewhere[:, 0]])
     order = np.argsort(-np.concatenate([counts, elsewhere[:, 1]]), kind="stable")

@@ -16,7 +16,6 @@ from emjax.data.batch import Attached
 from emjax.data.block import Factor
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import is_known
 from emjax.errors import InputError
 from emjax.module import PyTree
 from emjax.structures import Structure
@@ -96,7 +95,7 @@ def _options(precision: Precision) -> dict[str, Any]:
 
 def labelled_examples(data: Dataset) -> list[tuple[list[str], list[str]]]:
     """The tokens and labels of the examples whose every label is known."""
-    known = data.annotations.array(is_known, bool)
+    known = data.known
     chosen = data[(data.per_example(known) == data.lengths) & (data.lengths > 0)]
     return list(
         zip(chosen.split(_texts(chosen).tolist()), chosen.split(chosen.annotations.map(str).tolist()), strict=True)

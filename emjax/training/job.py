@@ -22,7 +22,6 @@ from emjax.models.votes.with_text import reads_votes
 from emjax.reports.assessment import Assessment
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.preparation import to_batch
-from emjax.training import views
 from emjax.training.options import Options
 from emjax.training.stage import Stage, train
 
@@ -97,7 +96,7 @@ class Job:
         """Raise InputError if the rules do not suit the model, or if a labelled example cannot keep the hard ones."""
         if not self.constraints:
             return
-        data, precision = self.data[views.has_labels(self.data)], self.options.precision
+        data, precision = self.data[self.data.has_labels], self.options.precision
         model.task.rulebook.factors(model.task.rulebook.with_penalties(self.constraints, data), data[:1], precision)
         if hard := [rule for rule in self.constraints if isinstance(rule, Rule)]:
             params = initial_params(model, jax.random.key(0), to_batch(model, data[:1]))

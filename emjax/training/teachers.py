@@ -105,4 +105,4 @@ def _without_labels(data: Dataset) -> Dataset:
 
 
 def _in_labelled_examples(data: Dataset) -> np.ndarray:
-    return np.repeat(views.has_labels(data), data.lengths)
+    return np.repeat(data.has_labels, data.lengths)

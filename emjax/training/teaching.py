@@ -148,7 +148,7 @@ class School:
     def _for_labelled_examples(self) -> Self:
         """With no weights for features that only other examples have, since they would slow each pass of L-BFGS."""
         encoder, data = self.crf.encoder, self.lessons
-        is_seen = views.has_labels(data)
+        is_seen = data.has_labels
         if is_seen.all() or not isinstance(encoder, Features):
             return self
         smaller = (self.given.encoder or type(encoder)()).prepare(data[is_seen])

@@ -39,7 +39,7 @@ class Folds:
     @cached_property
     def known(self) -> np.ndarray:
         """The tokens that have exactly one label."""
-        return np.flatnonzero(self.data.annotations.array(is_known, bool))
+        return np.flatnonzero(self.data.known)
 
     @cached_property
     def by_example(self) -> bool:
@@ -131,7 +131,7 @@ class Contest:
     @staticmethod
     def is_possible(data: Dataset) -> bool:
         """Whether there are labels enough to compare anything."""
-        return not is_treebank(data) and data.annotations.array(is_known, bool).sum() >= tuned.LEAST_VALIDATED
+        return not is_treebank(data) and data.known.sum() >= tuned.LEAST_VALIDATED
 
     def trained(self, stage: Stage) -> list[Fitted]:
         """The stage's model for each fold. The more a fold costs, the fewer are run, and the more briefly."""

@@ -6,11 +6,6 @@ from emjax.data.dataset import Dataset
 from emjax.tasks.own_rules import without_rules
 
 
-def has_labels(data: Dataset) -> np.ndarray:
-    """For each example, whether any of its tokens has a label."""
-    return data.per_example(data.annotated) > 0
-
-
 def reweighted(data: Dataset, unlabelled_weight: float) -> Dataset:
     """With the weight of each example that has no label, vote or rule of its own multiplied."""
     return data.replace(weights=np.where(data.is_plain, unlabelled_weight, 1) * data.weights)
@@ -40,7 +35,7 @@ def unlabelled(data: Dataset) -> Dataset:
 
 def thinned(data: Dataset, tokens: float, seed: int) -> np.ndarray:
     """Whether to keep each example, so as to have all that have labels and about this many tokens of the others."""
-    is_kept = has_labels(data)
+    is_kept = data.has_labels
     others = np.random.default_rng(seed).permutation(np.flatnonzero(~is_kept))
     is_kept[others] = data.lengths[others].cumsum() - data.lengths[others] < tokens
     return is_kept

@@ -12,7 +12,6 @@ from emjax import tuned
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
-from emjax.data.labels import is_known
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation
 from emjax.models.hmm import HMM
@@ -150,5 +149,5 @@ def _longest_run(data: Dataset) -> tuple[int, int]:
     if not data.token_count:
         return 0, 0
     starts = np.union1d(data.offsets, np.flatnonzero(np.diff(data.annotations.ids)) + 1)
-    runs = np.diff(starts) * data.annotations.array(is_known, bool)[starts[:-1]]
+    runs = np.diff(starts) * data.known[starts[:-1]]
     return int(runs.max()), int(starts[runs.argmax()])
