@@ -156,3 +156,8 @@ def test_a_gap_in_a_frame_is_a_missing_observation():
 @pytest.mark.filterwarnings("error")
 def test_half_precision_is_read_without_a_warning():
     assert Dataset(np.array([0.5, 6e4], np.float16)).numbers().tolist() == [[0.5], [6e4]]
+
+
+def test_a_set_is_a_label_of_its_example_but_not_a_known_one():
+    data = Dataset(["ab", "c", "", "d"], [["A", None], [{"A", "B"}], None, None])
+    assert (data.known.tolist(), data.has_labels.tolist()) == ([True, False, False, False], [True, True, False, False])

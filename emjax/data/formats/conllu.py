@@ -1,7 +1,6 @@
 """CoNLL-U, the format of Universal Dependencies. Only syntactic words are tokens."""
 
 import re
-from array import array
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,33 +22,32 @@ HEADS = re.compile(r"[0-9]{1,9}(\|[0-9]{1,9})*")  # several are a set, which the
 def parse(source: Source) -> Dataset:
     """With heads as the labels, the words keep their tags: UPOS, or XPOS if the file has no UPOS."""
     column = source.options.column
-    field, position = _field(column), 0
+    field, are_heads, position = _field(column), column == "head", 0
     words, others = numbering(), numbering()
-    word_ids, other_ids, starts, first_lines = array("i"), array("i"), array("q"), array("q")
+    word_ids, other_ids, starts, first_lines = [], [], [], []
     for number, line in enumerate(source.lines(), 1):
         row = line.rstrip(" \t").split("\t")
-        if len(row) == 10 and row[0] == str(position + 1) and row[field]:
+        if len(row) == 10 and row[0] == f"{position + 1}" and row[field]:
             if not position:
                 starts.append(len(word_ids))
                 first_lines.append(number)
             position += 1
             word_ids.append(words[row[1]])
-            other_ids.append(other := others[row[field], row[3], row[4]])
-            if column == "head" and other == len(others) - 1:
-                _check_head(row[field].strip(" "), source, number)
+            other_ids.append(other := others[(row[HEAD], row[3], row[4]) if are_heads else row[field]])
+            if are_heads and other == len(others) - 1:
+                _check_head(row[HEAD].strip(" "), source, number)
         elif not line.strip():
             position = 0
         elif not line.startswith("#") and not (len(row) == 10 and MULTIWORD_OR_EMPTY_NODE.fullmatch(row[0])):
             raise source.error(number, _fault(row, position, column))
-    cells = Column(list(others), np.asarray(other_ids))
-    labels = cells.map(lambda cell: cell[0].strip(" "))
+    cells = Column(list(others), np.array(other_ids, np.int32))
     data = Dataset(
-        Column(list(words), np.asarray(word_ids)),
-        labels.map(_heads) if column == "head" else labels,
-        lengths=np.diff(starts, append=len(word_ids)),
-        example_columns=source.at_lines(np.asarray(first_lines)),
+        Column(list(words), np.array(word_ids, np.int32)),
+        cells.map(lambda cell: _heads(cell[0].strip(" ")) if are_heads else cell.strip(" ")),
+        lengths=np.diff([*starts, len(word_ids)]),
+        example_columns=source.at_lines(np.array(first_lines, int)),
     ).replace(column=column)
-    if column != "head":
+    if not are_heads:
         return data
     has_universal_tags = any(cell[1] != UNKNOWN for cell in cells.values)
     return parsing.with_tags(data, cells.map(lambda cell: cell[1 if has_universal_tags else 2].strip()))

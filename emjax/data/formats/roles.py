@@ -25,12 +25,13 @@ def _ids(*names: str) -> tuple[str, ...]:
     return tuple(name + ending for name in names for ending in endings)
 
 
+WORKERS = ("worker", "source", "annotator", "rater")
 HEADINGS = {
     "sequence": _ids("sequence", "seq", "sentence", "sent", "series", "example", "document", "doc"),
     "token": ("token", "tokens", "word", "words"),
     "label": ("label", "labels", "tag", "tags", "ner", "ner tags", "state", "class", USUAL_COLUMN),
     "item": _ids("item", "task", "question", "example"),
-    "worker": _ids("worker", "source", "annotator", "rater"),
+    "worker": _ids(*WORKERS),
     "vote": ("label", "vote", "answer", *_ids("label", "vote", "answer")),
     "text": ("text",),
     "gold": ("gold", "truth", *_ids("gold", "truth")),

@@ -23,7 +23,7 @@ from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.formats import jsonl
-from emjax.data.formats.roles import HEADINGS, find, named_labels, require, usual, words_of
+from emjax.data.formats.roles import HEADINGS, WORKERS, find, named_labels, require, usual, words_of
 from emjax.data.formats.rows import Rows, label_in, labels_in, read_rows
 from emjax.data.formats.sheet import Sheet, contents, guarded, is_fraction, name_of, text_of, written
 from emjax.data.formats.source import Options, Source, remembering
@@ -204,13 +204,11 @@ def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
 def _find_header(source: Source) -> Sheet | None:
     """The file's own, or one for three bare columns."""
     lines = [line.strip() for _, line in source.top]
-    everything = "\n".join(lines).lower()
-    if workers := [name for name in HEADINGS["worker"] if name in everything]:  # which spares parsing every line
-        for start, line in enumerate(lines):
-            if any(name in line.lower() for name in workers):
-                sheet = Sheet.at(source, start)
-                if all(usual(sheet.names, role) for role in NEEDED):
-                    return sheet
+    for start, line in enumerate(map(str.lower, lines)):
+        if any(name in line for name in WORKERS):  # which spares parsing every line
+            sheet = Sheet.at(source, start)
+            if all(usual(sheet.names, role) for role in NEEDED):
+                return sheet
     if not lines:
         return None
     sheet, names = Sheet.at(source, 0), [HEADER[role] for role in NEEDED]
