@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, pairwise
@@ -163,7 +164,7 @@ class Dataset:
     @property
     def lengths(self) -> np.ndarray:
         """The number of tokens in each example."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def token_count(self) -> int:
@@ -253,7 +254,7 @@ class Dataset:
     def numbers(self) -> np.ndarray:
         """The tokens as numbers [tokens, dimensions], with NaN where missing."""
         values = observations.as_numbers(self.observations, self.where_token)
-        return values.reshape(len(values), int(np.prod(values.shape[1:])))
+        return values.reshape(len(values), math.prod(values.shape[1:]))
 
     def split(self, flat: Any) -> list[Any]:
         """Cut a list or array with an entry for each token into one for each example."""

@@ -142,7 +142,7 @@ def flat_labels(data: Examples, labels: Any) -> list[Any] | None:
 def checked_annotations(data: Examples, flat: Any) -> Column:
     if flat is None:
         return Column.full(data.token_count)
-    if np.prod(getattr(flat, "shape", ())[1:]) > 1:
+    if math.prod(getattr(flat, "shape", ())[1:]) > 1:
         raise InputError(ONE_LABEL_EACH)
     return (flat if isinstance(flat, Column) else Column.of_any(flat)).checked(annotation, data.where_token)
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -211,7 +212,7 @@ def write_batch(
 
 def _suffix(path: PathLike) -> str:
     """The file's extension, under any .gz."""
-    return Path(Path(path).stem if is_gzipped(path) else path).suffix.lower()[1:]
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1][1:]
 
 
 def _extension(path: PathLike, format: str | None) -> str:

@@ -4,8 +4,9 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain, compress, pairwise
+from itertools import chain, compress, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,17 +103,16 @@ def label_in(cell: str, options: Options) -> str | None:
 
 def _on_threads(read: Callable[..., Any], pieces: Iterator[tuple[str, np.ndarray]]) -> Iterator[Any]:
     """`read` of each piece in turn. Arrow lets other threads run, so a few pieces are parsed while the next is cut."""
-    from concurrent.futures import ThreadPoolExecutor
-
+    first = list(islice(pieces, 2))
+    if len(first) < 2:  # a small file needs no pool
+        yield from (read(*piece, True) for piece in first)
+        return
     import pyarrow.csv  # noqa: F401  # here, so that no short-lived thread is the one to load it
 
     with ThreadPoolExecutor(THREADS) as pool:
         waiting: deque = deque()
-        for piece, following in pairwise(chain(pieces, [()])):
-            if following or waiting:
-                waiting.append(pool.submit(read, *piece, not following))
-            else:  # a small file needs no pool
-                yield read(*piece, True)
+        for piece, following in pairwise(chain(first, pieces, [()])):
+            waiting.append(pool.submit(read, *piece, not following))
             if len(waiting) > 2 * THREADS:
                 yield waiting.popleft().result()
         yield from (work.result() for work in waiting)

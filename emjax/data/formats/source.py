@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -186,7 +185,7 @@ class Source:
 
 
 def is_gzipped(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".gz"
+    return os.fspath(path).lower().endswith(".gz")
 
 
 def remembering(data: Dataset, **options: Any) -> Dataset:
@@ -204,5 +203,6 @@ def alternatives(cell: str | None) -> tuple[str, ...] | None:
 
 def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The changes from row to row within each sequence, as far as the values go."""
-    ends = lengths.cumsum()
-    return np.delete(np.diff(values, axis=0), ends[ends < len(values)] - 1, axis=0)
+    ends, is_within = lengths.cumsum(), np.ones(len(values), bool)
+    is_within[ends[ends < len(values)]] = False
+    return (values[1:] - values[:-1])[is_within[1:]]

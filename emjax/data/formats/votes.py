@@ -201,11 +201,16 @@ def _table(source: Source) -> tuple[Sheet, dict[str, int], Rows]:
     return sheet, places, rows.where(~rows.is_empty)
 
 
+def _names_workers(text: str) -> bool:
+    """Whether it may hold their heading. Asking spares parsing every line."""
+    return any(map(text.lower().__contains__, WORKERS))
+
+
 def _find_header(source: Source) -> Sheet | None:
     """The file's own, or one for three bare columns."""
     lines = [line.strip() for _, line in source.top]
-    for start, line in enumerate(map(str.lower, lines)):
-        if any(name in line for name in WORKERS):  # which spares parsing every line
+    for start, line in enumerate(lines if _names_workers("\n".join(lines)) else ()):
+        if _names_workers(line):
             sheet = Sheet.at(source, start)
             if all(usual(sheet.names, role) for role in NEEDED):
                 return sheet
