@@ -15,7 +15,7 @@ from pathlib import Path
 from emjax.cli import inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HOLD_TOP_K, jsonl
+from emjax.data.formats import HOLD_TOP_K, jsonl, write_batch
 from emjax.data.formats.writing import Prediction, rounded
 from emjax.data.merging import merge
 from emjax.data.pairs import is_parallel
@@ -123,8 +123,6 @@ def propose(options: Namespace) -> None:
 
 
 def suggest(options: Namespace) -> None:
-    from emjax.data.formats.excerpts import write_batch
-
     if options.to and not options.out:
         raise InputError("--to needs --out, the file to write")
     if options.out and os.path.lexists(options.out):

@@ -21,7 +21,7 @@ from emjax.cli.inputs import NO_SUPERVISION, RulesFile, read_rules
 from emjax.constraints import shares
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.formats import HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, columns, items, read_dictionary
+from emjax.data.formats import HAVE_NAMED_COLUMNS, HOLD_RAW_TEXT, read_dictionary
 from emjax.data.labels import Label
 from emjax.data.merging import NO_TEXT, fingerprints, merge, plain_tags, with_tags
 from emjax.data.shards import Shards, Spool
@@ -97,8 +97,8 @@ def _check_column(options: Namespace) -> None:
     if options.column in ("upos", "xpos") or not all(map(os.path.isfile, options.files)):
         return
     found = {inputs.document(options, path).format for path in options.files}
-    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not (columns in found and options.column.isdecimal()):
-        cause = "its columns have numbers, not names" if columns in found else "its format has one place for labels"
+    if found.isdisjoint(HAVE_NAMED_COLUMNS) and not ("columns" in found and options.column.isdecimal()):
+        cause = "its columns have numbers, not names" if "columns" in found else "its format has one place for labels"
         raise InputError(f"{options.files[0]}: {cause}, so --column cannot choose {options.column!r}")
 
 
@@ -108,7 +108,7 @@ def _tokenize(options: Namespace) -> str | None:
         return options.tokenize
     paths = filter(os.path.isfile, inputs.example_files(options))  # a pipe can be read only once
     documents = [inputs.document(options, path) for path in paths]
-    if any(document.format is items for document in documents):
+    if any(document.format == "items" for document in documents):
         return "none"
     cut = [document for document in documents if document.format not in HOLD_RAW_TEXT]
     if 0 < len(cut) < len(documents) and (found := cut[0].dataset().tokenize) != "words":

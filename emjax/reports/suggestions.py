@@ -13,7 +13,7 @@ from emjax import tuned
 from emjax.data import spans
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Label, is_known
+from emjax.data.labels import Label
 from emjax.data.merging import NO_TEXT, fingerprints, labelled_texts
 from emjax.data.words import WORD
 from emjax.display import Records, one_line
@@ -73,7 +73,7 @@ def most_doubtful(
     check_count(count, "examples")
     check_count(tokens, "tokens")
     count = USUAL_COUNT if count is None and tokens is None else count
-    is_open = ~data.annotations.array(is_known, bool)
+    is_open = ~data.known
     errors = data.per_example(np.maximum(1 - marginals.max(1), 0) * is_open)
     is_wanted = (errors > 0) & _is_first_chance(data, labelled)
     doubts = np.maximum(1 - np.square(marginals, dtype=float).sum(1), 0)  # the chance that two draws differ
@@ -104,7 +104,7 @@ def describe_doubts(data: Dataset, doubts: Sequence[Doubt]) -> str:
 
 def _is_first_chance(data: Dataset, labelled: Any) -> np.ndarray:
     """For each example, whether no copy of its text has more labels, or has as many and comes before it."""
-    texts, counts = fingerprints(data), data.per_example(data.annotations.array(is_known, bool))
+    texts, counts = fingerprints(data), data.per_example(data.known)
     elsewhere = labelled_texts(data[:0]) if labelled is None else np.asarray(labelled)
     every = np.concatenate([texts, elsewhere[:, 0]])
     order = np.argsort(-np.concatenate([counts, elsewhere[:, 1]]), kind="stable")

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -29,7 +28,7 @@ PathLike = str | os.PathLike[str]
 USUAL_COLUMN = "upos"  # outside CoNLL-U it stands for wherever the format keeps its labels
 MAX_CHARACTERS = 2**32
 MAX_AT_ONCE = 2**30  # of a line, a JSON file or a pipe
-PIECE = 2**20
+PIECE = 2**19
 SHORT_PIECE = 2**14  # whose lines stay in the processor's cache while they are read
 TOP_LINES = 50
 REMEMBERED_LINES = 2**17
@@ -186,7 +185,7 @@ class Source:
 
 
 def is_gzipped(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".gz"
+    return os.fspath(path).lower().endswith(".gz")
 
 
 def remembering(data: Dataset, **options: Any) -> Dataset:
@@ -204,5 +203,6 @@ def alternatives(cell: str | None) -> tuple[str, ...] | None:
 
 def steps_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The changes from row to row within each sequence, as far as the values go."""
-    ends = lengths.cumsum()
-    return np.delete(np.diff(values, axis=0), ends[ends < len(values)] - 1, axis=0)
+    ends, is_within = lengths.cumsum(), np.ones(len(values), bool)
+    is_within[ends[ends < len(values)]] = False
+    return (values[1:] - values[:-1])[is_within[1:]]
