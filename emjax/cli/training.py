@@ -123,7 +123,7 @@ def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], resourc
 
     def keep(number: int) -> tuple[np.ndarray, list[Label]]:
         spool[number] = part = read(paths[number])
-        return fingerprints(part[part.per_example(part.annotated) > 0]), plain_tags(part)
+        return fingerprints(part[part.has_labels]), plain_tags(part)
 
     of_files = _for_each_file(paths, keep)
     labelled, tags = np.concatenate([texts for texts, _ in of_files]), [tag for _, own in of_files for tag in own]
