@@ -1,5 +1,6 @@
 """A trained model, and what can be asked of it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from emjax.inference import Inference, Posteriors
 from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.models.hmm import HMM
+from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import reads_votes
 from emjax.reports import mistakes, parameters, series
 from emjax.reports.sources import Assessment, SourceRow, source_table, with_worth
@@ -365,6 +367,8 @@ class Fitted:
         data = as_examples(data, self.tokenize, self.by_character)
         data.warn_unless_cut(self.tokenize, "the model's training data")
         data = heuristics.apply(self.heuristics, data.with_features((self.reading or {}).get("features")))
+        if isinstance(self.model, Voting) and data.votes is None and data.token_count:
+            warnings.warn("this model reads only votes, and the data has none, so it can only guess", stacklevel=3)
         data = with_indirect(data, dict(self.implied).__getitem__) if keep_labels and self.implied else data
         data = self.model.task.in_own_scheme(data) if keep_labels else _unlabelled(data)
         data = data if data.dictionary is not None else data.replace(dictionary=self.dictionary)

@@ -18,7 +18,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from itertools import islice
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,7 @@ __all__ = ["Gazetteer", "Regex", "Tokens", "apply"]
 Heuristic = Callable[[Any], Any]
 Heuristics = Iterable[Heuristic] | Mapping[str, Heuristic]
 
+WHOLE = (int, np.integer)
 SEARCHED_EXAMPLES = 5000
 ANCHORS = re.compile(r"\A\^|(?<!\\)\$\Z")
 
@@ -140,7 +140,7 @@ def _votes(result: Any, length: int) -> Iterator[tuple[int, Any]]:
 
 
 def _is_span(item: Any) -> bool:
-    return isinstance(item, tuple) and len(item) == 3 and all(isinstance(edge, Integral) for edge in item[:2])
+    return isinstance(item, tuple) and len(item) == 3 and all(isinstance(edge, WHOLE) for edge in item[:2])
 
 
 def warn_of_idle(heuristics: Mapping[str, Any], constraints: Iterable[Constraint], data: Dataset) -> None:

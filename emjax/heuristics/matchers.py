@@ -228,7 +228,10 @@ class Gazetteer(Matcher):
                 yield starts[start], ends[end], labels[entry]
 
     def _key(self, text: str, spaced: bool) -> str:
-        words = (text.casefold() if self.ignore_case else text).split()
+        text = text.casefold() if self.ignore_case else text
+        if text.isalnum():  # as most tokens are
+            return text
+        words = text.split()
         key = TOKENISERS_SPACE.sub("", " ".join(words)) if spaced and len(words) > 1 else "".join(words)
         return key.encode(errors="replace").decode()  # half a surrogate pair is not valid UTF-8
 

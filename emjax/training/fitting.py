@@ -18,6 +18,8 @@ from emjax.data import spans
 from emjax.data.dataset import Dataset
 from emjax.data.formats import PathLike
 from emjax.data.merging import labelled_texts
+from emjax.data.pairs import is_parallel
+from emjax.data.parsing import is_treebank
 from emjax.data.shards import Shards
 from emjax.errors import InputError
 from emjax.fitted import Fitted
@@ -121,6 +123,7 @@ def fit(
     with ExitStack() as resources:
         corpus = open_corpus(data, partial(_as_trained_on, previous, indirect), devices, resources)
         check_not_empty(corpus.sample)
+        _check_labels_shared(dev, corpus.sample)
         seen = [*corpus.each(labelled_texts), previous and previous.labelled_texts]
         if checkpoint is not None:
             corpus.agreed(partial(storage.check_destination, checkpoint))
@@ -197,6 +200,15 @@ def fit_each(
             )
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _check_labels_shared(dev: Dataset | None, data: Dataset) -> None:
+    """Otherwise every iteration would score 0, and the score would stop the fit and choose its parameters."""
+    if dev is None or not (dev.known.any() and data.known.any()) or is_parallel(data) or is_treebank(data):
+        return  # a link or a head is a position, which the training data need not have
+    if set(map(str, dev.label_names)).isdisjoint(map(str, data.label_names)):
+        example = f"such as {dev.label_names[0]!r}"
+        raise InputError(f"{dev.where(0)}: none of the development labels, {example}, is in the training data")
 
 
 def _as_trained_on(previous: Fitted | None, indirect: Callable[[Any], Any] | None, data: Dataset) -> Dataset:

@@ -324,3 +324,10 @@ def test_the_users_own_cells_come_back_as_they_were(saved):
     content = "\n".join([*rows, rows[2], 'c,"",{}', ""])
     document = Document.load(saved("a.csv", content.format(*"XXXX")))
     assert filled(document, [["@A"], ["B,C", "D"], ["E"]]) == content.format("'@A", '"B,C"', "D", "E")
+
+
+def test_a_table_of_whole_texts_is_told_its_options(tmp_path):
+    (path := tmp_path / "reviews.csv").write_text("text,label\na fine film,good\nfar too long,bad\n")
+    with pytest.raises(emjax.InputError, match="--features text --tokenize none"):
+        emjax.read(path)
+    assert emjax.read(path, features=["text"], tokenize="none").labels() == [["good"], ["bad"]]

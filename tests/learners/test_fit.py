@@ -161,3 +161,15 @@ def test_progress_goes_to_standard_error(capsys):
 def test_what_means_nothing_is_refused_with_the_reason(model, data, options, message):
     with pytest.raises(InputError, match=message):
         emjax.fit(model, data, **options)
+
+
+def test_a_development_set_with_other_labels_is_refused():
+    with pytest.raises(InputError, match="none of the development labels, such as 'other'"):
+        emjax.fit(HMM(), TEXT, dev=Dataset([["the"]], [["other"]]))
+
+
+def test_a_model_of_votes_says_when_it_is_given_none():
+    items = [["a"], ["b"]]
+    fitted = emjax.fit(emjax.MajorityVote(), Dataset(items, votes=[{"worker": ["yes"]}, {"worker": ["no"]}]))
+    with pytest.warns(UserWarning, match="reads only votes"):
+        fitted.predict(items)

@@ -224,7 +224,8 @@ def _fault(sheet: Sheet, numbers: Places, row: str) -> str | None:
         what = f"{cell[:40]!r} in the column {sheet.names[column]!r} is not a number"
         if not NUMBER.fullmatch(cell) or not cell.isascii():
             if sheet.holds_words(column):
-                return f"{what}; {WHAT_IS_IT}, which may be one of words. {VOTES}"
+                texts = f"For whole texts give --features {sheet.names[column]} --tokenize none"
+                return f"{what}; {WHAT_IS_IT}, which may be one of words. {texts if ' ' in cell else VOTES}"
             if width == 1 and len(cell.split()) > 1:
                 return f"{what}; if spaces separate the columns, give --delimiter ' '"
             return f"{what}; remove units and thousands separators, and leave a missing one empty"
