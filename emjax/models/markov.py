@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,9 @@ from jax import Array
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
 from emjax.models import estimation
-from emjax.models.component import Distribution
 from emjax.models.design import Chosen, Design, as_chosen, earlier, steps_of
-from emjax.models.newton import Coefficients, Newton, Quadratic, refuse_tracers
+from emjax.models.estimation import Coefficients, Newton, Quadratic
+from emjax.models.measurements import Rescaled
 from emjax.module import Module, static
 from emjax.structures import ChainScores, logspace
 
@@ -52,21 +52,17 @@ class Stationary(Module):
         def of_starts(logits: Array) -> Array:
             return (starts * jnp.log(self.distribution(estimation.from_logits(logits, transition)))).sum()
 
-        def advance(_: Array, search: tuple) -> tuple:
-            best, highest, direction, share = search
-            logits = best + share * direction
+        def propose(logits: Array) -> tuple[Array, Array]:
             rows = estimation.from_logits(logits, transition)
             value, pull = jax.value_and_grad(of_starts)(logits)
             value += estimation.log_dirichlet(counts, estimation.ratio(rows, transition, 1))
             wanted = counts + jax.nn.relu(pull)
             expected = counts.sum(1, keepdims=True) * rows + jax.nn.relu(-pull)
-            accepted = (logits, value, jnp.log((wanted + 1e-12) / (expected + 1e-12)), 1.0)
-            rejected = (best, highest, direction, share / 2)
-            return jax.tree.map(lambda new, old: jnp.where(value >= highest, new, old), accepted, rejected)
+            return value, jnp.log((wanted + 1e-12) / (expected + 1e-12))
 
         counts = jnp.where(transition > 0, counts, 0)
-        search = (estimation.logits(transition), -jnp.inf, jnp.zeros_like(transition), 1.0)
-        return estimation.from_logits(jax.lax.fori_loop(0, STATIONARY_STEPS, advance, search)[0], transition)
+        best = estimation.climb(propose, estimation.logits(transition), STATIONARY_STEPS)
+        return estimation.from_logits(best, transition)
 
 
 class LogitParams(NamedTuple):
@@ -76,7 +72,7 @@ class LogitParams(NamedTuple):
     slopes: Any  # [K, K, covariates], or [1, K, covariates]
 
 
-class Logit(Newton, Distribution):
+class Logit(Newton, Rescaled):
     """An HMM's `transition` or `start` as a multinomial logit on covariates.
 
     P(next | previous, x) is proportional to exp(intercepts[previous, next] + slopes[previous, next] . x).
@@ -87,6 +83,8 @@ class Logit(Newton, Distribution):
         prior: the precision of a normal prior on each coefficient, for standardised covariates. It keeps the odds of a
             transition that never happens finite.
     """
+
+    unitless: ClassVar[type] = Coefficients
 
     covariates: Chosen = static(default=None)
     _: KW_ONLY
@@ -119,11 +117,10 @@ class Logit(Newton, Distribution):
     def of_chain(self, params: Coefficients, regressors: Array, marginals: ChainScores) -> Quadratic:
         """`statistics`, from the marginals of chains [examples, T, ...] and their regressors end to end."""
         if self.is_start:
-            return self.statistics(
-                params, regressors, (jax.lax.collapse(marginals.unary, 0, 2) * regressors[:, :1])[:, None]
-            )
-        into_each_step = jnp.pad(marginals.transition, ((0, 0), (1, 0), (0, 0), (0, 0)))
-        return self.statistics(params, regressors, jax.lax.collapse(into_each_step, 0, 2))
+            counts = (jax.lax.collapse(marginals.unary, 0, 2) * regressors[:, :1])[:, None]
+        else:  # of the transition into each step
+            counts = jax.lax.collapse(jnp.pad(marginals.transition, ((0, 0), (1, 0), (0, 0), (0, 0))), 0, 2)
+        return self.statistics(params, regressors, counts)
 
     def prepare(self, data: Dataset, allowed: np.ndarray, *, is_start: bool) -> Self:
         estimation.check_prior(self.prior)
@@ -144,33 +141,26 @@ class Logit(Newton, Distribution):
 
     def init(self, probabilities: Array) -> Coefficients:
         """With these probabilities [rows, K] whatever the covariates."""
-        logits = estimation.logits(jnp.atleast_2d(probabilities))
-        odds = (logits - (logits * self._reference).sum(1, keepdims=True)) * self._is_free
-        return Coefficients(jax.lax.collapse(jnp.pad(odds[..., None], ((0, 0), (0, 0), (0, self._width - 1))), 1))
+        logits = estimation.logits(jnp.atleast_2d(probabilities))[..., None]
+        return self._against_reference(jnp.pad(logits, ((0, 0), (0, 0), (0, self._width - 1))))
 
-    def reported(self, params: Any) -> LogitParams:
-        if not isinstance(params, Coefficients):
-            return params
-        return self._in_data_units(np.asarray(params.values, float))
+    def in_data_units(self, params: Coefficients) -> LogitParams:
+        table = self._table(params.values)
+        return LogitParams(*self.design.in_data_units(table[..., 0], table[..., 1:]))
 
-    def working(self, params: Any) -> Coefficients:
-        if isinstance(params, Coefficients):
-            return params
-        refuse_tracers(self, params)
+    def in_own_units(self, params: Any) -> Coefficients:
         if not isinstance(params, LogitParams) or np.shape(params.intercepts) != self.allowed.shape:
             raise InputError(f"a Logit takes LogitParams with intercepts of shape {self.allowed.shape}")
         if not np.isfinite(np.asarray(params.intercepts, float)).all():
             raise InputError("the intercepts of a Logit must be finite; forbid a transition with a rule")
         intercepts, slopes = self.design.in_own_units(*params)
-        table = np.concatenate([intercepts[..., None], slopes], -1)
-        table = (table - (table * self._reference[..., None]).sum(1, keepdims=True)) * self._is_free[..., None]
-        return jax.device_put(Coefficients(table.reshape(len(table), -1)))
+        return self._against_reference(np.concatenate([intercepts[..., None], slopes], -1))
 
     def free_parameters(self, params: Coefficients) -> int:
         return int(self._is_free.sum()) * self._width
 
     def estimates(self, params: Coefficients, states: Sequence[str]) -> dict[str, Array]:
-        intercepts, slopes = self._in_data_units(params.values)
+        intercepts, slopes = self.in_data_units(params)
         names, found = ["intercept", *self.design.regressor_names(["intercept"])], {}
         for row, state in np.argwhere(self._is_free):
             part, place = ("start", "") if self.is_start else ("transition", f"{states[row]}->")
@@ -195,6 +185,7 @@ class Logit(Newton, Distribution):
     def _table(self, values: Any) -> Any:
         return values.reshape(*self.allowed.shape, self._width) * self._is_free[..., None]
 
-    def _in_data_units(self, values: Any) -> LogitParams:
-        table = self._table(values)
-        return LogitParams(*self.design.in_data_units(table[..., 0], table[..., 1:]))
+    def _against_reference(self, table: Any) -> Coefficients:
+        """From any scores [rows, K, 1 + P]."""
+        odds = (table - (table * self._reference[..., None]).sum(1, keepdims=True)) * self._is_free[..., None]
+        return Coefficients(odds.reshape(len(odds), -1))

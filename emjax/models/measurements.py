@@ -5,12 +5,14 @@ This runs on the host in float64, before float32 can round away a column with a 
 
 import logging
 import re
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
+from emjax.models.component import Distribution, Params
 
 STRAY_GAP = 3  # a stray is this many times as far from the median as the furthest ordinary reading
 STRAY_SHARE = 0.02  # of the readings, at most
@@ -39,6 +41,32 @@ class Profile(NamedTuple):
         return np.stack([self.low, self.high]) if np.isfinite(self.high).any() else None
 
 
+class Rescaled(Distribution):
+    """It trains on parameters without units, which suit float32, and users see and give them in the data's units."""
+
+    unitless: ClassVar[type]  # the class of the former
+
+    def in_data_units(self, params: Params) -> Params:
+        """It takes NumPy's arrays, and JAX's for a summary."""
+        raise NotImplementedError
+
+    def in_own_units(self, params: Params) -> Params:
+        """The inverse, on the host. Raises InputError for parameters of the wrong form."""
+        raise NotImplementedError
+
+    def reported(self, params: Params) -> Params:
+        if not isinstance(params, self.unitless):
+            return params
+        return self.in_data_units(jax.tree.map(lambda part: np.asarray(part, float), params))
+
+    def working(self, params: Params) -> Params:
+        if isinstance(params, self.unitless):
+            return params
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, params))):
+            raise InputError("these parameters are in the data's units; trace model.working(params) instead")
+        return jax.device_put(self.in_own_units(params))
+
+
 def profile(data: Dataset, values: np.ndarray, *, gap: float | None = STRAY_GAP) -> Profile:
     """Of some columns [tokens, D] of the data. With no `gap`, no reading is a stray."""
     labels = np.where(data.annotated, data.annotations.ids, -1)
@@ -50,18 +78,6 @@ def profile(data: Dataset, values: np.ndarray, *, gap: float | None = STRAY_GAP)
         note = "%d reading(s) far from all others count as missing; the first is %s at %s"
         logging.getLogger("emjax").info(note, len(strays), values[tuple(strays[0])], data.where_token(strays[0, 0]))
     return found
-
-
-def scale_of(columns: Profile) -> np.ndarray:
-    """A positive unit for each column, even a constant one."""
-    return np.where(columns.spread > 0, columns.spread, np.where(abs(columns.centre) > 1e-140, abs(columns.centre), 1))
-
-
-def robust_units(values: np.ndarray, *, centred: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median, or 0 if not `centred`, and its median distance from there. Heavy tails move neither."""
-    columns = np.ma.masked_invalid(values)
-    centre = np.ma.median(columns, 0).filled(0) * centred
-    return centre, np.ma.median(np.ma.masked_equal(abs(columns - centre), 0), 0).filled(1)
 
 
 def look_measured(column: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal, norm
 
 import emjax
 from emjax import CRF, HMM, Dataset, Gaussian, GaussianParams, HMMParams, InputError, storage
+from emjax.models.emissions.gaussian import floored
 
 TRUTH = np.tile(np.repeat([0, 1], [40, 80]), 4)
 
@@ -156,11 +157,10 @@ def test_a_start_under_the_floor_does_not_stop_the_fit():
 @pytest.mark.usefixtures("float64")
 def test_the_floor_of_a_full_covariance_is_the_constrained_optimum_and_has_derivatives():
     """Two flags that are each other's opposite have no variance along their sum."""
-    emission = Gaussian("tied", floor=np.array([0.1, 0.1, 0, 0]))
-    scatter = np.eye(4)
+    floor, scatter = np.array([0.1, 0.1, 0, 0]), np.eye(4)
     scatter[:2, :2] = [[0.25, -0.25], [-0.25, 0.25]]
-    assert_allclose(emission._floored(scatter)[:2, :2], [[0.3, -0.2], [-0.2, 0.3]], atol=1e-12)
-    check_grads(lambda matrix: emission._floored((matrix + matrix.T) / 2), (scatter,), order=1)
+    assert_allclose(floored(scatter, floor)[:2, :2], [[0.3, -0.2], [-0.2, 0.3]], atol=1e-12)
+    check_grads(lambda matrix: floored((matrix + matrix.T) / 2, floor), (scatter,), order=1)
 
 
 class Pairs(nn.Module):

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import emjax
 from emjax import InputError
-from emjax.models.newton import Newton
+from emjax.models.estimation import Newton
 
 STEPS = 400
 CASES = [

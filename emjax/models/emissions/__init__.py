@@ -10,7 +10,7 @@ from emjax.errors import InputError
 from emjax.models import measurements
 from emjax.models.emissions.base import Emission
 from emjax.models.emissions.categorical import Categorical
-from emjax.models.emissions.composite import Mixture, MixtureParams, Product
+from emjax.models.emissions.composite import Mixture, MixtureParams, Product, ZeroInflated, ZeroInflatedParams
 from emjax.models.emissions.counts import Bernoulli, Multinomial, Poisson
 from emjax.models.emissions.families import (
     Gamma,
@@ -24,7 +24,6 @@ from emjax.models.emissions.featured import LogLinear, LogLinearParams, Views
 from emjax.models.emissions.gaussian import Gaussian, GaussianParams
 from emjax.models.emissions.parametric import Parametric
 from emjax.models.emissions.regression import Regression, RegressionParams
-from emjax.models.emissions.zeros import ZeroInflated, ZeroInflatedParams
 from emjax.models.starts import Start
 
 __all__ = [

@@ -90,9 +90,8 @@ class Bernoulli(Counts):
 
     def m_step(self, params: Array, statistics: tuple[Array, Array]) -> Array:
         # Rounding up to 1 would make a structural zero of the flag's absence.
-        return jnp.where(
-            params == 1, 1, jnp.minimum(super().m_step(params, statistics), 1 - jnp.finfo(params.dtype).eps)
-        )
+        below_one = jnp.minimum(super().m_step(params, statistics), 1 - jnp.finfo(params.dtype).eps)
+        return jnp.where(params == 1, 1, below_one)
 
     def log_prior(self, params: Array) -> Array:
         ones, zeros = self.prior * self._typical, self.prior * (1 - self._typical)
@@ -108,7 +107,7 @@ class Bernoulli(Counts):
         return (1 - np.asarray(params) + np.asarray(tokens)[:, None]) / 2
 
     def shifted(self, params: Array, steps: Array) -> Array:
-        return estimation.shifted_chance(params, steps)
+        return params * jnp.exp(steps) / (1 + params * jnp.expm1(steps))  # the log odds move by the steps
 
 
 class Poisson(Counts):

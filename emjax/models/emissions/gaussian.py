@@ -1,9 +1,9 @@
-"""Gaussian emissions."""
+"""Gaussian emissions, and the covariance matrices that they share with `Regression`."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,11 @@ from emjax.data.labels import Evidence
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation, measurements
 from emjax.models.emissions.base import Emission, observed, refuse_partly_missing
+from emjax.models.estimation import matmul
 from emjax.models.starts import Start
 from emjax.module import static
-from emjax.structures.logspace import LONGEST_SUM
 
 COVARIANCES = ("spherical", "diagonal", "full", "tied")
-CACHED_RESIDUALS = 2**14
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -44,7 +43,7 @@ class Moments(NamedTuple):
     second: Array  # [K, D], or [K, D, D] for full and tied covariances
 
 
-class Gaussian(Emission):
+class Gaussian(measurements.Rescaled, Emission):
     """Real vectors.
 
     Args:
@@ -55,6 +54,8 @@ class Gaussian(Emission):
             observations, which follows the data's units but not the distance between states.
         fixed: which of "means" and "covariances" keep their first values.
     """
+
+    unitless: ClassVar[type] = StandardisedParams
 
     covariance: Literal["spherical", "diagonal", "full", "tied"] = static(default="diagonal")
     _: KW_ONLY
@@ -97,33 +98,24 @@ class Gaussian(Emission):
             return estimation.sum_of(term, *per_dimension, unroll=8).T
 
         def distances(state: tuple) -> Array:
-            mean, whitening = state
-            return (jnp.matmul(whitening, values - mean[:, None], precision="highest") ** 2).sum(0)
+            mean, inverse_root = state
+            return (matmul(inverse_root, values - mean[:, None]) ** 2).sum(0)
 
-        whitening, log_determinant = self._whitening(params)
-        whitening = jnp.broadcast_to(whitening, (len(params.means), *whitening.shape[1:]))
-        log_determinant += 2 * log_scale.sum()
-        squares = jax.lax.map(distances, (params.means, whitening))
-        return -0.5 * (present[0] * (squares + log_determinant[:, None] + len(values) * LOG_TWO_PI)).T
+        inverse_roots, log_determinant = whitening(params.covariances)
+        inverse_roots = jnp.broadcast_to(inverse_roots, (*params.means.shape, len(values)))
+        constant = log_determinant + 2 * log_scale.sum() + len(values) * LOG_TWO_PI
+        return -0.5 * (present[0] * (jax.lax.map(distances, (params.means, inverse_roots)) + constant[..., None])).T
 
     def statistics(self, params: GaussianParams, tokens: Array, posteriors: Array) -> Moments:
-        cached = int(np.clip(CACHED_RESIDUALS // params.means.size, 16, 1024))
-        lanes = max(min(cached, len(tokens)), len(tokens) // LONGEST_SUM, 1)
-
-        def in_lanes(rows: Array) -> Array:
-            return jnp.pad(rows.T, ((0, 0), (0, -len(rows) % lanes))).reshape(rows.shape[1], -1, lanes).swapaxes(0, 1)
-
-        def powers(tokens: Array, posteriors: Array) -> Moments:
+        def moments(tokens: Array, weights: Array) -> Moments:
             values, present = observed(tokens)
-            weights, residuals = posteriors[:, None] * present, values - params.means[..., None]
-            first = weights * residuals
+            residuals = present * (values - params.means[..., None])
+            visits, first = matmul(weights, present.T), matmul(residuals, weights[..., None])[..., 0]
             if self._correlated:
-                return Moments(weights, first, jnp.matmul(first, residuals.mT, precision="highest")[..., None])
-            return Moments(weights, first, first * residuals)
+                return Moments(visits, first, matmul(residuals * weights[:, None], residuals.mT))
+            return Moments(visits, first, matmul(residuals**2, weights[..., None])[..., 0])
 
-        return Moments(
-            *(moment.sum(-1) for moment in estimation.sum_of(powers, in_lanes(tokens), in_lanes(posteriors)))
-        )
+        return estimation.sum_over_runs(moments, tokens, posteriors)
 
     def m_step(self, params: GaussianParams, statistics: Moments) -> GaussianParams:
         old = params
@@ -132,73 +124,64 @@ class Gaussian(Emission):
         if "covariances" in self.fixed:
             return params
         count, _, scatter = self.recentre(statistics, old, params)
-        dimensions = count.shape[1]
-        pseudo_scatter = self.prior * self._prior_variance(dimensions)
+        size = self._block_size(params.means)
+        count, eye = self._split(count)[..., :1, None], jnp.eye(size)
+        scatter, uncentred = (part.reshape(*count.shape[:2], size, size) for part in (scatter, statistics.second))
         # Rounding in the sums must not make a variance negative, nor a matrix of collinear columns singular.
-        rounding = 2 * dimensions * jnp.finfo(scatter.dtype).eps * statistics.second
-        if self._correlated:
-            scatter = (scatter + scatter.mT) / 2 + rounding * jnp.eye(dimensions)
-            count, pseudo_scatter = count[:, :1, None], jnp.diag(pseudo_scatter)
-        else:
-            scatter = jnp.maximum(scatter, rounding)
+        rounding = 2 * size * jnp.finfo(scatter.dtype).eps * uncentred + jax.nn.relu(-scatter)
+        scatter = (scatter + scatter.mT) / 2 + rounding * eye
         if self.covariance == "tied":
-            scatter, count = scatter.sum(0), count.sum(0)
+            scatter, count = scatter.sum(0, keepdims=True), count.sum(0, keepdims=True)
+        pseudo_scatter = self.prior * self._prior_variances(params.means.shape[1])[..., None] * eye
         scatter, count = scatter + pseudo_scatter, count + self.prior
         if self.covariance == "spherical":
-            scatter, count = scatter.sum(1), count.sum(1)
-        return params._replace(covariances=self._floored(estimation.ratio(scatter, count, params.covariances)))
+            scatter, count = scatter.sum(1, keepdims=True), count.sum(1, keepdims=True)
+        blocks = estimation.ratio(scatter, count, self._blocks(params))
+        if self.floor is not None:
+            floor = self.floor.min(keepdims=True) if self.covariance == "spherical" else self.floor
+            blocks = floored(blocks, self._split(floor))
+        return params._replace(covariances=blocks.reshape(params.covariances.shape))
 
     def recentre(self, statistics: Moments, old: GaussianParams, new: GaussianParams) -> Moments:
         count, first, second = statistics
-        shift = new.means - old.means
-        centred = first - count * shift
-        if self._correlated:
-            return Moments(
-                count, centred, second - shift[:, :, None] * first[:, None] - centred[:, :, None] * shift[:, None]
-            )
-        return Moments(count, centred, second - shift * (first + centred))
+        centred = first - count * (new.means - old.means)
+        shift, before, after = map(self._split, (new.means - old.means, first, centred))
+        lost = shift[..., None] * before[..., None, :] + after[..., None] * shift[..., None, :]
+        return Moments(count, centred, second - lost.reshape(second.shape))
 
     def log_prior(self, params: GaussianParams) -> Array:
-        prior_variance = self._prior_variance(params.means.shape[1])
-        if not self._correlated:
-            variances = self._variances(params)
-            return -0.5 * self.prior * (jnp.log(variances) + prior_variance / variances).sum()
-        whitening, log_determinant = self._whitening(params)
-        return -0.5 * self.prior * (log_determinant.sum() + (whitening**2 * prior_variance).sum())
+        return self.prior * log_pseudo_observation(self._blocks(params), self._prior_variances(params.means.shape[1]))
 
     def sample(self, params: GaussianParams, key: Array, states: Array) -> Array:
-        noise = jax.random.normal(key, (len(states), params.means.shape[1]))
-        if not self._correlated:
-            return params.means[states] + noise * jnp.sqrt(self._variances(params))[states]
-        roots = jnp.linalg.cholesky(params.covariances)
-        roots = roots[states] if self.covariance == "full" else roots[None]
-        return params.means[states] + jnp.einsum("nij,nj->ni", roots, noise, precision="highest")
+        noise = self._split(jax.random.normal(key, (len(states), params.means.shape[1])))
+        roots = jnp.linalg.cholesky(self._blocks(params))
+        roots = roots if self.covariance == "tied" else roots[states]
+        return params.means[states] + jax.lax.collapse(matmul(roots, noise[..., None]), 1)
 
     def free_parameters(self, params: GaussianParams) -> int:
-        dimensions, covariances = params.means.shape[1], params.covariances.size
-        covariances = covariances // dimensions * (dimensions + 1) // 2 if self._correlated else covariances
+        size = self._block_size(params.means)
+        covariances = params.covariances.size // size * (size + 1) // 2
         return params.means.size * ("means" not in self.fixed) + covariances * ("covariances" not in self.fixed)
 
     def cdf(self, params: GaussianParams, tokens: Array) -> np.ndarray:
-        return scipy.special.ndtr((tokens[:, None] - np.asarray(params.means)) / np.sqrt(self._marginal(params)))
+        return scipy.special.ndtr((tokens[:, None] - np.asarray(params.means)) / np.sqrt(self._variances(params)))
 
     def shifted(self, params: GaussianParams, steps: GaussianParams) -> GaussianParams:
         means, covariances = params
         if "means" not in self.fixed:
-            means += steps.means * jnp.sqrt(self._marginal(params))
-        if "covariances" in self.fixed or not self._correlated:
-            return type(params)(means, covariances * jnp.exp(steps.covariances * ("covariances" not in self.fixed)))
-        change = (steps.covariances + steps.covariances.mT) / 2
-        return type(params)(means, covariances + _conjugated(jnp.linalg.cholesky(covariances), change))
+            means = means + steps.means * jnp.sqrt(self._variances(params))
+        if "covariances" not in self.fixed:
+            change = _conjugated(jnp.linalg.cholesky(self._blocks(params)), self._blocks(steps))
+            covariances = covariances + ((change + change.mT) / 2).reshape(covariances.shape)
+        return type(params)(means, covariances)
 
     def estimates(self, params: GaussianParams, names: Sequence[str]) -> dict[str, Array]:
-        covariances = params.covariances * (1 if self.centre is None else self._covariance_scale)
+        means, covariances = params if self.centre is None else self.in_data_units(params)
         names, found = self.own_names(names), {}
         for column, name in enumerate(names):
-            found[f"{name}.mean"] = self.decode(params.means)[:, column]
+            found[f"{name}.mean"] = means[:, column]
             if self._correlated:
-                found[f"{name}.variance"] = covariances[..., column, column]
-                found |= {f"{name}.covariance({names[n]})": covariances[..., column, n] for n in range(column)}
+                found |= named_row(covariances, names, column)
             else:
                 found[f"{name}.variance"] = covariances[:, column] if covariances.ndim > 1 else covariances
         return found
@@ -242,48 +225,57 @@ class Gaussian(Emission):
         return sampled if self.centre is None else sampled * np.exp(self.log_scale) + self.centre
 
     def blank(self, tokens: Array, states: int) -> GaussianParams:
-        variances = jnp.nan_to_num(jnp.nanvar(tokens, 0)) + self._prior_variance(tokens.shape[1])
-        covariances = {
-            "spherical": jnp.full(states, variances.mean()),
-            "diagonal": jnp.tile(variances, (states, 1)),
-            "full": jnp.tile(jnp.diag(variances), (states, 1, 1)),
-            "tied": jnp.diag(variances),
-        }
+        variances = self._prior_variances(tokens.shape[1]).ravel()
+        one = {"spherical": variances.mean(), "diagonal": variances}.get(self.covariance, jnp.diag(variances))
+        covariances = one if self.covariance == "tied" else jnp.broadcast_to(one, (states, *one.shape))
         kind = GaussianParams if self.centre is None else StandardisedParams
-        return kind(jnp.tile(jnp.nan_to_num(jnp.nanmean(tokens, 0)), (states, 1)), covariances[self.covariance])
-
-    def reported(self, params: GaussianParams) -> GaussianParams:
-        if not isinstance(params, StandardisedParams):
-            return params
-        means, covariances = (np.asarray(part, float) for part in params)
-        return GaussianParams(self.decode(means), covariances * self._covariance_scale)
+        return kind(jnp.tile(estimation.averages(tokens), (states, 1)), covariances)
 
     def working(self, params: GaussianParams) -> GaussianParams:
-        if self.centre is None or isinstance(params, StandardisedParams):
-            return params
-        if any(isinstance(part, jax.core.Tracer) for part in (self.centre, *params)):
-            raise InputError("float32 cannot hold this model in the data's units; trace model.working(params) instead")
-        means, covariances = (np.asarray(part, float) for part in params)
-        scale = self._covariance_scale
+        return params if self.centre is None else super().working(params)
+
+    def in_data_units(self, params: StandardisedParams) -> GaussianParams:
+        return GaussianParams(self.decode(params.means), params.covariances * self._covariance_scale)
+
+    def in_own_units(self, params: GaussianParams) -> StandardisedParams:
+        (means, covariances), scale = (np.asarray(part, float) for part in params), self._covariance_scale
         if means.shape[1:] != self.centre.shape or covariances.shape[covariances.ndim - scale.ndim :] != scale.shape:
             raise InputError(f"expected means and {self.covariance} covariances of {len(self.centre)} dimension(s)")
-        parts = (means - self.centre) / np.exp(self.log_scale), covariances / scale
-        return jax.device_put(StandardisedParams(*parts))
+        return StandardisedParams((means - self.centre) / np.exp(self.log_scale), covariances / scale)
 
     def estimate(self, start: Start, states: Array) -> GaussianParams:
         return Emission.estimate(self.replace(fixed=()), start, states)
 
     def check(self, params: GaussianParams) -> None:
-        covariances = np.asarray(params.covariances)
-        symmetric = not self._correlated or np.allclose(covariances, covariances.mT)
-        if not (symmetric and ((np.linalg.eigvalsh(covariances) if self._correlated else covariances) > 0).all()):
-            raise InputError(
-                "covariances must be " + ("symmetric and positive definite" if self._correlated else "positive")
-            )
+        check_covariances(np.asarray(self._blocks(params)))
+
+    # Every form is block-diagonal, with B blocks of size d: one of size D if it is correlated, or else D of size 1.
 
     @property
     def _correlated(self) -> bool:
         return self.covariance in ("full", "tied")
+
+    def _block_size(self, vectors: Array) -> int:
+        return vectors.shape[-1] if self._correlated else 1
+
+    def _split(self, vectors: Array) -> Array:
+        """[..., D] as [..., B, d]."""
+        return vectors[..., None, :] if self._correlated else vectors[..., None]
+
+    def _blocks(self, params: GaussianParams) -> Array:
+        """The covariances as [K, B, d, d], where a tied K or a spherical B is 1."""
+        states, size = 1 if self.covariance == "tied" else len(params.means), self._block_size(params.means)
+        return params.covariances.reshape(states, -1, size, size)
+
+    def _variances(self, params: GaussianParams) -> Array:
+        """That of each column by itself, [K, D]."""
+        diagonals = jnp.diagonal(self._blocks(params), axis1=-2, axis2=-1) if self._correlated else params.covariances
+        return jnp.broadcast_to(diagonals.reshape(len(diagonals), -1), params.means.shape)
+
+    def _prior_variances(self, dimensions: int) -> Array:
+        """[B, d]."""
+        variance = self.prior_variance if self.centre is None else self.scaled_prior_variance
+        return self._split(jnp.broadcast_to(1.0 if variance is None else variance, (dimensions,)))
 
     @property
     def _covariance_scale(self) -> np.ndarray:
@@ -303,41 +295,41 @@ class Gaussian(Emission):
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         return values if self.centre is None else measurements.standardised(values, self.centre, np.exp(self.log_scale))
 
-    def _floored(self, covariances: Array) -> Array:
-        """The likeliest covariances that are no less than the floor, in any direction."""
-        if self.floor is None:
-            return covariances
-        if not self._correlated:
-            return jnp.maximum(covariances, self.floor.min() if self.covariance == "spherical" else self.floor[None])
-        return floored(covariances, self.floor)
 
-    def _prior_variance(self, dimensions: int) -> Array:
-        variance = self.prior_variance if self.centre is None else self.scaled_prior_variance
-        return jnp.broadcast_to(1.0 if variance is None else variance, (dimensions,))
+def whitening(covariances: Array) -> tuple[Array, Array]:
+    """The inverse Cholesky factor and the log determinant of each matrix [..., D, D]."""
+    if covariances.shape[-1] == 1:
+        return jax.lax.rsqrt(covariances), jnp.log(covariances[..., 0, 0])
+    roots = jnp.linalg.cholesky(covariances)
+    eyes = jnp.broadcast_to(jnp.eye(roots.shape[-1]), roots.shape)
+    inverses = jax.scipy.linalg.solve_triangular(roots, eyes, lower=True)
+    return inverses, 2 * jnp.log(jnp.diagonal(roots, axis1=-2, axis2=-1)).sum(-1)
 
-    def _variances(self, params: GaussianParams) -> Array:
-        return jnp.broadcast_to(params.covariances.reshape(len(params.means), -1), params.means.shape)
 
-    def _marginal(self, params: GaussianParams) -> Array:
-        """The variance of each column by itself, [K, D]."""
-        if not self._correlated:
-            return self._variances(params)
-        return jnp.broadcast_to(jnp.diagonal(params.covariances, axis1=-2, axis2=-1), params.means.shape)
+def log_pseudo_observation(covariances: Array, variances: Array) -> Array:
+    """What one pseudo-observation of these variances [..., D] adds to the log prior of each matrix, summed."""
+    inverse_roots, log_determinants = whitening(covariances)
+    return -0.5 * (log_determinants + (inverse_roots**2 * variances[..., None, :]).sum((-2, -1))).sum()
 
-    def _whitening(self, params: GaussianParams) -> tuple[Array, Array]:
-        """The inverse Cholesky factor and the log determinant of each covariance matrix: K of them, or 1 if tied."""
-        dimensions = params.means.shape[1]
-        roots = jnp.linalg.cholesky(params.covariances.reshape(-1, dimensions, dimensions))
-        inverses = jax.scipy.linalg.solve_triangular(
-            roots, jnp.broadcast_to(jnp.eye(dimensions), roots.shape), lower=True
-        )
-        return inverses, 2 * jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(1)
+
+def check_covariances(matrices: np.ndarray) -> None:
+    if not (np.allclose(matrices, matrices.mT) and (np.linalg.eigvalsh(matrices) > 0).all()):
+        raise InputError("covariances must be positive; a matrix must be symmetric and positive definite")
+
+
+def named_row(covariances: Array, names: Sequence[str], column: int, *, correlated: bool = True) -> dict[str, Array]:
+    """For a summary: a column's variance, and its covariances with those before it."""
+    name, row = names[column], covariances[..., column, :]
+    others = {f"{name}.covariance({names[other]})": row[..., other] for other in range(column * correlated)}
+    return {f"{name}.variance": row[..., column]} | others
 
 
 def floored(covariances: Array, floor: Array) -> Array:
-    """The likeliest covariance matrices that are no less than the variances `floor` [D], in any direction."""
+    """The likeliest covariance matrices that are no less than the variances `floor` [..., D], in any direction."""
+    floor = jnp.broadcast_to(floor[..., None] * jnp.eye(floor.shape[-1]), covariances.shape)
+    if floor.shape[-1] == 1:
+        return jnp.maximum(covariances, floor)
     # The two have the same axes once their sum is whitened.
-    floor = jnp.broadcast_to(jnp.diag(floor), covariances.shape)
     root = jnp.linalg.cholesky(covariances + floor)
     whitened = partial(jax.scipy.linalg.solve_triangular, root, lower=True)
     shortfall = _positive_part(whitened(whitened(floor - covariances).mT))
@@ -353,7 +345,7 @@ def _conjugated(outer: Array, inner: Array) -> Array:
 def _positive_part(matrices: Array) -> Array:
     """Symmetric matrices with their negative eigenvalues set to 0."""
     values, axes = jnp.linalg.eigh(matrices)
-    return jnp.matmul(axes * jax.nn.relu(values)[..., None, :], axes.mT, precision="highest")
+    return matmul(axes * jax.nn.relu(values)[..., None, :], axes.mT)
 
 
 @_positive_part.defjvp

@@ -1,8 +1,7 @@
 """An emission from nothing but a log-density and the ranges of its parameters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +9,65 @@ import numpy as np
 from jax import Array
 
 from emjax.data.dataset import Dataset
-from emjax.data.labels import Evidence
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation, measurements
-from emjax.models.design import Chosen, Design, as_chosen
-from emjax.models.emissions.base import Emission, Regressed, observed, refuse
-from emjax.models.emissions.ranges import RANGES, Range
-from emjax.models.newton import Coefficients, Newton, Quadratic, refuse_tracers
+from emjax.models.design import Chosen
+from emjax.models.emissions.base import refuse
+from emjax.models.emissions.regression import Regressed, Regressing
+from emjax.models.estimation import Coefficients, Newton, Quadratic
 from emjax.models.starts import Start
 from emjax.module import static
 
 FIRST_STEPS = 20  # of Newton's method, on the clusters that a fit starts from
+LARGEST_SHAPE = 1e6  # without a limit, a state could shrink onto one value and be paid without end
 
 
-class Parametric(Newton, Emission):
+class Range(NamedTuple):
+    """The values that a parameter may have. `link` leads from them to the real line.
+
+    It and its inverse get the array's library first, since parameters are reported by NumPy, in float64.
+    """
+
+    link: Callable[[Any, Any], Any]
+    inverse: Callable[[Any, Any], Any]
+    unit: Literal["location", "size"] | None = None  # whether it shifts and scales with the data, or only scales
+    has_floor: bool = False
+
+    def value(self, free: Any, floor: Any) -> Any:
+        return self.inverse(free.__array_namespace__(), free) + (floor if self.has_floor else 0)
+
+    def free(self, value: Any, floor: Any) -> Any:
+        library = value.__array_namespace__()
+        if self.has_floor:  # a value at or under the floor is raised to it
+            value = library.where(value > 0, library.maximum(value - floor, 1e-9 * floor), value)
+        return self.link(library, value)
+
+    def units(self, centre: np.ndarray, log_scale: np.ndarray, *, linked: bool = False) -> tuple[Any, Any]:
+        """The offset and the factor that take a value to the data's units; or if `linked`, a free number."""
+        if self.unit == "size" and linked:
+            return log_scale, np.ones_like(log_scale)
+        return centre * (self.unit == "location"), np.exp(log_scale * (self.unit is not None))
+
+
+_SAME = (lambda _, value: value, lambda _, free: free)
+_LOG = (lambda xp, value: xp.log(value), lambda xp, free: xp.exp(free))
+
+RANGES = {
+    "real": Range(*_SAME),
+    "positive": Range(*_LOG),
+    "probability": Range(lambda xp, p: xp.log(p) - xp.log1p(-p), lambda xp, free: xp.exp(-xp.logaddexp(0, -free))),
+    "shape": Range(
+        lambda xp, value: xp.log(value) - xp.log1p(-value / LARGEST_SHAPE),
+        lambda xp, free: xp.exp(-xp.logaddexp(-free, -float(np.log(LARGEST_SHAPE)))),
+    ),
+    "angle": Range(_SAME[0], lambda _, free: (free + np.pi) % (2 * np.pi) - np.pi),
+    "location": Range(*_SAME, unit="location"),
+    "size": Range(*_LOG, unit="size"),
+    "spread": Range(*_LOG, unit="size", has_floor=True),
+}
+
+
+class Parametric(Newton, Regressing, kw_only=True):
     """A family of distributions for one number. Several columns are independent, each with its own parameters.
 
     A subclass sets `ranges` and defines `log_density`. The parameters are a dict of arrays [K, D] under those names.
@@ -47,19 +91,9 @@ class Parametric(Newton, Emission):
     """The range of each parameter: "real", "positive", "probability", "shape" or "angle"; or, for one in the data's
     units, "location", "size" or "spread". The methods get values in units that are chosen to suit float32."""
 
-    _: KW_ONLY
-    covariates: Chosen = static(default=())
-    lags: int = static(default=0)
-    prior: float = 1e-4
-    design: Design = field(default=None, repr=False)  # type: ignore[assignment]
-    # Each of these has an entry for each column.
-    centre: Any = field(default=None, repr=False)
-    log_scale: Any = field(default=None, repr=False)
-    floor: Any = field(default=None, repr=False)  # the least spread, for standardised columns
+    unitless: ClassVar[type] = Coefficients
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "covariates", as_chosen(self.covariates))
+    covariates: Chosen = static(default=())
 
     # What a family defines. Each works entry by entry, and gets the parameters by name.
 
@@ -83,10 +117,10 @@ class Parametric(Newton, Emission):
     # EM
 
     def log_prob(self, params: Coefficients, tokens: Regressed) -> Array:
-        return self._log_densities(self._predictors(params.values, tokens), tokens).sum(1).T
+        return self._log_densities(self._predictors(params.values, tokens.regressors), tokens).sum(1).T
 
     def statistics(self, params: Coefficients, tokens: Regressed, posteriors: Array) -> Quadratic:
-        predictors, count = self._predictors(params.values, tokens), len(self.ranges)
+        predictors, count = self._predictors(params.values, tokens.regressors), len(self.ranges)
 
         def densities(shift: Array) -> Array:
             return self._log_densities([each + shift[place] for place, each in enumerate(predictors)], tokens)
@@ -108,11 +142,11 @@ class Parametric(Newton, Emission):
         curvature = jnp.where(weights == 0, 0, weights * bends[:, :, acts_as[:, None], acts_as])
         return Quadratic(gradient.sum(-1), curvature.sum(-1))
 
-    def _predictors(self, values: Any, tokens: Regressed) -> list[Array]:
+    def _predictors(self, values: Any, regressors: Array) -> list[Array]:
         """Each parameter on the scale of its link, [K, D, N or 1]."""
         first, *rest = (values[..., place, None] for place in range(len(self.ranges)))
-        if tokens.regressors.shape[1]:
-            first += jnp.matmul(values[..., len(self.ranges) :], tokens.regressors.T, precision="highest")
+        if regressors.shape[1]:
+            first += estimation.matmul(values[..., len(self.ranges) :], regressors.T)
         return [first, *rest]
 
     def _parameters(self, predictors: Sequence[Any]) -> dict[str, Any]:
@@ -124,36 +158,25 @@ class Parametric(Newton, Emission):
         """[K, D, N]. A missing value is replaced by a seen one, so that no derivative is NaN."""
         present = ~jnp.isnan(x := tokens.values.T[None])
         x = jnp.where(present, x, jnp.nan_to_num(jnp.nanmax(x, -1, keepdims=True), nan=1))
-        return jnp.where(
-            present, self.log_density(x, **self._parameters(predictors)) - self.log_scale[None, :, None], 0
-        )
+        densities = self.log_density(x, **self._parameters(predictors)) - self.log_scale[None, :, None]
+        return jnp.where(present, densities, 0)
 
     # The data's units, and the start
 
-    def prepare(self, data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> Self:
-        estimation.check_prior(self.prior)
+    def check_values(self, data: Dataset, values: np.ndarray) -> None:
+        refuse(data, values, *self.outside(values))
+
+    def with_units(self, values: np.ndarray, columns: measurements.Profile) -> Self:
         if not self.ranges or not hasattr(self, "log_density"):
             raise InputError(f"{type(self).__name__} needs `ranges` and `log_density`")
-        if self.design is not None:
-            return self
-        values, units = self.numbers(data).astype(float), {span.unit for span in self._ranges.values()}
-        refuse(data, values, *self.outside(values))
-        columns = measurements.profile(data, values, gap=None)
+        units = {span.unit for span in self._ranges.values()}
         centre, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
-        if units != {None} and not self.discrete:
-            centre, scale = measurements.robust_units(values, centred="location" in units)
+        if units != {None} and not self.discrete:  # medians, which heavy tails do not move
+            seen = np.ma.masked_invalid(values)
+            centre = np.ma.median(seen, 0).filled(0) * ("location" in units)
+            scale = np.ma.median(np.ma.masked_equal(abs(seen - centre), 0), 0).filled(1)
         floor = np.maximum(columns.grain / 12**0.5, 1e-3 * np.where(columns.step > 0, columns.step, scale)) / scale
-        design = Design.of(data, self.covariates, self.lags, values)
-        return self.replace(design=design, centre=centre, log_scale=np.log(scale), floor=floor)
-
-    def encode(self, data: Dataset) -> Regressed:
-        values = measurements.in_width(data, super().encode(data), self.centre)
-        refuse(data, values, *self.outside(values))
-        regressors, known = self.design.encode(data, values)
-        return Regressed(np.where(known[:, None], (values - self.centre) / np.exp(self.log_scale), np.nan), regressors)
-
-    def decode(self, sampled: Any) -> Any:
-        return sampled if self.discrete else sampled * np.exp(self.log_scale) + self.centre
+        return self.replace(centre=centre, log_scale=np.log(scale), floor=floor)
 
     def cluster(self, key: Array, start: Start) -> Array:
         return super().cluster(key, start._replace(tokens=self.clustered(start.tokens.values)))
@@ -165,72 +188,53 @@ class Parametric(Newton, Emission):
     def estimate(self, start: Start, states: Array) -> Coefficients:
         tokens, posteriors = start.tokens, (states + 1e-3 / states.shape[1]) * start.weight[:, None]
 
-        def average(terms: Array) -> Array:
-            sums = (estimation.weighted_sums(posteriors, part) for part in observed(terms))
-            return estimation.ratio(next(sums), next(sums), 1)
+        def propose(values: Array) -> tuple[Array, Array]:
+            densities, trial = self._log_densities(self._predictors(values, regressors), tokens), Coefficients(values)
+            step = self.newton_step(trial, self.statistics(trial, tokens, posteriors))
+            return (densities * posteriors.T[:, None]).sum(-1, keepdims=True), step
 
-        def advance(_: Array, search: tuple) -> tuple:
-            """Each state and column keeps its step if that gains, and else tries half of it."""
-            best, highest, step = search
-            trial = Coefficients(best + step)
-            densities = self._log_densities(self._predictors(trial.values, tokens), tokens)
-            value = (densities * posteriors.T[:, None]).sum(-1, keepdims=True)
-            accepted = trial.values, value, self.newton_step(trial, self.statistics(trial, tokens, posteriors))
-            rejected = best, highest, step / 2
-            return jax.tree.map(lambda new, old: jnp.where(value >= highest, new, old), accepted, rejected)
-
-        shape = (states.shape[1], tokens.values.shape[1])
-        values, guesses = (
-            jnp.zeros((*shape, len(self.ranges) + tokens.regressors.shape[1])),
-            self.guess(tokens.values, average),
-        )
+        x, regressors = tokens
+        guesses = self.guess(x, lambda terms: estimation.averages(terms, posteriors, otherwise=1))
+        values = jnp.zeros((states.shape[1], x.shape[1], len(self.ranges) + regressors.shape[1]))
         for place, (name, span) in enumerate(self._ranges.items()):
             if name in guesses:
                 values = values.at[..., place].set(span.free(guesses[name], self.floor[None]))
-        search = values, jnp.full((*shape, 1), -jnp.inf), jnp.zeros_like(values)
-        return Coefficients(jax.lax.fori_loop(0, FIRST_STEPS, advance, search)[0])
+        return Coefficients(estimation.climb(propose, values, FIRST_STEPS))
 
-    def reported(self, params: Any) -> dict[str, Any]:
-        return self._in_data_units(np.asarray(params.values, float)) if isinstance(params, Coefficients) else params
+    def in_data_units(self, params: Coefficients) -> dict[str, Any]:
+        values, found = params.values, {}
+        for place, (name, span) in enumerate(self._ranges.items()):
+            is_regressed = place == 0 and len(self.design.centre) > 0
+            offset, factor = span.units(self.centre, self.log_scale, linked=is_regressed)
+            if is_regressed:
+                intercept, slopes = self.design.in_data_units(values[..., 0], values[..., len(self.ranges) :])
+                found |= {"intercept": offset + factor * intercept, "slopes": factor[:, None] * slopes}
+            else:
+                found[name] = offset + factor * span.value(values[..., place], self.floor)
+        return found
 
-    def _in_data_units(self, values: Any) -> dict[str, Any]:
-        units, count = (self.centre, np.exp(self.log_scale)), len(self.ranges)
-        found = {
-            name: span.in_data_units(span.value(values[..., place], self.floor), *units)
-            for place, (name, span) in enumerate(self._ranges.items())
-        }
-        if values.shape[-1] == count:
-            return found
-        first, span = next(iter(self._ranges.items()))
-        offset, factor = span.link_units(*units)
-        intercept, slopes = self.design.in_data_units(values[..., 0], values[..., count:])
-        del found[first]
-        return {"intercept": offset + factor * intercept, "slopes": factor[:, None] * slopes, **found}
-
-    def working(self, params: Any) -> Coefficients:
-        if isinstance(params, Coefficients):
-            return params
-        refuse_tracers(self, params)
-        units, spans = (self.centre, np.exp(self.log_scale)), list(self._ranges.items())
+    def in_own_units(self, params: Any) -> Coefficients:
         has_slopes = len(self.design.centre) > 0
         names = ["intercept", "slopes", *list(self.ranges)[1:]] if has_slopes else list(self.ranges)
         given = {name: np.asarray(part, float) for name, part in params.items()} if isinstance(params, Mapping) else {}
         shapes = {part.shape[:2] for part in given.values()}
         if given.keys() != set(names) or len(shapes) > 1 or shapes.pop()[1:] != self.centre.shape:
-            raise InputError(
-                f"{type(self).__name__} takes a dict of arrays [K, {len(self.centre)}]: {', '.join(names)}"
-            )
-        columns = []
-        for name, span in spans[has_slopes:]:
-            with np.errstate(all="ignore"):
-                columns.append(span.free(span.in_own_units(given[name], *units), self.floor)[..., None])
-            if not np.isfinite(columns[-1]).all():
+            form = f"a dict of arrays [K, {len(self.centre)}]: {', '.join(names)}"
+            raise InputError(f"{type(self).__name__} takes {form}")
+        columns, last = [], []
+        for place, (name, span) in enumerate(self._ranges.items()):
+            is_regressed = place == 0 and has_slopes
+            offset, factor = span.units(self.centre, self.log_scale, linked=is_regressed)
+            if is_regressed:
+                intercept, slopes = self.design.in_own_units(given["intercept"], given["slopes"])
+                free, last = (intercept - offset) / factor, [slopes / factor[:, None]]
+            else:
+                with np.errstate(all="ignore"):
+                    free = span.free((given[name] - offset) / factor, self.floor)
+            if not np.isfinite(free).all():
                 raise InputError(f"{name} is out of the range of a {self.ranges[name]} parameter")
-        if has_slopes:
-            offset, factor = spans[0][1].link_units(*units)
-            intercept, slopes = self.design.in_own_units(given["intercept"], given["slopes"])
-            columns = [((intercept - offset) / factor)[..., None], *columns, slopes / factor[:, None]]
-        return jax.device_put(Coefficients(np.concatenate(columns, -1)))
+            columns.append(free[..., None])
+        return Coefficients(np.concatenate(columns + last, -1))
 
     @property
     def _ranges(self) -> dict[str, Range]:
@@ -240,29 +244,23 @@ class Parametric(Newton, Emission):
 
     # After training
 
-    def sample(self, params: Coefficients, key: Array, states: Array) -> Array:
-        return self.sample_given(params, key, states, None)
-
     def sample_given(self, params: Coefficients, key: Array, states: Array, tokens: Regressed | None) -> Array:
-        tokens = tokens or Regressed.without_regressors(len(states), self.design)
         if not hasattr(self, "draw"):
             raise InputError(f"{type(self).__name__} cannot be sampled until it defines `draw(key, **parameters)`")
-        every = (*params.values.shape[:2], len(states))
-        parameters = self._parameters(self._predictors(params.values, tokens))
-        own = {
-            name: jnp.broadcast_to(part, every)[states, :, jnp.arange(len(states))] for name, part in parameters.items()
-        }
-        return self.draw(key, **own)
+        # Each token is a problem of its own, with its state's coefficients and one row of regressors.
+        regressors = self._regressors(tokens, len(states))[:, None]
+        parameters = self._parameters(jax.vmap(self._predictors)(params.values[states], regressors))
+        return self.draw(key, **{name: part[..., 0] for name, part in parameters.items()})
 
     def cdf(self, params: Coefficients, tokens: Regressed) -> np.ndarray:
         if not hasattr(self, "distribution"):
             raise InputError(f"pseudo-residuals need {type(self).__name__} to define `distribution(**parameters)`")
-        predictors = [np.asarray(each, float) for each in self._predictors(params.values, tokens)]
+        predictors = [np.asarray(each, float) for each in self._predictors(params.values, tokens.regressors)]
         distribution, x = self.distribution(**self._parameters(predictors)), tokens.values.T
         return np.moveaxis(distribution.cdf(x) - (distribution.pmf(x) / 2 if self.discrete else 0), -1, 0)
 
     def estimates(self, params: Coefficients, names: Sequence[str]) -> dict[str, Array]:
-        names, found, parts = self.own_names(names), {}, self._in_data_units(params.values)
+        names, found, parts = self.own_names(names), {}, self.in_data_units(params)
         slopes = self.design.regressor_names([*parts, "zero", "weight"], names)  # an emission around it may add those
         for column, name in enumerate(names):
             for parameter, values in parts.items():
