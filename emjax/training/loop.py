@@ -20,7 +20,6 @@ from emjax.fitted import Fitted, Iteration
 from emjax.learners import Learner, State
 from emjax.models import estimation
 from emjax.models.component import Params
-from emjax.models.newton import Newton
 from emjax.runtime.corpus import Corpus
 from emjax.runtime.stepping import Stepper, Stretch
 from emjax.training import stopping as stop
@@ -254,7 +253,7 @@ class Loop:
 
     @cached_property
     def _may_overshoot(self) -> bool:
-        return self.stopping.is_exact and bool(estimation.parts_of(self.untrained.model, Newton))
+        return self.stopping.is_exact and bool(estimation.parts_of(self.untrained.model, estimation.Newton))
 
 
 _fold_in = jax.jit(jax.random.fold_in)

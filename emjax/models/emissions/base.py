@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +15,8 @@ from emjax.data.labels import Evidence
 from emjax.errors import InputError
 from emjax.models import estimation, measurements
 from emjax.models.component import Distribution, Params
-from emjax.models.design import Design
 from emjax.models.starts import Start, blurred, kmeans
 from emjax.module import PyTree, static
-
-
-class Regressed(NamedTuple):
-    """The tokens of an emission that has a `Design`."""
-
-    values: Any  # [N, D], with NaN at a step that is missing or conditioned on
-    regressors: Any  # [N, P]
-
-    @classmethod
-    def without_regressors(cls, count: int, design: Design) -> "Regressed":
-        """For drawing tokens from nothing but their states."""
-        if len(design.centre):
-            raise InputError("this emission has covariates or lags, so sample it with `Fitted.sample`")
-        return cls(None, jnp.zeros((count, 0)))
 
 
 class Emission(Distribution):
@@ -72,9 +57,9 @@ class Emission(Distribution):
 
     def cluster(self, key: Array, start: Start) -> Array:
         """One-hot states [n, K] for the sample."""
-        centred = jnp.nan_to_num(start.tokens - jnp.nanmean(start.tokens, 0))
-        clusters = kmeans(key, estimation.ratio(centred, centred.std(0), 0), start.weight, start.allowed)
-        return blurred(key, clusters, start)
+        centred, _ = observed(start.tokens - estimation.averages(start.tokens))
+        points = estimation.ratio(centred, jnp.sqrt(estimation.averages(centred**2)), 0)
+        return blurred(key, kmeans(key, points, start.weight, start.allowed), start)
 
     def estimate(self, start: Start, states: Array) -> Params:
         """Fit to the sample with these states [n, K]. Each state sees a trace of every token, so none rules any out."""
