@@ -1,7 +1,6 @@
 """Where training starts: from the labels where there are some, and from clusters of the tokens where there are none."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,14 +13,14 @@ from emjax.data.batch import Batch, Sample
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence
+from emjax.models.estimation import matmul, ratio
 from emjax.module import Module, PyTree, host
 from emjax.tasks.tagging import Tagging
 
 KMEANS_ITERATIONS = 15
 SEED_CANDIDATES = 4
+FAR = 1e15  # more than any squared distance between points of about unit scale
 MANY_TOKENS = 2**18  # from here on trials take a while, so only the two extreme kinds of start are tried
-
-_product = partial(jnp.matmul, precision="highest")
 
 
 class Start(NamedTuple):
@@ -90,7 +89,7 @@ class Initialiser(Module):
         """
         stay, _, noise = StartKind() if "transition" in fixed or "end" in fixed else self.kind
         noise = 0.0 if "start" in fixed else noise
-        pairs = jnp.exp(noise * jax.random.uniform(key, (states + 1, states + 1), minval=-2, maxval=2))
+        pairs = jnp.exp(noise * _uniform(key, states, (states + 1, states + 1), -2, 2))
         pairs += 0 if self.label_pairs is None else self.label_pairs
         if not task.states_are_labels:  # the states of one label may differ in their transitions alone
             pairs *= jax.random.uniform(jax.random.fold_in(key, 1), pairs.shape, minval=0.2, maxval=1.8)
@@ -111,43 +110,51 @@ def kmeans(key: Array, points: Array, weight: Array, allowed: Array) -> Array:
     The seeds are those of greedy k-means++ (Arthur and Vassilvitskii 2007). A cluster to which some points are
     confined is seeded from those, and first.
     """
-    points, weight, allowed = jnp.asarray(points, float), jnp.asarray(weight, float), jnp.asarray(allowed)
-    clusters = allowed.shape[1]
-    confined = allowed & ~allowed.all(1, keepdims=True)
-    anchored = confined.any(0)
-    norms = (points**2).sum(1, keepdims=True)
+    # The points are on the last axis, and sums over them are products: XLA compiles three loops for each long `sum`.
+    points, weight, allowed = jnp.asarray(points, float).T, jnp.asarray(weight, float), jnp.asarray(allowed).T
+    clusters, ones = len(allowed), jnp.ones_like(weight)
+    confined = allowed & ~allowed.all(0)[None]
+    anchored = matmul(confined, weight) > 0
+    norms = (points**2).sum(0)[None]
 
     def distances(centres: Array) -> Array:
-        return jnp.maximum(norms - 2 * _product(points, centres.T) + (centres**2).sum(1), 0)
+        return jnp.maximum(norms - 2 * matmul(centres, points) + (centres**2).sum(1, keepdims=True), 0)
 
-    def seed(nearest: Array, inputs: tuple) -> tuple:
-        index, draws = inputs
-        mass = (weight * (nearest + 1e-9) * (confined[:, index] | ~anchored[index])).cumsum()
-        candidates = points[(mass[:, None] < draws * mass[-1]).sum(0)]
-        outcomes = jnp.minimum(nearest[:, None], distances(candidates))
-        best = _product(weight, outcomes).argmin()
-        return outcomes[:, best], candidates[best]
+    def seed(search: tuple, draws: Array) -> tuple:
+        centres, nearest, urgency = search
+        index = urgency.argmax()
+        mass = (weight * (nearest + 1e-9) * (confined[index] | ~anchored[index])).cumsum()
+        candidates = points.T[matmul(mass[None] < draws[:, None] * mass[-1], ones).astype(int)]
+        outcomes = jnp.minimum(nearest[None], distances(candidates))
+        best = matmul(outcomes, weight).argmin()
+        is_done = jnp.arange(clusters) == index
+        return (jnp.where(is_done[:, None], candidates[best], centres), outcomes[best], urgency * ~is_done), None
 
-    def assign(centres: Array) -> Array:
-        return jax.nn.one_hot(jnp.where(allowed, distances(centres), jnp.inf).argmin(1), clusters, dtype=points.dtype)
+    def move(_: Array, search: tuple) -> tuple:
+        centres = search[0]
+        members = jax.nn.one_hot(jnp.where(allowed, distances(centres), jnp.inf).argmin(0), clusters, axis=0)
+        totals, size = matmul(members, (weight[None] * points).T), matmul(members, weight)[:, None]
+        return ratio(totals, size, centres), members
 
-    def move(_: Array, centres: Array) -> Array:
-        members = assign(centres) * weight[:, None]
-        size = members.sum(0)[:, None]
-        return jnp.where(size > 0, _product(members.T, points) / jnp.maximum(size, 1e-30), centres)
-
-    order = jnp.argsort(~anchored)
-    far = jnp.full(len(points), 4 * norms.max() + 1)
-    _, seeds = jax.lax.scan(seed, far, (order, jax.random.uniform(key, (clusters, SEED_CANDIDATES), minval=1e-6)))
-    return assign(jax.lax.fori_loop(0, KMEANS_ITERATIONS, move, seeds.at[order].set(seeds)))
+    search = jnp.zeros((clusters, len(points))), FAR * ones, 1 + anchored  # a seeded cluster has no urgency
+    draws = _uniform(key, clusters, (clusters, SEED_CANDIDATES), 1e-6, 1)
+    (centres, _, _), _ = jax.lax.scan(seed, search, draws)
+    return jax.lax.fori_loop(0, KMEANS_ITERATIONS + 1, move, (centres, jnp.zeros(allowed.shape)))[1].T
 
 
 def blurred(key: Array, states: Array, start: Start) -> Array:
     """One-hot states [n, K], of which all but the share `start.sharpness` are drawn again from the allowed ones."""
+    count = states.shape[1]
     # The sample is in random order, so steps of a random size serve as draws, and compile much faster.
-    draws = jnp.arange(1, len(states) + 1)[:, None] * jax.random.uniform(key, (1, states.shape[1] + 1)) % 1
-    drawn = jax.nn.one_hot(jnp.where(start.allowed, draws[:, 1:], -1).argmax(1), states.shape[1], dtype=states.dtype)
+    draws = jnp.arange(1, len(states) + 1)[:, None] * _uniform(key, count, (1, count + 1)) % 1
+    drawn = jax.nn.one_hot(jnp.where(start.allowed, draws[:, 1:], -1).argmax(1), count, dtype=states.dtype)
     return jnp.where(draws[:, :1] < start.sharpness, states, drawn)
+
+
+def _uniform(key: Array, states: int, shape: tuple[int, int], low: float = 0, high: float = 1) -> Array:
+    """`jax.random.uniform`. All of a start's draws are cut from one array, so that the generator is compiled once."""
+    draws = jax.random.uniform(key, ((states + 1) * max(states + 1, SEED_CANDIDATES),))
+    return low + (high - low) * draws[: shape[0] * shape[1]].reshape(shape)
 
 
 def _label_pairs(data: Dataset, evidence: Evidence, state_labels: np.ndarray) -> np.ndarray:
