@@ -15,7 +15,7 @@ import emjax
 from emjax import InputError, cli
 from emjax.data import pairs, shards
 from emjax.learners.methods.agreement import Symmetric
-from emjax.models.aligners import cooccurrence
+from emjax.models import cooccurrence
 from emjax.tasks import aligning
 from tests.pretrained import tiny
 from tests.structures.test_alignment import drawn
@@ -153,10 +153,18 @@ def test_given_links_are_kept_on_request(fitted):
 
 def test_unseen_words_are_linked_by_their_spelling_and_training_can_go_on_with_them(fitted):
     data = emjax.parallel([["Oslo", "s1", "Lima"]], [["lima", "t1", "oslo", "ka"]])
-    assert emjax.links(data, emjax.fit("model1", PLAIN).predict(data)) == [[(0, 2), (1, 1), (2, 0)]]
+    model1 = emjax.fit("model1", PLAIN)
+    for model in (model1, emjax.fit(model1, data, iterations=0)):
+        assert emjax.links(data, model.predict(data)) == [[(0, 2), (1, 1), (2, 0)]]
+        assert_allclose(model.log_likelihood(data), model1.log_likelihood(data), rtol=1e-5)
     grown = emjax.fit(fitted, data, iterations=0)
     assert grown.model.table.size == fitted.model.table.size + 2
     assert_allclose(grown.log_likelihood(PLAIN), fitted.log_likelihood(PLAIN), rtol=1e-5)
+
+
+def test_a_pair_with_empty_sides_has_a_posterior(fitted):
+    data = emjax.parallel([[], ["s1"], []], [[], [], ["t1"]])
+    assert [structure.argmax().tolist() for structure in fitted.posterior(data)] == [[], [0], [0]]
 
 
 def test_shards_give_the_same_model(fitted, monkeypatch):
