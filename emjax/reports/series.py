@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
+from jax import Array
 
+from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.intake import column_places
@@ -17,6 +19,7 @@ from emjax.models.emissions import Emission
 from emjax.models.emissions.composite import in_columns
 from emjax.models.hmm import HMM, HMMParams, Parts
 from emjax.module import PyTree
+from emjax.structures import Chain, logspace
 
 
 class Forecast(NamedTuple):
@@ -42,10 +45,10 @@ def sample(model: HMM, params: HMMParams, count: int, length: int, covariates: A
     if model.end:
         raise InputError("an HMM with end probabilities cannot be sampled with covariates or lags")
     blank = _blank(count, length, covariates)
-    start, transitions = _chain(model, params, blank)
-    first, transitions = start[::length], transitions.reshape(count, length, *transitions.shape[1:])
-    states = _walk(np.random.default_rng(seed), first, transitions[:, 1:])
-    tokens = _emitted(model.emission, params.emission, jax.random.key(seed), states, blank, [])
+    state_key, token_key = jax.random.split(jax.random.key(seed))
+    missing = jax.tree.map(lambda part: part.reshape(count, length, *part.shape[1:]), model.encode(blank))
+    states = np.asarray(_states(model, params, Inputs(missing, blank.lengths), jax.random.split(state_key, count)))
+    tokens = _emitted(model.emission, params.emission, token_key, states, blank, [])
     labels = Column(list(model.task.label_names), np.asarray(model.task.label_of(jnp.asarray(states.ravel())))).tolist()
     drawn = Dataset(tokens, labels, lengths=blank.lengths)
     return drawn.replace(covariates=blank.covariates, covariate_names=blank.covariate_names)
@@ -70,19 +73,17 @@ def forecast(
         raise InputError(f"{data.where(int(data.lengths.argmin()))}: is empty, so there is nothing to go on from")
     if covariates is None and any(design.places for design in estimation.parts_of(model, Design)):
         raise InputError(f"{data.where(0)}: a forecast needs `covariates` for the {steps} step(s) ahead")
-    ahead, random, forecasts = _blank(len(data), steps, covariates), np.random.default_rng(seed), []
+    ahead, forecasts = _blank(len(data), steps, covariates), []
     for number, end in enumerate(data.offsets[1:]):
-        own = ahead[[number]]
-        transitions, chances = _chain(model, params, _after(data, end - 1, own))[1][1:], [filtered[end - 1]]
-        for matrix in transitions:
-            chances.append(chances[-1] @ matrix)
-        states = _walk(random, np.tile(chances[1], (paths, 1)), transitions[None, 1:])
+        own, key = ahead[[number]], jax.random.fold_in(jax.random.key(seed), number)
+        state_key, key = jax.random.split(key)
+        transitions = _chain(model, params, _after(data, end - 1, own))[1][1:]
+        chances, states = _ahead(filtered[end - 1], transitions, jax.random.split(state_key, paths))
         known = data.numbers()[max(data.offsets[number], end - _lags(model.emission)) : end]
-        key, repeated = jax.random.fold_in(jax.random.key(seed), number), own[np.zeros(paths, int)]
         past = [np.tile(row, (paths, 1)) for row in known.astype(float)]
-        drawn = _emitted(model.emission, params.emission, key, states, repeated, past)
+        drawn = _emitted(model.emission, params.emission, key, np.asarray(states), own[np.zeros(paths, int)], past)
         samples = np.ma.filled(drawn.astype(float), np.nan).reshape(paths, steps, -1)
-        forecasts.append(Forecast(np.asarray(model.task.to_labels(jnp.array(chances[1:]))), samples))
+        forecasts.append(Forecast(np.asarray(model.task.to_labels(chances)), samples))
     return forecasts
 
 
@@ -133,17 +134,18 @@ def _probabilities(model: HMM, params: HMMParams, tokens: Parts) -> tuple:
     return jnp.exp(model.log_start(params, tokens)), jnp.exp(model.log_transition(params, tokens))
 
 
-def _walk(random: np.random.Generator, first: np.ndarray, transitions: np.ndarray) -> np.ndarray:
-    """States [paths, steps], from first probabilities [paths, K] and transitions [paths or 1, steps - 1, K, K]."""
+@jax.jit
+def _states(model: HMM, params: HMMParams, missing: Inputs, keys: Array) -> Array:
+    """[examples, steps]. Where every token is missing, the model's structure is its distribution of the states."""
+    return jax.vmap(lambda inputs, key: model.structure(params, inputs).sample(key))(missing, keys)
 
-    def drawn(chances: np.ndarray) -> np.ndarray:
-        totals = chances.cumsum(1)
-        return (totals <= random.random((len(chances), 1)) * totals[:, -1:]).sum(1)
 
-    states, rows = [drawn(first)], np.arange(len(first)) % len(transitions)
-    for step in range(transitions.shape[1]):
-        states.append(drawn(transitions[rows, step, states[-1]]))
-    return np.column_stack(states)
+@jax.jit
+def _ahead(last: Array, transitions: Array, keys: Array) -> tuple[Array, Array]:
+    """The probabilities [steps, K] of the states after the `last` ones [K], and a path [steps] for each key."""
+    unary = jnp.zeros((len(transitions) + 1, len(last)))
+    chain = Chain(unary, logspace.log(transitions), logspace.log(last), kernel="log")
+    return chain.filtered()[1:], jax.vmap(chain.sample)(keys)[:, 1:]
 
 
 def _emitted(emission: Emission, params: PyTree, key: Any, states: np.ndarray, blank: Dataset, past: list) -> Any:

@@ -10,7 +10,7 @@ from scipy import stats
 import emjax
 from emjax import InputError
 from emjax import constraints as C
-from emjax.models.segments import durations
+from emjax.models.segments import likeliest_durations
 
 
 def regimes(count=20, steps=32):
@@ -28,7 +28,7 @@ def regimes(count=20, steps=32):
 )
 def test_a_cut_off_distribution_is_its_own_estimate(family, truth):
     counts = truth.pmf(np.arange(12, dtype=np.float32))[None].astype(np.float32)
-    assert_allclose(np.exp(durations.estimate(family, 50 * counts)), counts / counts.sum(), rtol=1e-3)
+    assert_allclose(np.exp(likeliest_durations(family, 50 * counts)), counts / counts.sum(), rtol=1e-3)
 
 
 def test_the_likelihood_and_an_iteration_are_those_of_enumeration():
@@ -69,6 +69,23 @@ def test_durations_are_learned_from_some_labels_and_saved(tmp_path):
 def test_a_label_that_outlasts_the_longest_segment_is_named():
     with pytest.raises(InputError, match=r"example 0, token 1.*lasts 3 steps, but `longest` is 2"):
         emjax.fit(emjax.SemiMarkovHMM(longest=2), emjax.Dataset([list("abcd")], [list("xyyy")]))
+    ignored = emjax.Dataset([list("abcd"), list("ab")], [list("xyyy"), list("xy")], weights=[0, 1])
+    assert emjax.SemiMarkovHMM(longest=2).prepare(ignored).longest == 2
+
+
+def test_stays_that_would_not_fit_in_memory_are_refused():
+    states = np.arange(2).repeat(10_000)
+    with pytest.raises(InputError, match="example 0: 20,000 steps with stays of up to 20,000"):
+        emjax.SemiMarkovHMM().prepare(emjax.Dataset(states + 0.5, states))
+
+
+def test_samples_with_lags_keep_the_durations():
+    model = emjax.SemiMarkovHMM(2, emjax.Regression(lags=1), duration="free", longest=3)
+    model = model.prepare(emjax.Dataset([[0.5, 1.5, 4.0]]))
+    emission = emjax.RegressionParams([[0.0], [5]], np.zeros((2, 1, 1)), np.ones((2, 1, 1)))
+    lengths = np.log([[1e-9, 1, 1e-9], [1e-9, 1e-9, 1]])
+    params = emjax.SemiMarkovHMMParams(np.array([1.0, 0]), 1 - np.eye(2), emission, log_duration=lengths)
+    assert emjax.Fitted(model, params).sample(2, 8).labels() == [[0, 0, 1, 1, 1, 0, 0, 1]] * 2
 
 
 def test_what_only_a_plain_hmm_offers_is_refused():
@@ -77,6 +94,8 @@ def test_what_only_a_plain_hmm_offers_is_refused():
     fitted = emjax.fit(emjax.SemiMarkovHMM(duration="free", longest=10), regimes(), learner="em", iterations=0)
     with pytest.raises(InputError, match="no filtered states"):
         fitted.forecast(regimes(), 1)
+    with pytest.raises(InputError, match="would ignore the durations"):
+        fitted.summary(regimes())
 
 
 def test_a_crf_finds_listed_phrases_whose_words_it_never_saw(tmp_path):
@@ -103,6 +122,27 @@ def test_a_function_gives_features_to_every_span_within_an_example():
     bits = np.unpackbits(model.encode(data)[0], axis=-1)
     found = [(last, length + 1, model.span_names[name]) for last, length, name in np.argwhere(bits)]
     assert found == [(0, 1, "a"), (1, 1, "b"), (1, 2, "ab"), (2, 1, "a"), (3, 1, "a"), (3, 2, "aa")]
+
+
+def test_the_features_of_a_span_may_be_a_dict_or_none():
+    def features(words):
+        return {"first": words[0], "pair": len(words) == 2, "never": False} if words[0] == "a" else None
+
+    model = emjax.SemiMarkovCRF(span_features=features).prepare(emjax.Dataset([["a", "b"]], [["x", "y"]]))
+    assert model.span_names == ("first:a", "pair")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"gazetteer": ["New York"]}, "gives each phrase a set of kinds"),
+        ({"gazetteer": {("New", "York"): {"city"}}}, "gives each phrase a set of kinds"),
+        ({"span_features": lambda words: {"length": len(words)}}, "token 1 .* failed on .* as a string"),
+    ],
+)
+def test_features_of_spans_in_the_wrong_form_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        emjax.SemiMarkovCRF(**settings).prepare(emjax.Dataset([["a", "b"]], [["x", "y"]]))
 
 
 def test_blended_durations_are_reported_as_distributions():
