@@ -14,7 +14,7 @@ import transformers
 
 import emjax
 from benchmarks.timing import print_ratio, print_setup, seconds
-from emjax.models.pretrained import loading
+from emjax.models import pretrained
 from experiments import corpora
 
 NAME, WORDS, LABELLED = "FacebookAI/roberta-base", 30_000, 100
@@ -86,7 +86,7 @@ def main() -> None:
     # The fit comes first, so that its time includes loading and compiling.
     train, fits = data[np.random.default_rng(0).permutation(len(data))[:LABELLED]], []
     own_fit = seconds(lambda: fits.append(emjax.fit(None, train, settings={"encoder": NAME})))
-    own = loading.load(NAME)
+    own = pretrained.load(NAME)
 
     def peer(dtype: torch.dtype) -> partial:
         model = transformers.AutoModel.from_pretrained(

@@ -9,7 +9,7 @@ import pytest
 import emjax
 from emjax import cli
 from emjax.data.block import Inputs
-from emjax.models.pretrained import loading
+from emjax.models import pretrained
 from tests.pretrained import tiny
 
 
@@ -17,7 +17,7 @@ def test_untrained_layers_give_the_frozen_vectors_in_any_layout(bert):
     """With a text of several windows, a word of many pieces, and rows that hold parts of texts in any order."""
     random = np.random.default_rng(0)
     texts = [random.choice([*tiny.WORDS, "cats"], length).tolist() for length in (3, 40, 0, 1, 7)] + [["ab" * 20]]
-    expected = np.concatenate([*loading.load(str(bert), [tiny.DEPTH], "float32").compute(texts)])
+    expected = np.concatenate([*pretrained.load(str(bert), [tiny.DEPTH], "float32").compute(texts)])
     data = emjax.Dataset(texts)
     encoder = emjax.FineTuned(bert, top=1, dtype="float32").prepare(data)
     params = encoder.init(None, None, tiny.WIDTH)._replace(head=np.eye(tiny.WIDTH, dtype=np.float32))

@@ -7,7 +7,7 @@ import pytest
 
 import emjax
 from emjax import cli
-from emjax.models.pretrained import cache
+from emjax.models.pretrained import transformer
 from tests.parsers.sentences import WORDS
 from tests.pretrained import tiny
 from tests.supervision import HEADS, SENTENCES, TAGGING, TAGS
@@ -87,7 +87,7 @@ def test_a_taught_model_is_saved_whole_with_one_copy_of_the_weights(computed, tm
 
     shutil.rmtree(folder)
     monkeypatch.setenv("EMJAX_VECTOR_CACHE_GB", "0")
-    cache._opened.cache_clear(), computed.clear()
+    transformer._opened.cache_clear(), computed.clear()
     np.testing.assert_allclose(np.concatenate(emjax.load(tmp_path / "model").marginals(TWINS)), expected, atol=1e-5)
     assert computed == TWINS
     [arrays] = (tmp_path / "model").glob("*.safetensors")

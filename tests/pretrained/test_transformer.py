@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emjax
-from emjax.models.pretrained import cache, extra, loading, pieces, transformer
+from emjax.models import pretrained
+from emjax.models.pretrained import pieces, transformer
 from tests.pretrained import tiny
 
 FROM_TRANSFORMERS = {  # 5.27.1; see `tiny`
@@ -31,13 +32,13 @@ def vectors(model, texts):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_outputs_are_those_of_transformers(family, tmp_path):
-    model = loading.load(str(tiny.checkpoint(tmp_path, family)), [tiny.DEPTH], "float32")
+    model = pretrained.load(str(tiny.checkpoint(tmp_path, family)), [tiny.DEPTH], "float32")
     assert tiny.summary(*model.compute([tiny.SENTENCE])) == pytest.approx(FROM_TRANSFORMERS[family], abs=1e-4)
 
 
 def test_a_real_model_from_the_hub():
     try:
-        model = loading.load(tiny.REAL, [6], "float32")
+        model = pretrained.load(tiny.REAL, [6], "float32")
     except emjax.InputError as error:
         if "download" not in str(error):
             raise
@@ -48,25 +49,25 @@ def test_a_real_model_from_the_hub():
 def test_bfloat16_is_near_float32_and_may_be_what_the_file_holds(bert, tmp_path):
     path = tiny.checkpoint(tmp_path) / "model.safetensors"
     safetensors.numpy.save_file({k: v.astype(jnp.bfloat16) for k, v in safetensors.numpy.load_file(path).items()}, path)
-    [exact] = loading.load(str(bert), dtype="float32").compute([tiny.SENTENCE])
+    [exact] = pretrained.load(str(bert), dtype="float32").compute([tiny.SENTENCE])
     for folder in (bert, tmp_path):
-        [rounded] = loading.load(str(folder)).compute([tiny.SENTENCE])
+        [rounded] = pretrained.load(str(folder)).compute([tiny.SENTENCE])
         assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.02
 
 
 def test_by_default_each_third_of_the_layers_is_averaged(bert, monkeypatch, tmp_path):
     [each], [mean] = (
-        loading.load(str(bert), layers, "float32").compute([tiny.SENTENCE]) for layers in ([0, 1, 2], [[1, 2], 0])
+        pretrained.load(str(bert), layers, "float32").compute([tiny.SENTENCE]) for layers in ([0, 1, 2], [[1, 2], 0])
     )
     embedded, first, second = np.split(each, 3, axis=1)
     np.testing.assert_allclose(mean, np.hstack([(first + second) / 2, embedded]), atol=1e-5)
     monkeypatch.setattr(tiny, "DEPTH", 12)
-    assert loading.load(str(tiny.checkpoint(tmp_path))).layers == ((1, 2, 3, 4), (5, 6, 7, 8), (9, 10, 11))
+    assert pretrained.load(str(tiny.checkpoint(tmp_path))).layers == ((1, 2, 3, 4), (5, 6, 7, 8), (9, 10, 11))
 
 
 def test_a_text_does_not_depend_on_those_that_are_packed_with_it(bert, monkeypatch):
     monkeypatch.setattr(transformer, "GROUP", 500)
-    random, model = np.random.default_rng(0), loading.load(str(bert), dtype="float32")
+    random, model = np.random.default_rng(0), pretrained.load(str(bert), dtype="float32")
     texts = [random.choice([*tiny.WORDS, "cats"], length).tolist() for length in [*random.integers(0, 7, 60), 50]]
     for text, together in zip(texts, model.compute(texts), strict=True):
         np.testing.assert_allclose(together, *model.compute([text]), atol=1e-5)
@@ -74,7 +75,7 @@ def test_a_text_does_not_depend_on_those_that_are_packed_with_it(bert, monkeypat
 
 def test_a_long_text_is_read_in_overlapping_windows(bert):
     """A window of this model holds 16 pieces."""
-    model, text = loading.load(str(bert), dtype="float32"), np.random.default_rng(0).choice(tiny.WORDS, 40).tolist()
+    model, text = pretrained.load(str(bert), dtype="float32"), np.random.default_rng(0).choice(tiny.WORDS, 40).tolist()
     whole, first, second, last = model.compute([text, text[:16], text[12:28], text[24:]])
     np.testing.assert_allclose(whole, np.concatenate([first[:14], second[2:14], last[2:]]), atol=1e-5)
 
@@ -89,14 +90,14 @@ def test_windows_speak_for_every_piece_once(length, size):
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
 def test_odd_tokens_get_a_vector(family, tmp_path):
     odd = ["", None, " ", "😀", "\u200b", "\ud83d", "ab" * 250, "two words", "[SEP]"]
-    [found] = loading.load(str(tiny.checkpoint(tmp_path, family)), dtype="float32").compute([odd])
+    [found] = pretrained.load(str(tiny.checkpoint(tmp_path, family)), dtype="float32").compute([odd])
     assert len(found) == len(odd) and (np.linalg.norm(found, axis=1) > 1).all()
 
 
 def test_no_text_is_computed_twice_in_one_process_or_the_next(bert, computed):
-    model = loading.load(str(bert))
+    model = pretrained.load(str(bert))
     first = vectors(model, TEXTS)
-    cache._opened.cache_clear()
+    transformer._opened.cache_clear()
     for found, expected in zip(vectors(model, TEXTS), first, strict=True):
         np.testing.assert_array_equal(found, expected)
     assert computed == TEXTS[:3]
@@ -105,13 +106,13 @@ def test_no_text_is_computed_twice_in_one_process_or_the_next(bert, computed):
 def test_the_cache_tells_models_apart(bert, computed, tmp_path):
     models = [(bert,), (bert, [1]), (bert, None, "float32"), (tiny.checkpoint(tmp_path / "other", seed=1),)]
     for folder, *settings in models:
-        vectors(loading.load(str(folder), *settings), TEXTS[:1])
+        vectors(pretrained.load(str(folder), *settings), TEXTS[:1])
     assert len(computed) == len(models)
 
 
 def test_without_a_disk_the_memory_still_caches(bert, computed, tmp_path, monkeypatch):
     monkeypatch.setenv("EMJAX_VECTOR_CACHE_GB", "0")
-    model = loading.load(str(bert))
+    model = pretrained.load(str(bert))
     vectors(model, TEXTS), vectors(model, TEXTS)
     assert computed == TEXTS[:3] and not (tmp_path / "cache").exists()
     monkeypatch.setenv("EMJAX_VECTOR_CACHE_GB", "1")
@@ -124,8 +125,8 @@ def test_without_a_disk_the_memory_still_caches(bert, computed, tmp_path, monkey
 
 
 def test_the_cache_is_bounded_and_ignores_an_entry_that_was_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MEMORY", 250_000)
-    store = cache.Cache(tmp_path, disk_bytes=2_000_000)
+    monkeypatch.setattr(transformer, "MEMORY", 250_000)
+    store = transformer.Cache(tmp_path, disk_bytes=2_000_000)
     for number in range(60):
         store.put(str(number), bytes(100_000))
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.val")) <= 2_000_000
@@ -146,27 +147,27 @@ def test_the_cache_is_bounded_and_ignores_an_entry_that_was_cut(tmp_path, monkey
 )
 def test_a_model_that_would_be_misread_is_refused(settings, cause, tmp_path):
     with pytest.raises(emjax.InputError, match=cause):
-        loading.load(str(tiny.checkpoint(tmp_path, **settings)))
+        pretrained.load(str(tiny.checkpoint(tmp_path, **settings)))
 
 
-@pytest.mark.parametrize("file", loading.FILES)
+@pytest.mark.parametrize("file", pretrained.FILES)
 def test_a_damaged_or_missing_file_is_named(file, tmp_path):
     (tiny.checkpoint(tmp_path) / file).write_text("[")
     with pytest.raises(emjax.InputError, match="its files cannot be read"):
-        loading.load(str(tmp_path))
+        pretrained.load(str(tmp_path))
     (tmp_path / file).unlink()
     with pytest.raises(emjax.InputError, match=f"it has no {file}"):
-        loading.load(str(tmp_path))
+        pretrained.load(str(tmp_path))
 
 
 def test_other_mistakes(bert, tmp_path, monkeypatch):
     with pytest.raises(emjax.InputError, match=r"there is no such folder$"):
-        loading.load(str(tmp_path / "absent"))
+        pretrained.load(str(tmp_path / "absent"))
     with pytest.raises(emjax.InputError, match="it has 2 layers, so there is no layer 3"):
-        loading.load(str(bert), [3])
-    monkeypatch.setattr(extra, "PACKAGES", ("not_installed",))
+        pretrained.load(str(bert), [3])
+    monkeypatch.setattr(transformer, "PACKAGES", ("not_installed",))
     with pytest.raises(emjax.InputError, match=r"pip install 'emjax\[pretrained\]'"):
-        loading.load(str(bert))
+        pretrained.load(str(bert))
 
 
 class EmptyHub(BaseHTTPRequestHandler):
@@ -187,9 +188,9 @@ def test_a_hub_that_lacks_the_model_or_is_out_of_reach(tmp_path, monkeypatch):
         try:
             for name, cause in {"some/absent": "no such model on the hub", "some/bare": "has no config.json"}.items():
                 with pytest.raises(emjax.InputError, match=f"encoder {name}: .*{cause}"):
-                    loading.load(name)
+                    pretrained.load(name)
             monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
             with pytest.raises(emjax.InputError, match="the hub cannot be reached"):
-                loading.load("some/other")
+                pretrained.load("some/other")
         finally:
             hub.shutdown()

@@ -1,23 +1,35 @@
-"""A frozen transformer that gives each word a vector."""
+"""A frozen transformer that gives each word a vector, and the cache of those vectors."""
 
 import hashlib
 import json
+import math
+import os
+import sqlite3
+import threading
+import warnings
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import platformdirs
 import scipy
 from tqdm.auto import tqdm
 
-from emjax.models.pretrained.architecture import Architecture
-from emjax.models.pretrained.extra import require_extra
-from emjax.models.pretrained.pieces import Rows, Splitter, Text
+from emjax.errors import InputError
+from emjax.models.pretrained import network
+from emjax.models.pretrained.network import Architecture
+from emjax.models.pretrained.pieces import ROW, Rows, Splitter, Text, Windows
 from emjax.module import Module, host, static
 from emjax.structures.hardware import widened
 
-ROW = 128  # pieces; sentences share a row, and a longer text is read in windows
+PACKAGES = ("cachetools", "diskcache", "huggingface_hub", "tokenizers")  # optional, so they are imported late
+MEMORY = 2**28  # bytes
+DISK_VARIABLE, DISK_GIGABYTES = "EMJAX_VECTOR_CACHE_GB", "4"
 ROWS_A_CALL = 8
 GROUP = 50_000  # characters of text that are packed together, which bounds the memory in use
 
@@ -42,8 +54,6 @@ class Transformer(Module):
     def vectors(self, texts: Sequence[Text]) -> Iterator[tuple[int, np.ndarray]]:
         """The number of each text and its vectors [words, width] in float16, in any order. None is computed twice."""
         require_extra()
-        from emjax.models.pretrained.cache import shared_cache
-
         cache, missing = shared_cache(), {}
         for number, text in enumerate(texts):
             key = hashlib.sha256(json.dumps([self.digest, self.layers, ROW, text]).encode()).hexdigest()
@@ -62,15 +72,19 @@ class Transformer(Module):
             return
         sizes = np.array([sum(len(word or "") + 1 for word in text) for text in texts])
         groups = np.split(np.arange(len(texts)), np.flatnonzero(np.diff(sizes.cumsum() // GROUP)) + 1)
-        with progress_bar(texts) as bar:
+        with _progress_bar(texts) as bar:
             for group in groups:
                 members = [texts[number] for number in group]
                 yield from np.split(self._pooled(members, bar), np.cumsum([*map(len, members)])[:-1])
 
-    def outputs(self, texts: Sequence[Text], bar: tqdm) -> Iterator[tuple[Rows, np.ndarray]]:
-        """The texts' pieces, a few rows at a time, and their vectors [rows, T, width]."""
-        from emjax.models.pretrained import network
+    def windows(self, texts: Sequence[Text]) -> Windows:
+        """The vectors of the texts' pieces, for further layers."""
+        require_extra()
+        with _progress_bar(texts) as bar:
+            return Windows.of(self._outputs(texts, bar))
 
+    def _outputs(self, texts: Sequence[Text], bar: tqdm) -> Iterator[tuple[Rows, np.ndarray]]:
+        """The texts' pieces, a few rows at a time, and their vectors [rows, T, width]."""
         if not any(map(len, texts)):
             return
         layers = jax.device_put(self.weights["layers"][: max(map(max, self.layers))])
@@ -88,7 +102,7 @@ class Transformer(Module):
     def _pooled(self, texts: Sequence[Text], bar: tqdm) -> np.ndarray:
         sums = np.zeros((sum(map(len, texts)), self.width), np.float32)
         counts = np.zeros((len(sums), 1), np.float32)
-        for rows, vectors in self.outputs(texts, bar):
+        for rows, vectors in self._outputs(texts, bar):
             slots = np.flatnonzero(rows.word >= 0)
             words, local = np.unique(rows.word.ravel()[slots], return_inverse=True)
             owns = scipy.sparse.csr_array((np.ones(len(slots), "f"), (local, slots)), (len(words), rows.word.size))
@@ -97,7 +111,7 @@ class Transformer(Module):
         return np.divide(sums, counts, out=sums)
 
 
-def progress_bar(texts: Sequence[Text]) -> tqdm:
+def _progress_bar(texts: Sequence[Text]) -> tqdm:
     return tqdm(desc="encoding", total=sum(map(len, texts)), unit=" tokens", disable=None, leave=False, delay=1)
 
 
@@ -108,3 +122,68 @@ def _calls(rows: Rows) -> Iterator[Rows]:
         yield Rows(*(part[start : start + size] for part in rows))
     for start in range(count - count % size, count):
         yield Rows(*(part[start : start + 1] for part in rows))
+
+
+def require_extra() -> None:
+    if missing := [name for name in PACKAGES if find_spec(name) is None]:
+        raise InputError(f"a pretrained encoder needs {', '.join(missing)}: pip install 'emjax[pretrained]'")
+
+
+class Cache:
+    """Bytes by key: the latest in memory, and more on disk. Both are bounded. A disk that fails only costs time."""
+
+    def __init__(self, folder: Path, disk_bytes: int) -> None:
+        import cachetools
+        import diskcache
+
+        self._memory: cachetools.LRUCache = cachetools.LRUCache(MEMORY, getsizeof=len)
+        self._folder, self._disk, self._lock = folder, None, threading.Lock()
+        if disk_bytes:
+            with self._or_without_disk():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # vectors give away much of their text
+                self._disk = diskcache.Cache(folder, size_limit=disk_bytes)
+
+    def get(self, key: str, size: int) -> bytes | None:
+        """The entry, if it is there and has this size."""
+        with self._lock:
+            content = self._memory.get(key)
+        if content is None and self._disk is not None:
+            with self._or_without_disk():
+                content = self._disk.get(key)
+        if content is None or len(content) != size:
+            return None
+        self._remember(key, content)
+        return content
+
+    def put(self, key: str, content: bytes) -> None:
+        self._remember(key, content)
+        if self._disk is not None:
+            with self._or_without_disk():
+                self._disk.set(key, content)
+
+    def _remember(self, key: str, content: bytes) -> None:
+        with self._lock, suppress(ValueError):  # an entry that is larger than the whole cache
+            self._memory[key] = content
+
+    @contextmanager
+    def _or_without_disk(self) -> Iterator[None]:
+        from diskcache import Timeout
+
+        try:
+            yield
+        except (OSError, sqlite3.Error, Timeout) as error:
+            self._disk = None
+            warnings.warn(f"{self._folder}: vectors cannot be cached there: {error}", stacklevel=1)
+
+
+def shared_cache() -> Cache:
+    """The process's one cache."""
+    try:
+        if not 0 <= (gigabytes := float(os.environ.get(DISK_VARIABLE) or DISK_GIGABYTES)) < math.inf:
+            raise ValueError
+    except ValueError:
+        raise InputError(f"{DISK_VARIABLE} is a number of gigabytes, not {os.environ[DISK_VARIABLE]!r}") from None
+    return _opened(platformdirs.user_cache_path("emjax") / "vectors", int(gigabytes * 1e9))
+
+
+_opened = lru_cache(1)(Cache)
