@@ -35,7 +35,7 @@ from emjax.models.encoders.neural import NeuralParams
 from emjax.models.encoders.vectors import VectorParams
 from emjax.models.hmm import HMM, HMMParams
 from emjax.models.markov import Logit, LogitParams, Stationary
-from emjax.models.pretrained.architecture import Architecture
+from emjax.models.pretrained.network import Architecture
 from emjax.models.pretrained.transformer import Transformer
 from emjax.models.sparse import Rows, Table
 from emjax.models.taught import TaughtCRF, TaughtParams

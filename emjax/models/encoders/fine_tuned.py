@@ -17,10 +17,9 @@ from emjax.errors import InputError
 from emjax.models.component import Descent
 from emjax.models.encoders.base import Encoder
 from emjax.models.encoders.neural import NeuralParams
-from emjax.models.pretrained import loading
-from emjax.models.pretrained.architecture import Architecture
-from emjax.models.pretrained.extra import require_extra
-from emjax.models.pretrained.windows import Windows
+from emjax.models.pretrained import checked_name, load
+from emjax.models.pretrained.network import Architecture, apply_layer
+from emjax.models.pretrained.pieces import Windows
 from emjax.module import host, static
 
 
@@ -47,7 +46,7 @@ class FineTuned(Encoder):
     pretrained: Any = field(default=None, repr=False)  # the weights from which those start
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", loading.checked_name(self.name, self.dtype))
+        object.__setattr__(self, "name", checked_name(self.name, self.dtype))
         if not isinstance(self.top, Integral) or self.top < 1:
             raise InputError(f"the number of layers to fine-tune is a whole number from 1, not {self.top!r}")
 
@@ -55,17 +54,16 @@ class FineTuned(Encoder):
         data.words()
         if self.transformer is not None:
             return self
-        whole = loading.load(self.name, [-1], self.dtype)
+        whole = load(self.name, [-1], self.dtype)
         if (frozen := whole.architecture.depth - self.top) < 0:
             raise InputError(f"encoder {self.name}: it has {whole.architecture.depth} layers, not {self.top} to train")
         lower, upper = whole.replace(layers=((frozen,),)), whole.weights["layers"][frozen:]
         return self.replace(transformer=lower, architecture=whole.architecture, pretrained=upper)
 
     def encode(self, data: Dataset) -> tuple[np.ndarray, Windows | None]:
-        require_extra()
         if not data.token_count:
             return np.zeros(0), None
-        windows = Windows.of(self.transformer, data.split(data.words().tolist()))
+        windows = self.transformer.windows(data.split(data.words().tolist()))
         return windows.counts.sum(1), windows
 
     def init(self, key: Array, inputs: Inputs, outputs: int) -> NeuralParams:
@@ -74,12 +72,10 @@ class FineTuned(Encoder):
         )
 
     def apply(self, params: NeuralParams, inputs: Inputs) -> Array:
-        from emjax.models.pretrained import network
-
         counts, (vectors, segment, position) = inputs.tokens
         hidden = vectors.astype(jnp.float32)
         for start, change in zip(optax.tree.cast(self.pretrained, jnp.float32), params.module, strict=True):
             weights = optax.tree.add_scale(start, tuned.FINE_TUNING_STEP, optax.tree.cast(change, jnp.float32))
-            hidden = network.apply_layer(self.architecture, weights, hidden, segment)
+            hidden = apply_layer(self.architecture, weights, hidden, segment)
         scores = jnp.matmul(jax.lax.collapse(hidden, 0, 2), params.head, precision="highest")
         return jax.ops.segment_sum(scores, position.ravel(), len(counts)) / counts[:, None]

@@ -17,10 +17,10 @@ from emjax.data import words
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError
+from emjax.models import pretrained
 from emjax.models.component import Descent
 from emjax.models.encoders.base import Encoder
 from emjax.models.encoders.features import LEAST_TEXT, Features, usual_encoder
-from emjax.models.pretrained import loading
 from emjax.module import PyTree, host, static
 
 LEVELS = 24  # to a standard deviation; a byte then reaches 5.3 of them, in a quarter of the memory of a float
@@ -179,12 +179,12 @@ class Pretrained(Frozen):
 
     name: str = static(default="")
     _: KW_ONLY
-    layers: loading.Layers | None = static(default=None)
+    layers: pretrained.Layers | None = static(default=None)
     dtype: str = static(default="bfloat16")
     transformer: Any = host()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", loading.checked_name(self.name, self.dtype))
+        object.__setattr__(self, "name", pretrained.checked_name(self.name, self.dtype))
         if self.layers is not None:
             given = self.layers if isinstance(self.layers, Iterable) else ()
             groups = [tuple(group) if isinstance(group, Iterable) else (group,) for group in given]
@@ -198,7 +198,7 @@ class Pretrained(Frozen):
 
     def prepare(self, data: Dataset) -> Self:
         data.words()
-        transformer = self.transformer or loading.load(self.name, self.layers, self.dtype)
+        transformer = self.transformer or pretrained.load(self.name, self.layers, self.dtype)
         return Frozen.prepare(self.replace(transformer=transformer), data)
 
     def read(self, data: Dataset) -> Iterable[tuple[int, np.ndarray]]:
