@@ -1,5 +1,6 @@
 """Emissions of flags and counts. Their parameters are one array, [K, D]."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Self
@@ -199,7 +200,8 @@ def log_poisson(counts: Array, mean: Array) -> Array:
 
 
 def log_poisson_at_its_mean(counts: Array) -> Array:
-    """x log x - x - log(x!), by Stirling's series where the terms would cancel."""
+    """x log x - x - log(x!): from a table, or by Stirling's series where the terms would cancel."""
     large = jnp.maximum(counts, 1)
     series = -0.5 * jnp.log(2 * jnp.pi * large) - (1 / 12 - (1 / 360 - 1 / (1260 * large**2)) / large**2) / large
-    return jnp.where(counts < 16, counts * jnp.log(large) - counts - gammaln(counts + 1), series)
+    table = jnp.array([math.log(x**x / math.factorial(x)) - x for x in range(16)], series.dtype)
+    return jnp.where(counts < len(table), table.take(counts.astype(int), mode="clip"), series)

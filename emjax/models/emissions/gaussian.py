@@ -110,10 +110,9 @@ class Gaussian(measurements.Rescaled, Emission):
         def moments(tokens: Array, weights: Array) -> Moments:
             values, present = observed(tokens)
             residuals = present * (values - params.means[..., None])
-            visits, first = matmul(weights, present.T), matmul(residuals, weights[..., None])[..., 0]
-            if self._correlated:
-                return Moments(visits, first, matmul(residuals * weights[:, None], residuals.mT))
-            return Moments(visits, first, matmul(residuals**2, weights[..., None])[..., 0])
+            weighted, ones = weights[:, None] * residuals, jnp.ones(tokens.shape[1])  # a `sum` would be slower
+            second = matmul(weighted, residuals.mT) if self._correlated else matmul(weighted * residuals, ones)
+            return Moments(matmul(weights, present.T), matmul(weighted, ones), second)
 
         return estimation.sum_over_runs(moments, tokens, posteriors)
 
