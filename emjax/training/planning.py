@@ -21,12 +21,18 @@ from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text
 from emjax.training import views
-from emjax.training.aligning import plan_alignment
 from emjax.training.clusters import plan_from_clusters
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 from emjax.training.teaching import plan_with_teachers
-from emjax.training.usual import has_expectations, supervised_stage, to_the_optimum, token_costs, usual_stage
+from emjax.training.usual import (
+    has_expectations,
+    plan_alignment,
+    supervised_stage,
+    to_the_optimum,
+    token_costs,
+    usual_stage,
+)
 from emjax.training.validation import BETTER, CLEARLY_BETTER, Contest
 from emjax.training.vote_stages import needs_stages, plan_from_votes
 

@@ -7,16 +7,19 @@ import numpy as np
 
 from emjax import learners, recipes, tuned
 from emjax.constraints import Expectation
-from emjax.data import spans
+from emjax.data import pairs, spans
 from emjax.data.dataset import Dataset
+from emjax.errors import InputError
 from emjax.learners import Learner
 from emjax.learners.methods.gradient import Gradient
+from emjax.models.aligners import IBMModel1
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
+from emjax.tasks.aligning import MAX_WORDS, WIDTHS
 from emjax.tasks.own_rules import own_rules, without_rules
 from emjax.training import views
-from emjax.training.job import Job
+from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
 
 
@@ -120,3 +123,24 @@ def _start(stage: Stage, data: Dataset) -> Stage | None:
         name = f"model {recipes.name_of(model)}, completing the labels afresh for each update"
         return replace(stage, name=name, learner=warming)
     return None
+
+
+def plan_alignment(job: Job) -> Plan:
+    """The HMM, with its two directions trained to agree, unless the user named another aligner or learner."""
+    model = job.model or job.make("hmm")
+    if not isinstance(model, IBMModel1):
+        raise InputError(f"the examples are pairs, which need an aligner, not a {type(model).__name__}")
+    name = f"model {recipes.name_of(model)}, learner {job.learner_name if job.learner else 'agreement'}"
+    stage = replace(usual_stage(job, model, learners.agreement()), name=name)
+    if job.learner is None and stage.view is None and (longest := _longest_worth_a_shape(job.data)):
+        name = f"{name}, on pairs of over {longest} words in pieces"
+        stage = replace(stage, name=name, view=partial(pairs.in_pieces, longest=longest))
+    return Plan(stage, job.corpus, job.params)
+
+
+def _longest_worth_a_shape(data: Dataset) -> int | None:
+    """A few pairs far longer than the rest would take much of the time: in padding, and in compiling for them."""
+    lengths = pairs.side_lengths(data).max(1)
+    usual = max(np.quantile(lengths, tuned.WHOLE_PAIRS), tuned.SHORTEST_CUT)
+    longest = next((width for width in WIDTHS if width >= usual), MAX_WORDS)
+    return longest if lengths.max() > longest else None
