@@ -1,6 +1,6 @@
 """Emissions made of other emissions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
@@ -31,7 +31,7 @@ def _of_parts(method: str) -> Any:
 class Composite(Emission):
     """Its parameters and its statistics are tuples, with an entry for each of its parts."""
 
-    joined: ClassVar[Callable[[Iterable], Any]] = tuple  # makes such a tuple
+    joined: ClassVar[Any] = tuple  # makes such a tuple from its entries
 
     @property
     def parts(self) -> Sequence[Emission]:
@@ -70,7 +70,7 @@ class Composite(Emission):
     def _each(self, method: str, *per_part: Any) -> tuple:
         """Call a method of every part with its own share of each argument."""
         shares = zip(self.parts, *per_part, strict=True)
-        return type(self).joined(getattr(part, method)(*args) for part, *args in shares)
+        return self.joined(getattr(part, method)(*args) for part, *args in shares)
 
 
 class Product(Composite):

@@ -233,7 +233,7 @@ class Gaussian(measurements.Rescaled, Emission):
     def working(self, params: GaussianParams) -> GaussianParams:
         return params if self.centre is None else super().working(params)
 
-    def in_data_units(self, params: StandardisedParams) -> GaussianParams:
+    def in_data_units(self, params: GaussianParams) -> GaussianParams:
         return GaussianParams(self.decode(params.means), params.covariances * self._covariance_scale)
 
     def in_own_units(self, params: GaussianParams) -> StandardisedParams:
