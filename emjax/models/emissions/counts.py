@@ -1,5 +1,6 @@
 """Emissions of flags and counts. Their parameters are one array, [K, D]."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Self
@@ -90,9 +91,8 @@ class Bernoulli(Counts):
 
     def m_step(self, params: Array, statistics: tuple[Array, Array]) -> Array:
         # Rounding up to 1 would make a structural zero of the flag's absence.
-        return jnp.where(
-            params == 1, 1, jnp.minimum(super().m_step(params, statistics), 1 - jnp.finfo(params.dtype).eps)
-        )
+        below_one = jnp.minimum(super().m_step(params, statistics), 1 - jnp.finfo(params.dtype).eps)
+        return jnp.where(params == 1, 1, below_one)
 
     def log_prior(self, params: Array) -> Array:
         ones, zeros = self.prior * self._typical, self.prior * (1 - self._typical)
@@ -108,7 +108,7 @@ class Bernoulli(Counts):
         return (1 - np.asarray(params) + np.asarray(tokens)[:, None]) / 2
 
     def shifted(self, params: Array, steps: Array) -> Array:
-        return estimation.shifted_chance(params, steps)
+        return params * jnp.exp(steps) / (1 + params * jnp.expm1(steps))  # the log odds move by the steps
 
 
 class Poisson(Counts):
@@ -200,7 +200,8 @@ def log_poisson(counts: Array, mean: Array) -> Array:
 
 
 def log_poisson_at_its_mean(counts: Array) -> Array:
-    """x log x - x - log(x!), by Stirling's series where the terms would cancel."""
+    """x log x - x - log(x!): from a table, or by Stirling's series where the terms would cancel."""
     large = jnp.maximum(counts, 1)
     series = -0.5 * jnp.log(2 * jnp.pi * large) - (1 / 12 - (1 / 360 - 1 / (1260 * large**2)) / large**2) / large
-    return jnp.where(counts < 16, counts * jnp.log(large) - counts - gammaln(counts + 1), series)
+    table = jnp.array([math.log(x**x / math.factorial(x)) - x for x in range(16)], series.dtype)
+    return jnp.where(counts < len(table), table.take(counts.astype(int), mode="clip"), series)
