@@ -14,7 +14,7 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Label
 from emjax.errors import InputError, unknown_name
-from emjax.models.component import Descent, Distribution, Params
+from emjax.models.component import Distribution, Params, TrainingHints
 from emjax.module import PyTree, static
 from emjax.structures import Chain, Structure
 from emjax.tasks.base import Task
@@ -23,11 +23,12 @@ from emjax.tasks.tagging import MAX_STATES, Tagging, choose_labels
 KERNELS = ("fast", "log")
 
 
-class Model(Distribution):
+class Model(Distribution, TrainingHints):
     """From parameters and an example to a distribution over the example's labellings.
 
     A new model defines `init` and `structure`. With `statistics` and `m_step` it also gets the closed-form learners.
-    `prepare` and `encode` run on the host, and the rest is pure.
+    `prepare` and `encode` run on the host, and the rest is pure. What concerns only the speed and the defaults of `fit`
+    is in `TrainingHints`.
 
     Args:
         states: the number of hidden states; by default one for each label. More than that are dealt out to the labels
@@ -39,15 +40,6 @@ class Model(Distribution):
 
     generative: ClassVar[bool] = True
     """Whether scores are log P(x, y). If not, they are normalised over y alone."""
-
-    starts_from_labels: ClassVar[bool] = False
-    """Whether `init` ties each state to its label. If not, EM on few labels may settle with the states swapped."""
-
-    starts_from_sample: ClassVar[bool] = False
-    """Whether `init` reads only `batch.sample`, so that one compiled program serves data of any size."""
-
-    grows_by_examples: ClassVar[bool] = False
-    """Whether `prepare` must see every shard's examples, as it must to list the words that meet in them."""
 
     states: int | None = static(default=None)
     _: KW_ONLY
@@ -124,12 +116,6 @@ class Model(Distribution):
         """How many numbers are estimated, if AIC and BIC make sense for the model."""
         return None
 
-    # What `fit` asks, in order to start well and to run fast
-
-    def starts(self, restart: int) -> Sequence[Self]:
-        """Variants of the model whose `init` gives different kinds of start. `fit` tries each, and keeps the best."""
-        return [self]
-
     def checked(self, params: Params, batch: Batch) -> Params:
         """Parameters that a user gave, as arrays. Raises InputError if they do not fit."""
         template = jax.eval_shape(type(self).init, self, jax.random.key(0), batch)
@@ -141,21 +127,6 @@ class Model(Distribution):
             raise InputError(f"params must have the form {jax.tree.map(np.shape, template)}") from None
         self.check(params)
         return params
-
-    @property
-    def packable(self) -> bool:
-        """Whether `structure` is a chain whose unary scores depend on each token's own encoding, the rest on none."""
-        return False
-
-    @property
-    def reads_vectors(self) -> bool:
-        """Whether it has frozen vectors, and so knows more of words than its training text says."""
-        return False
-
-    @property
-    def descent(self) -> Descent:
-        """Its own optimiser, penalty and number of iterations."""
-        return Descent("adam", 0.02)
 
     def _choose_labels(self, data: Dataset) -> Sequence[Label]:
         if not isinstance(self.states, Integral | None) or not isinstance(self.substates, Integral):

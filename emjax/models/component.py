@@ -1,7 +1,7 @@
 """What models, emissions, encoders and arc scorers have in common. Every method here is optional."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -127,3 +127,35 @@ class Distribution(Component):
     def _no_closed_form(self) -> InputError:
         advice = "use a gradient learner's `init` and `step`, or the gradient of `lower_bound`"
         return InputError(f"{type(self).__name__} has no sufficient statistics and no `m_step`; {advice}")
+
+
+class TrainingHints:
+    """What `fit` asks of a model in order to start well and to run fast. None of it changes a probability."""
+
+    starts_from_labels: ClassVar[bool] = False
+    """Whether `init` ties each state to its label. If not, EM on few labels may settle with the states swapped."""
+
+    starts_from_sample: ClassVar[bool] = False
+    """Whether `init` reads only `batch.sample`, so that one compiled program serves data of any size."""
+
+    grows_by_examples: ClassVar[bool] = False
+    """Whether `prepare` must see every shard's examples, as it must to list the words that meet in them."""
+
+    def starts(self, restart: int) -> Sequence[Self]:
+        """Variants of the model whose `init` gives different kinds of start. `fit` tries each, and keeps the best."""
+        return [self]
+
+    @property
+    def packable(self) -> bool:
+        """Whether `structure` is a chain whose unary scores depend on each token's own encoding, the rest on none."""
+        return False
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether it has frozen vectors, and so knows more of words than its training text says."""
+        return False
+
+    @property
+    def descent(self) -> Descent:
+        """Its own optimiser, penalty and number of iterations."""
+        return Descent("adam", 0.02)
