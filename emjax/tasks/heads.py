@@ -19,9 +19,9 @@ from emjax.structures.trees import DependencyTree
 
 MAX_WORDS = 512  # inference is cubic in a sentence's length, and memory is quadratic
 BLOCK_TOKENS = 2**12
-WIDTHS = np.array([8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, MAX_WORDS])
-BLOCK_ARCS = 2**14  # so that a block stays in the cache, and its memory is not faulted in again for the next
-SLACK = 2**20  # padded arcs that cost about as much as compiling a tree's inference for one more shape
+WIDTHS = np.array([8, 16, 24, 32, 40, 48, 64, 96, 128, 160, 192, 256, 384, MAX_WORDS])
+BLOCK_ARCS = 2**16  # so that a block's memory is not handed back, and faulted in again for the next
+SHAPE_COST = 3 * 2**20  # padded arcs that take about as long to train on as one more shape takes to compile
 
 
 def offsets(words: int) -> np.ndarray:
@@ -33,13 +33,23 @@ def offsets(words: int) -> np.ndarray:
 def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterator[layout.Placement]:
     """One sentence a row. A block holds similar lengths, since inference on it stops at its longest sentence."""
     order = order[np.argsort(data.lengths[order], kind="stable")]
-    sizes = WIDTHS[np.searchsorted(WIDTHS, data.lengths[order])]
-    usual = min(layout.round_up(sizes[-1], steps_an_octave=1), layout.SENTENCE)  # so that similar data shares it
-    sizes = layout.merged(sizes, max(sizes[-1], usual), SLACK, power=2)
+    sizes = _padded_lengths(data.lengths[order])
     for words in np.unique(sizes).tolist():
         rows = min((block_tokens or BLOCK_TOKENS) // words, hardware.widened(BLOCK_ARCS) // words**2)
         rows = min(max(rows, 1), layout.round_up(len(order), steps_an_octave=1))
         yield layout.one_a_row(data.offsets, order[sizes == words], rows, words)
+
+
+def _padded_lengths(lengths: np.ndarray) -> np.ndarray:
+    """For sorted lengths, the next of those widths that together cost the least in padding and in shapes."""
+    usual = min(layout.round_up(lengths[-1], steps_an_octave=1), layout.SENTENCE)  # so that similar data shares it
+    cheapest = [(0, 0, [])]  # for each width so far: the cost of the sentences that fit it, their count, and the widths
+    for width in WIDTHS[: np.searchsorted(WIDTHS, max(lengths[-1], usual)) + 1].tolist():
+        count = int(np.searchsorted(lengths, width, "right"))
+        options = ((cost + (count - done) * width**2, count, [*widths, width]) for cost, done, widths in cheapest)
+        cost, _, widths = min(options)
+        cheapest.append((cost + SHAPE_COST, count, widths))
+    return np.array(widths)[np.searchsorted(widths, lengths)]
 
 
 def check_lengths(data: Dataset) -> None:

@@ -150,3 +150,18 @@ def test_a_block_holds_sentences_of_similar_lengths_and_a_bounded_number_of_arcs
     assert sorted(placed) == list(range(len(data)))
     assert (np.diff(lengths[placed]) >= 0).all()
     assert len(placements) < len(np.unique(np.searchsorted(heads.WIDTHS, lengths)))
+
+
+def test_the_widths_are_the_cheapest_in_padding_and_shapes():
+    lengths = np.sort(np.random.default_rng(0).gamma(2, 9, 30_000).astype(int).clip(1, 128))
+
+    def cost(widths):
+        return (widths[np.searchsorted(widths, lengths)] ** 2).sum() + len(widths) * heads.SHAPE_COST
+
+    smaller = heads.WIDTHS[heads.WIDTHS < 128]
+    choices = (
+        np.array([*some, 128]) for count in range(len(smaller)) for some in itertools.combinations(smaller, count)
+    )
+    data = emjax.Dataset(["a"] * lengths.sum(), lengths=lengths)
+    chosen = np.array([each.token.shape[-1] for each in heads.place(data, np.arange(len(data)), None)])
+    assert len(chosen) > 2 and cost(chosen) == min(map(cost, choices))

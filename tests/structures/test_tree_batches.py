@@ -2,7 +2,9 @@
 
 import functools
 import math
+import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
+from emjax.structures import hardware
 from emjax.structures.base import differentiable
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
 from emjax.structures.trees.base import Graph, GraphMarginals, in_blocks
@@ -145,7 +148,7 @@ def test_a_nan_stays_in_its_own_sentence():
 
 def test_blocks_of_uneven_size_hold_similar_lengths_and_keep_their_order():
     lengths = np.random.default_rng(0).permutation(101)
-    graphs = Graph(np.zeros((101, 100, 100), "f4"), np.zeros((101, 100), "f4"), lengths)
+    graphs = Graph(np.zeros((101, 100, 101), "f4"), lengths)
     seen, spare = jax.vmap(in_blocks(lambda block, longest: (block.length, longest - block.length)))(graphs)
     assert_array_equal(seen, lengths)
     assert 0 <= spare.min() < spare.max() < 10
@@ -154,11 +157,11 @@ def test_blocks_of_uneven_size_hold_similar_lengths_and_keep_their_order():
 def test_a_gradient_through_a_scan_of_vmaps_whatever_axis_the_reference_batches_on():
     def reference(graph):
         # This leaves the batch axis last, and `in_blocks` puts it first.
-        return GraphMarginals(graph.root.sum(), jnp.sin(graph.arcs), graph.root)
+        return GraphMarginals(graph.unary[0].sum(), jnp.sin(graph.unary))
 
     def total(solve, arcs):
         def step(arcs, _):
-            return jax.vmap(lambda arcs: solve(Graph(arcs, arcs[0], jnp.int32(3))).arcs, 2, 2)(arcs), None
+            return jax.vmap(lambda arcs: solve(Graph(arcs, jnp.int32(3))).unary, 2, 2)(arcs), None
 
         return (jax.lax.scan(step, arcs, length=2)[0] * np.arange(27).reshape(3, 3, 3)).sum()
 
@@ -166,3 +169,21 @@ def test_a_gradient_through_a_scan_of_vmaps_whatever_axis_the_reference_batches_
     arcs = np.random.default_rng(0).normal(size=(3, 3, 3)).astype("f4")
     expected = np.arange(27).reshape(3, 3, 3) * np.cos(np.sin(arcs)) * np.cos(arcs)
     assert_allclose(jax.grad(total, 1)(solve, arcs), expected, rtol=1e-5)
+
+
+def test_the_loops_are_compiled_whole_for_a_processor():
+    """If XLA stopped reading the mark, the results would stay right but take several times as long."""
+    if not hardware.is_cpu():
+        pytest.skip("the mark is for a processor")
+    compiled = ProjectiveTree.infer.lower(ProjectiveTree(np.zeros((WORDS, WORDS + 1), "f4"))).compile().as_text()
+    assert len(re.findall(r" call\(.*xla_cpu_small_call=\"true\"", compiled)) >= 2
+
+
+@each_kind
+def test_the_form_for_an_accelerator_gives_the_same(kind, monkeypatch):
+    tree = random_tree(kind, np.random.default_rng(0), 7, 6, 3, 0.2)
+    usual = tree.infer()
+    monkeypatch.setattr(hardware, "is_cpu", lambda: False)
+    traced_afresh = jax.jit(lambda tree: kind.infer.__wrapped__(tree))
+    assert "small_call" not in traced_afresh.lower(tree).as_text()
+    chex.assert_trees_all_close(traced_afresh(tree), usual, atol=1e-5)

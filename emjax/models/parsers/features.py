@@ -94,8 +94,11 @@ class ArcFeatures(ArcScorer):
             raise InputError("arc features need at least one template, and from 1 to 28 bits")
         return self.replace(bits=bits, counted_tags=commonest_tags(data, COUNTED_TAGS))
 
-    def encode(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        return view_hashes(data, _Recipe.of(self.templates).views), tag_ids(data, self.counted_tags or ())
+    def encode(self, data: Dataset) -> tuple[np.ndarray, ...]:
+        """Each token's hashes, its tag, and how often each tag has occurred before it."""
+        tags = tag_ids(data, self.counted_tags or ())
+        is_tag = tags[:, None] == np.arange(len(self.counted_tags or ()) + 1)
+        return view_hashes(data, _Recipe.of(self.templates).views), tags, is_tag.cumsum(0, np.int32) - is_tag
 
     def init(self, key: Array, inputs: Inputs) -> ArcFeatureParams:
         assert self.bits is not None and self.counted_tags is not None
@@ -103,18 +106,12 @@ class ArcFeatures(ArcScorer):
         return ArcFeatureParams(jnp.zeros(2**self.bits), jnp.zeros((tags + 1, tags, 2, tags)))
 
     def apply(self, params: ArcFeatureParams, inputs: Inputs) -> Array:
-        (hashes, tags), classes = inputs.tokens, params.between.shape[-1]
+        (hashes, tags, before), classes = inputs.tokens, params.between.shape[-1]
         direction, head_tags = np.sign(heads.offsets(len(tags))), jnp.pad(tags, (1, 0), constant_values=classes)
-        is_tag = jax.nn.one_hot(head_tags, classes)
-        # How often each tag occurs up to each position, and so between any two. The root comes before the first word.
-        through = jnp.matmul(jnp.tri(len(is_tag)), is_tag, precision="highest")
-        before = through - is_tag
+        before = jnp.concatenate([before[:1], before])  # the root comes before the first word
+        through = before + (head_tags[:, None] == np.arange(classes)[None])
 
-        def between(through: Array, before: Array) -> Array:
-            """[T + 1, T + 1]: of each column's tag, how many lie between that position and the row's."""
-            return jnp.maximum(before - through.diagonal()[None], before.diagonal()[None] - through).clip(0, 3)
-
-        of_own_tag = between(*(jnp.matmul(counts, is_tag.T, precision="highest") for counts in (through, before)))
+        of_own_tag = _count_between(head_tags, before, through)
         rivals, peers = of_own_tag[1:], of_own_tag.T[1:]
         relations = jnp.stack([0 * direction, distances(len(tags)), rivals, peers])  # in the order of RELATIONS
         relations = 3 * relations + direction[None] + 2  # a positive number for each value and direction
@@ -123,6 +120,14 @@ class ArcFeatures(ArcScorer):
         occurs = (before[1:, None] > through[None]) | (before[None] > through[1:, None])
         kind = (head_tags[None] * classes + tags[:, None]) * 2 + (direction > 0)
         return hashed + jnp.where(occurs, _slices(params.between, kind * classes, classes), 0).sum(2)
+
+
+def _count_between(tags: Array, before: Array, through: Array) -> Array:
+    """[T + 1, T + 1]: how many words with the column's tag, up to 3, lie between it and the row."""
+    own = jnp.where(through > before, before, 0).sum(1)[None]
+    at_row = before.T.at[tags].get(mode="clip", wrap_negative_indices=False).T
+    between = jnp.maximum(at_row - own - 1, own - at_row - (tags[:, None] == tags[None]))
+    return between.clip(0, 3) * (np.arange(len(tags)) > 0)[None]  # no word has the root's tag
 
 
 class _Recipe(NamedTuple):

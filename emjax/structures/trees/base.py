@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from emjax.module import PyTree
 from emjax.structures import hardware, logspace
@@ -15,14 +16,13 @@ from emjax.structures.base import Structure
 
 Result = TypeVar("Result")
 
-BLOCK_ARCS = 25_000  # as many as keep a block's working set in a processor's cache
+BLOCK_ARCS = 80_000  # enough for the lanes to fill a processor's vectors, and few enough for its cache
 
 
 class Graph(NamedTuple):
-    """The scores of T >= 1 words, counted from 0. Self-arcs and arcs that touch padding are -inf."""
+    """The scores of T >= 1 words. Self-arcs and arcs that touch padding are -inf."""
 
-    arcs: Array  # [T, T], indexed [dependent, head]
-    root: Array  # [T]
+    unary: Array  # [T, T + 1]
     length: Array
     stop: Array | None = None  # [T, side, valence], finite in the padding
     go: Array | None = None
@@ -32,8 +32,7 @@ class GraphMarginals(NamedTuple):
     """A log partition, and its gradient with respect to each part of a graph."""
 
     log_partition: Array
-    arcs: Array
-    root: Array
+    unary: Array
     stop: Array | None = None
     go: Array | None = None
 
@@ -50,7 +49,7 @@ def in_blocks(kernel: Callable[[Graph, Array], Result]) -> Callable[[Graph], Res
 
     @custom_vmap
     def batched(graphs: Graph) -> Result:
-        count, words = graphs.root.shape
+        count, words, _ = graphs.unary.shape
         blocks = hardware.groups(count, count * words**2 // BLOCK_ARCS)
         if blocks == 1:
             return run(graphs)
@@ -65,12 +64,24 @@ def in_blocks(kernel: Callable[[Graph, Array], Result]) -> Callable[[Graph], Res
         results = jax.tree.map(lambda x: x.reshape(graphs.length.shape + x.shape[1:]), batched(_flatten(graphs)))
         return results, jax.tree.map(lambda _: True, results)
 
-    return alone(batched)
+    return lambda graph: _take(batched(as_block(graph)), 0)
 
 
-def alone(function: Callable[[Graph], Result]) -> Callable[[Graph], Result]:
-    """A function of a block, for one graph."""
-    return lambda graph: _take(function(as_block(graph)), 0)
+def fused_loop(count: Array, step: Callable[[Array, Result], Result], carry: Result) -> Result:
+    """`fori_loop`, compiled for a processor into one function, as XLA does by itself for loops over tiny arrays.
+
+    Otherwise each operation in it is compiled and launched apart, which costs several times its arithmetic. The step
+    must change all of the carry, and may hold loops, slices and elementwise operations, but no reduction or scatter.
+    """
+
+    @jax.jit
+    def loop(carry: Result) -> Result:
+        return jax.lax.fori_loop(jnp.zeros_like(count), count, step, carry)
+
+    # These only mark the call, so a version of XLA that ignored them would give the same results.
+    return (
+        set_xla_metadata(loop(carry), xla_cpu_small_call=True, inlineable=False) if hardware.is_cpu() else loop(carry)
+    )
 
 
 def as_block(graph: Graph) -> Graph:
@@ -141,9 +152,8 @@ class DependencyTree(Structure):
         if not len(unary):  # a kernel needs a word to index
             unary = jnp.full((1, 2), -jnp.inf, unary.dtype)
         shift = logspace.peak(unary, 1)
-        unary -= shift
-        return Graph(unary[:, 1:], unary[:, 0], self._real().sum(dtype=jnp.int32)), shift.sum()
+        return Graph(unary - shift, self._real().sum(dtype=jnp.int32)), shift.sum()
 
     def _arc_marginals(self, marginals: GraphMarginals) -> Array:
         words = len(self._real())
-        return jnp.concatenate([marginals.root[:, None], marginals.arcs], 1)[:words, : words + 1]
+        return marginals.unary[:words, : words + 1]

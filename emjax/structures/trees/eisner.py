@@ -1,310 +1,231 @@
 """Inside-outside for projective trees, on split heads (Eisner and Satta 1999), in log space.
 
-A half is a word with all its descendants on one side. For the word at position p and the w words after it,
+A half is a word with all its descendants on one side. For the word h and the w words to its right,
 
-    arc[w, p]  = arcs[w, p] + sum_k going[k, p] + facing[w - 1 - k, p + w]
-    half[w, p] = sum_k arc[k + 1, p] + sealed[w - 1 - k, p + k + 1]
+    arc[right, w, h]  = its own score + sum_k going[right, k, h] + sealed[left, w - 1 - k, h + w]
+    half[right, w, h] = its own score + sum_k arc[right, k + 1, h] + sealed[right, w - 1 - k, h + k + 1]
 
-where the sums are logsumexp, or max for decoding. `going` and `sealed` are a half plus its score for going on or for
-stopping, and `facing` is the sealed half on a word's other side. A half's valence is whether its width is above 0, so
-valence needs no extra states.
+and likewise to the left, where the sums are logsumexp, or max for decoding. A half is `going` or `sealed`, and its own
+score is that for going on or for stopping. Its valence is whether its width is above 0, so valence needs no extra
+states. The root is word 0. Its half is either empty or the whole sentence, so it has one dependent.
 
-A sentence of T words is followed by its mirror image, which makes 2T positions. A word's left dependents are the right
-dependents of its reflection, so one recurrence, which only looks right, does both sides. A table holds a score for
-each width and each position, and the spans that one width is built from are whole rows of it, shifted.
-
-The sentences of a block are the lanes of one chart: a row holds every sentence's first position, then every second, and
-so on. So each step is one flat loop, which compiles quickly and vectorises however short the sentences are.
+`_plain_log_partition` is just that, and gives the derivatives. `inside` and `_outside` are the fast way. The sentences
+of a block are the lanes of one chart: a row holds every sentence's root, then every first word, and so on. They work on
+a tile of a row at a time, and skip the tiles whose spans pass the end of the longest sentence.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from emjax.module import PyTree
-from emjax.structures import logspace
+from emjax.structures import hardware, logspace
 from emjax.structures.base import differentiable
-from emjax.structures.trees.base import Graph, GraphMarginals, alone, in_blocks
+from emjax.structures.trees.base import Graph, GraphMarginals, as_block, fused_loop, in_blocks
 
-UNROLL = 2  # rows that one pass over the running total takes in
-
-Index = Array | int
-Term = Callable[[Array], Array]
-Read = Callable[["Spans", Index, Index], Array]
+ARC, SEALED, GOING = range(3)
+LEFT, RIGHT = range(2)
+TILE = 64  # entries of a row; fewer do not vectorise, and more run further past the end of the sentences
 
 
-class Spans(NamedTuple):
-    """Scores by width and position, in a margin that absorbs reads out of range."""
+class Span(NamedTuple):
+    """A place in a chart, whose axes are these fields; or arrays of such places."""
 
-    padded: Array  # [UNROLL + T + UNROLL, (T + 2T + T) * lanes]
+    kind: Any
+    side: Any
+    width: Any
+    head: Any
+    lane: Any = 0
 
-    @classmethod
-    def starting_with(cls, row: Array, words: int, fill: float = -jnp.inf) -> "Spans":
-        """A table that holds only width 0."""
-        margin = len(row) // 2
-        return cls(jnp.pad(row[None], ((UNROLL, words - 1 + UNROLL), (margin, margin)), constant_values=fill))
+    def beyond(self, words: Any) -> Any:
+        """The word that lies this far from the head, on the span's side."""
+        return self.head + (2 * self.side - 1) * words
 
-    def row(self, width: Index, shift: Index = 0) -> Array:
-        """For each position, the score of the span that starts `shift` words to its right."""
-        widths, size = self.padded.shape
-        corner = self._corner(width, shift * (size // 4 // (widths - 2 * UNROLL)))
-        return jax.lax.dynamic_slice(self.padded, corner, (1, size // 2), allow_negative_indices=False)[0]
+    def parts(self, k: Any) -> tuple["Span", "Span"]:
+        """The two spans in term k of this one's sum: the head's and the dependent's."""
+        is_half = jnp.minimum(self.kind, 1)
+        near = self._replace(kind=jnp.where(is_half, ARC, GOING), width=k + is_half)
+        dependent = self.beyond(jnp.where(is_half, k + 1, self.width))
+        return near, Span(
+            SEALED, jnp.where(is_half, self.side, 1 - self.side), self.width - 1 - k, dependent, self.lane
+        )
 
-    def at(self, width: Index, entry: Index) -> Array:
-        """Single entries of rows."""
-        return self.padded.at[self._corner(width, entry)].get(mode="clip", wrap_negative_indices=False)
+    def index(self, shape: tuple[int, ...]) -> Array:  # type: ignore[override]
+        """In a flattened chart. One without valence has no going halves, since they equal the sealed ones."""
+        kinds, sides, widths, heads, lanes = shape
+        row = (jnp.minimum(self.kind, kinds - 1) * sides + self.side) * widths + self.width
+        return (row * heads + self.head) * lanes + self.lane
 
-    def with_row(self, width: Index, row: Array) -> "Spans":
-        corner = self._corner(width, 0)
-        return Spans(jax.lax.dynamic_update_slice(self.padded, row[None], corner, allow_negative_indices=False))
+    def of(self, chart: Array) -> Array:
+        return chart.ravel().at[self.index(chart.shape)].get(mode="clip", wrap_negative_indices=False)
 
-    def _corner(self, width: Index, entry: Index) -> tuple[Array, Array]:
-        return jnp.asarray(width + UNROLL, jnp.int32), jnp.asarray(entry + self.padded.shape[1] // 4, jnp.int32)
-
-
-class Mirrored(NamedTuple):
-    """The scores of some graphs at their 2T positions. Each last axis is that long times the number of lanes."""
-
-    arcs: Array  # [T, 2T]: the arc from each position to the one a width to its right
-    root: Array  # [T]
-    reach: Array  # [2T]: how many real words lie to the right
-    stop: Array  # [valence, 2T]
-    go: Array
-
-    def reflected(self, row: Array) -> Array:
-        """Each position gets the entry of its mirror image."""
-        return row.reshape(2 * len(self.arcs), -1)[::-1].ravel()
+    def terms(self, chart: Array, k: Any) -> Array:
+        """Of its sum, or -inf once k reaches the width."""
+        near, far = self.parts(k)
+        return jnp.where(k < self.width, near.of(chart) + far.of(chart), -jnp.inf)
 
 
-def mirror(graphs: Graph) -> Mirrored:
-    """Lay a block of graphs out for the chart."""
-    return jax.tree.map(lambda part: jax.lax.collapse(part, -2), jax.vmap(_mirror, out_axes=-1)(graphs))
+def _whole(graphs: Graph) -> Span:
+    """The span of each whole sentence."""
+    return Span(SEALED, RIGHT, graphs.length, 0, np.arange(len(graphs.length), dtype=np.int32))
 
 
-def by_lane(rows: PyTree, lanes: int) -> PyTree:
-    """With the lanes as a last axis of their own."""
-    return jax.tree.map(lambda part: part.reshape(*part.shape[:-1], -1, lanes), rows)
+def _own_scores(graphs: Graph, margin: int = 0) -> Array:
+    """The chart of a block before any sum is added. Its rows end in `margin` more words."""
+    lanes, words, heads = graphs.unary.shape
+    span = Span(ARC, *np.ogrid[:2, :heads, : heads + margin])
+    dependent, width, head = span.beyond(span.width), span.width[..., None], span.head[..., None]
+    is_arc = (dependent >= 1) & (dependent <= words) & (span.head <= words)
+    self_arc = 1
+    arcs = _rows(graphs.unary.reshape(lanes, -1).T, np.where(is_arc, (dependent - 1) * heads + span.head, self_arc))
+    of_root = logspace.forbid((head > 0) | (width == 0) | (width == graphs.length[None, None, None])).astype(arcs.dtype)
+
+    def of_halves(by_valence: Array | None) -> Array:
+        if by_valence is None:
+            return jnp.broadcast_to(of_root, arcs.shape)
+        scores = jnp.pad(by_valence.transpose(2, 3, 1, 0), ((0, 0), (0, 0), (1, margin), (0, 0)))
+        return of_root + jnp.where(width == 0, scores[:, :1], scores[:, 1:])
+
+    has_valence = graphs.stop is not None or graphs.go is not None
+    return jnp.stack([arcs, *map(of_halves, (graphs.stop, graphs.go) if has_valence else [None])])
 
 
-def _mirror(graph: Graph) -> Mirrored:
-    words = jnp.arange(len(graph.root), dtype=jnp.int32)
-
-    def by_width(arcs: Array) -> Array:
-        return _shear(arcs.T, 1, -jnp.inf).T
-
-    def by_valence(part: Array | None) -> Array:
-        if part is None:
-            part = jnp.broadcast_to(jnp.zeros_like(graph.root)[:, None, None], (len(words), 2, 2))
-        return jnp.concatenate([part[:, 1], part[::-1, 0]]).T
-
-    return Mirrored(
-        jnp.concatenate([by_width(graph.arcs), by_width(graph.arcs[::-1, ::-1])], 1),
-        graph.root,
-        jnp.concatenate([graph.length - 1 - words, words[::-1]]),
-        by_valence(graph.stop),
-        by_valence(graph.go),
-    )
+def _rows(table: Array, numbers: np.ndarray) -> Array:
+    return table.at[numbers].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _unmirror_arcs(by_width: Array) -> Array:
-    """Marginals [T, 2T] by width and position, as [dependent, head]."""
-    rightward, leftward = (_shear(side.T, -1, 0).T for side in jnp.split(by_width, 2, 1))
-    return rightward + leftward[::-1, ::-1]
+def _plain_log_partition(graph: Graph) -> Array:
+    block, words = as_block(graph), len(graph.unary)
+    k, side, head = np.ogrid[:words, :2, : words + 1]
+
+    def widen(width: Array, chart: Array) -> Array:
+        for kind in range(len(chart)):
+            sums = logspace.logsumexp(Span(kind, side, width, head).terms(chart, k), 0)
+            chart = chart.at[kind, :, width, :, 0].add(sums)
+        return chart
+
+    return _whole(block).of(jax.lax.fori_loop(1, words + 1, widen, _own_scores(block)))[0]
 
 
-def _unmirror_valence(by_valence: Array) -> Array:
-    """Marginals [valence, 2T], as [word, side, valence]."""
-    right, left = jnp.split(by_valence.T, 2)
-    return jnp.stack([left[::-1], right], 1)
+def _plain_solve(graph: Graph) -> GraphMarginals:
+    log_partition, gradient = jax.value_and_grad(_plain_log_partition, allow_int=True)(graph)
+    return GraphMarginals(log_partition, gradient.unary, gradient.stop, gradient.go)
 
 
-def _shear(square: Array, step: int, fill: float) -> Array:
-    """Entry [i, j] is square[i, j + step * i], for a step of 1 or -1. Reshaping does it faster than a gather."""
-    size = len(square)
-    flat = jnp.pad(square, ((0, 1), (0, size)), constant_values=fill).ravel()
-    return flat[: size * (2 * size + step)].reshape(size, -1)[:, :size]
+class Tiles:
+    """The rows of a block's flattened chart, cut into tiles. A tile is named by the span of its first entry."""
+
+    def __init__(self, graphs: Graph, longest: Array) -> None:
+        lanes, _, heads = graphs.unary.shape
+        self.size, self.longest = min(hardware.widened(TILE), heads * lanes), longest
+        self.own_scores = _own_scores(graphs, margin=-(-self.size // lanes))  # for a row's last tile to run over into
+        self.shape = self.own_scores.shape
+
+    def visit(self, step: Callable[[Span, PyTree], PyTree], carry: PyTree, *, parts_first: bool) -> PyTree:
+        """Pass `carry` through `step(tile, carry)` for every tile that has parts, after those parts or before them."""
+        kinds, sides, _, _, lanes = self.shape
+
+        def at_width(number: Array, carry: PyTree) -> PyTree:
+            width = number + 1 if parts_first else self.longest - number
+            count = jax.lax.div((self.longest + 1 - width) * lanes + self.size - 1, np.int32(self.size)) * sides * kinds
+
+            def at_tile(number: Array, carry: PyTree) -> PyTree:
+                number = number if parts_first else count - 1 - number
+                place, kind = jax.lax.div(number, np.int32(kinds)), jax.lax.rem(number, np.int32(kinds))
+                side = place & 1
+                return step(Span(kind, side, width, (1 - side) * width, (place >> 1) * self.size), carry)
+
+            return jax.lax.fori_loop(np.int32(0), count, at_tile, carry)
+
+        return fused_loop(self.longest, at_width, carry)
+
+    def read(self, table: Array, tile: Span) -> Array:
+        return jax.lax.dynamic_slice(table, [tile.index(self.shape)], [self.size], allow_negative_indices=False)
+
+    def write(self, table: Array, tile: Span, values: Array) -> Array:
+        return jax.lax.dynamic_update_slice(table, values, [tile.index(self.shape)], allow_negative_indices=False)
+
+    def add(self, table: Array, tile: Span, values: Array) -> Array:
+        return self.write(table, tile, self.read(table, tile) + values)
+
+    def term(self, chart: Array, tile: Span, k: Array) -> Array:
+        near, far = tile.parts(k)
+        return self.read(chart, near) + self.read(chart, far)
 
 
-class Sums(NamedTuple):
-    """Reductions over k of `term(k)`, a row that must count for nothing once k reaches `count`.
+class Inside(NamedTuple):
+    """A flattened chart. The probability of a span's term is exp(term - shift) / total."""
 
-    With a `longest` length, loops stop there and at `count`. With None they run to the padded size, which is slower
-    but which reverse mode can differentiate.
+    chart: Array
+    shift: Array | None = None
+    total: Array | None = None
+
+
+def inside(tiles: Tiles, *, maximise: bool = False) -> Inside:
+    """Fill the chart with sums, or with maxima, which have no shifts or totals."""
+    own = tiles.own_scores.ravel()
+
+    def step(tile: Span, filled: Inside) -> Inside:
+        def fold(take_in: Callable[[Array, Array], Array], start: float) -> Array:
+            def next_term(k: Array, result: Array) -> Array:
+                return take_in(result, tiles.term(filled.chart, tile, k))
+
+            return jax.lax.fori_loop(np.int32(0), tile.width, next_term, jnp.full_like(own[: tiles.size], start))
+
+        if filled.shift is None or filled.total is None:
+            return Inside(tiles.add(filled.chart, tile, fold(jnp.maximum, -jnp.inf)))
+        shift = fold(jnp.maximum, jnp.finfo(own.dtype).min)  # finite, so that it can be taken from -inf
+        total = fold(lambda total, term: total + jnp.exp(term - shift), 0)
+        chart = tiles.add(filled.chart, tile, shift + jnp.log(total))
+        return Inside(chart, tiles.write(filled.shift, tile, shift), tiles.write(filled.total, tile, total))
+
+    return tiles.visit(step, Inside(own) if maximise else Inside(own, own, own), parts_first=True)
+
+
+def _outside(tiles: Tiles, filled: Inside, marginals: Array) -> Array:
+    """Given the marginals of the whole sentences, each span hands its own to its parts, by each term's probability.
+
+    That is computed bit for bit as on the way up, so no mass is gained or lost however large the scores are.
     """
 
-    scores: Mirrored
-    longest: Array | None
+    def step(tile: Span, marginals: Array) -> Array:
+        shift, total = (tiles.read(table, tile) for table in filled[1:])
+        share = jnp.where(total == 0, 0, tiles.read(marginals, tile) / total)
 
-    @property
-    def widths(self) -> Index:
-        return len(self.scores.arcs) if self.longest is None else self.longest
+        def hand_down(k: Array, marginals: Array) -> Array:
+            mass, (near, far) = share * jnp.exp(tiles.term(filled.chart, tile, k) - shift), tile.parts(k)
+            return tiles.add(tiles.add(marginals, near, mass), far, mass)
 
-    def table(self, fill: float, first: Array | None = None) -> Spans:
-        """One that holds nothing, or only the row of width 0."""
-        first = jnp.full_like(self.scores.stop[0], fill) if first is None else first
-        return Spans.starting_with(first, len(self.scores.arcs), fill)
+        return jax.lax.fori_loop(np.int32(0), tile.width, hand_down, marginals)
 
-    def maximum(self, term: Term, count: Index) -> Array:
-        return self._all(term).max(0) if self.longest is None else self._fold(jnp.maximum, -jnp.inf, term, count)
-
-    def sum(self, term: Term, count: Index) -> Array:
-        return self._all(term).sum(0) if self.longest is None else self._fold(jnp.add, 0, term, count)
-
-    def _all(self, term: Term) -> Array:
-        return jax.vmap(term)(jnp.arange(self.widths, dtype=jnp.int32))
-
-    def _fold(self, combine: Callable[[Array, Array], Array], identity: float, term: Term, count: Index) -> Array:
-        def take_in(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            return jax.lax.fori_loop(0, UNROLL, lambda _, c: (c[0] + 1, combine(c[1], term(c[0]))), carry, unroll=True)
-
-        start = jnp.int32(0), jnp.full_like(self.scores.stop[0], identity)
-        return jax.lax.while_loop(lambda carry: carry[0] < count, take_in, start)[1]
+    return tiles.visit(step, marginals, parts_first=False)
 
 
-class Normalisers(NamedTuple):
-    """What turns the terms of a recurrence into the probabilities of its splits: exp(term + shift) / total."""
+def _inside_outside(graphs: Graph, longest: Array) -> GraphMarginals:
+    (lanes, _, heads), tiles, whole = graphs.unary.shape, Tiles(graphs, longest), _whole(graphs)
+    filled = inside(tiles)
+    log_partition = whole.of(filled.chart.reshape(tiles.shape))
+    is_whole = jnp.arange(len(filled.chart)).reshape(-1, lanes) == whole.index(tiles.shape)[None]
+    start = (is_whole & (log_partition != -jnp.inf)[None]).astype(log_partition.dtype)
+    marginals = _outside(tiles, filled, start.ravel()).reshape(tiles.shape)
 
-    shift: Spans
-    total: Spans
+    def by_valence(kind: int) -> Array:
+        halves = marginals[kind, :, :, 1:heads]
+        return jnp.stack([halves[:, 0], halves[:, 1:].sum(1)], 1).transpose(3, 2, 0, 1)
 
-    def logsumexp(self, sums: Sums, term: Term, width: Array) -> tuple[Array, "Normalisers"]:
-        """Sum the terms of one width, and record how."""
-        shift = -jax.lax.stop_gradient(logspace.or_zero(sums.maximum(term, width)))
-        total = sums.sum(lambda k: jnp.exp(term(k) + shift), width)
-        recorded = Normalisers(self.shift.with_row(width, shift), self.total.with_row(width, total))
-        return logspace.log(total) - shift, recorded
-
-
-class Chart(NamedTuple):
-    """Inside scores. The methods give the terms of the two recurrences; `read` fetches a table's width, shifted."""
-
-    arc: Spans
-    going: Spans
-    sealed: Spans
-    facing: Spans
-    of_arcs: Normalisers | None  # None in a chart of maxima
-    of_halves: Normalisers | None
-
-    def arc_splits(self, width: Array, read: Read = Spans.row) -> Term:
-        """Term k: the head's earlier dependents cover k words."""
-        return lambda k: read(self.going, k, 0) + read(self.facing, width - 1 - k, width)
-
-    def half_splits(self, width: Array, read: Read = Spans.row) -> Term:
-        """Term k: the farthest dependent is k + 1 words away."""
-        return lambda k: read(self.arc, k + 1, 0) + read(self.sealed, width - 1 - k, k + 1)
-
-    def rooted(self, scores: Mirrored) -> Array:
-        """The score [T] of the trees in which each word is attached to the root."""
-        halves = self.sealed.at(scores.reach, jnp.arange(len(scores.reach)))
-        return scores.root + (halves + scores.reflected(halves))[: len(scores.root)]
-
-
-def inside(scores: Mirrored, longest: Array | None, *, maximise: bool = False) -> Chart:
-    """Fill the chart, narrow spans first."""
-    sums = Sums(scores, longest)
-
-    def combine(term: Term, width: Array, normalisers: Normalisers | None) -> tuple[Array, Normalisers | None]:
-        return (sums.maximum(term, width), None) if normalisers is None else normalisers.logsumexp(sums, term, width)
-
-    def step(width: Array, chart: Chart) -> Chart:
-        between, of_arcs = combine(chart.arc_splits(width), width, chart.of_arcs)
-        chart = chart._replace(arc=chart.arc.with_row(width, scores.arcs[width] + between), of_arcs=of_arcs)
-        half, of_halves = combine(chart.half_splits(width), width, chart.of_halves)
-        sealed = half + scores.stop[1]
-        return chart._replace(
-            going=chart.going.with_row(width, half + scores.go[1]),
-            sealed=chart.sealed.with_row(width, sealed),
-            facing=chart.facing.with_row(width, scores.reflected(sealed)),
-            of_halves=of_halves,
-        )
-
-    first_rows = None, scores.go[0], scores.stop[0], scores.reflected(scores.stop[0])
-    arc, going, sealed, facing = (sums.table(-jnp.inf, row) for row in first_rows)
-    normalisers = None if maximise else Normalisers(sums.table(-jnp.inf), sums.table(0))
-    return jax.lax.fori_loop(1, sums.widths, step, Chart(arc, going, sealed, facing, normalisers, normalisers))
-
-
-class _Outside(NamedTuple):
-    """The marginals of wider spans, each divided by its total, and those of the parts met so far."""
-
-    of_arcs: Spans
-    of_halves: Spans
-    arcs: Array
-    stop: Array
-    go: Array
-
-
-def _outside(scores: Mirrored, chart: Chart, roots: Array, longest: Array | None) -> _Outside:
-    """Pass the probability of each root down the chart, wide spans first.
-
-    A span's marginal is the sum over its parents of theirs times the probability of the split. That probability is
-    computed bit for bit as on the way up, so no mass is gained or lost however large the scores are.
-    """
-    sums, of_arcs, of_halves = Sums(scores, longest), chart.of_arcs, chart.of_halves
-    assert of_arcs is not None and of_halves is not None
-
-    def step(index: Array, above: _Outside) -> _Outside:
-        width = sums.widths - 1 - index
-
-        def inherited(term: Array, parents: Normalisers, marginals: Spans, wider: Array, offset: Index) -> Array:
-            shift, marginal = (table.row(width + wider, offset) for table in (parents.shift, marginals))
-            return jnp.exp(term + shift) * marginal
-
-        def starts_an_arc(k: Array) -> Array:
-            return inherited(going + chart.facing.row(k, width + k + 1), of_arcs, above.of_arcs, k + 1, 0)
-
-        def ends_an_arc(k: Array) -> Array:
-            start = -width - k - 1
-            return inherited(chart.going.row(k, start) + facing, of_arcs, above.of_arcs, k + 1, start)
-
-        def starts_a_half(k: Array) -> Array:
-            return inherited(arc + chart.sealed.row(k, width), of_halves, halves, k, 0)
-
-        def ends_a_half(k: Array) -> Array:
-            return inherited(chart.arc.row(k + 1, -k - 1) + sealed, of_halves, above.of_halves, k + 1, -k - 1)
-
-        def recorded(marginals: Spans, row: Array, normalisers: Normalisers) -> Spans:
-            total = normalisers.total.row(width)
-            return marginals.with_row(width, row / jnp.where(total == 0, 1, total))
-
-        arc, going, sealed, facing = (
-            table.row(width) for table in (chart.arc, chart.going, chart.sealed, chart.facing)
-        )
-        went = sums.sum(starts_an_arc, index)
-        stopped = sums.sum(ends_a_half, index) + scores.reflected(sums.sum(ends_an_arc, index))
-        stopped += jnp.where(scores.reach == width, roots, 0)
-        halves = recorded(above.of_halves, went + stopped, of_halves)
-        attached = sums.sum(starts_a_half, index + 1)
-        at_valence = jnp.arange(2)[:, None] == jnp.minimum(width, 1)
-        return _Outside(
-            recorded(above.of_arcs, attached, of_arcs),
-            halves,
-            jax.lax.dynamic_update_index_in_dim(above.arcs, attached, width, 0),
-            above.stop + jnp.where(at_valence, stopped[None], 0),
-            above.go + jnp.where(at_valence, went[None], 0),
-        )
-
-    empty, counts = sums.table(0), jnp.zeros_like(scores.stop)
-    return jax.lax.fori_loop(0, sums.widths, step, _Outside(empty, empty, jnp.zeros_like(scores.arcs), counts, counts))
-
-
-def _inside_outside(graphs: Graph, longest: Array | None) -> GraphMarginals:
-    scores, lanes = mirror(graphs), len(graphs.root)
-    chart = inside(scores, longest)
-    log_roots, log_partition = logspace.normalise(by_lane(chart.rooted(scores), lanes), 0)
-    roots = jnp.exp(log_roots)
-    outside = by_lane(_outside(scores, chart, jnp.concatenate([roots, roots[::-1]]).ravel(), longest), lanes)
+    dependent, head = np.ogrid[1:heads, :heads]
+    arcs = np.ravel_multi_index((ARC, dependent > head, abs(dependent - head), head), tiles.shape[:-1])
     return GraphMarginals(
-        jnp.where(graphs.length == 0, 0, log_partition),
-        jax.vmap(_unmirror_arcs, -1)(outside.arcs),
-        roots.T,
-        None if graphs.stop is None else jax.vmap(_unmirror_valence, -1)(outside.stop),
-        None if graphs.go is None else jax.vmap(_unmirror_valence, -1)(outside.go),
+        log_partition,
+        _rows(marginals.reshape(-1, lanes), arcs).transpose(2, 0, 1),
+        None if graphs.stop is None else by_valence(SEALED),
+        None if graphs.go is None else by_valence(GOING),
     )
 
 
-solve = differentiable(in_blocks(_inside_outside), alone(lambda graphs: _inside_outside(graphs, None)))
+solve = differentiable(in_blocks(_inside_outside), _plain_solve)
 """The log partition and the marginals of a graph's projective trees."""

@@ -89,19 +89,19 @@ def _best(graph: Graph) -> Array:
     group a root arc instead leaves a tree, which for a trained parser takes a few rounds. A contraction only relabels
     words.
     """
-    words = jnp.arange(len(graph.root), dtype=jnp.int32)
+    words, from_root, arcs = jnp.arange(len(graph.unary), dtype=jnp.int32), graph.unary[:, 0], graph.unary[:, 1:]
     real = words < graph.length
 
     def contract(search: _Search) -> _Search:
         group = search.groups[search.rounds]
         together = group[:, None] == group[None]
-        own_score, own_head = _highest(jnp.where(together, -jnp.inf, graph.arcs))
+        own_score, own_head = _highest(jnp.where(together, -jnp.inf, arcs))
         score, member = _highest(jnp.where(together, (own_score - search.paid)[None], -jnp.inf))
         attached = score > -jnp.inf
         on_cycle, cycle = _cycles(group, jnp.where(attached, group[own_head[member]], group))
         merged = jnp.where(on_cycle, cycle, group)
         paid, stranded = search.paid + logspace.or_zero(score), real & ~attached
-        root = _highest(jnp.where(stranded | ~stranded.any(), graph.root - paid, -jnp.inf))[1]
+        root = _highest(jnp.where(stranded | ~stranded.any(), from_root - paid, -jnp.inf))[1]
         is_tree = on_cycle[root] & ((cycle == cycle[root]) | ~real).all()
         return _Search(
             search.rounds + 1,
@@ -118,8 +118,8 @@ def _best(graph: Graph) -> Array:
         has_head = ((group[:, None] == group[None]) & (heads != UNSET)[None]).any(1)
         return rounds - 1, jnp.where(has_head, heads, search.proposals[rounds - 1])
 
-    zero, table = jnp.zeros_like(graph.length), jnp.zeros_like(graph.arcs, jnp.int32)
-    start = _Search(zero, jnp.concatenate([words[None], table]), table, jnp.zeros_like(graph.root), zero, zero > 0)
+    zero, table = jnp.zeros_like(graph.length), jnp.zeros_like(arcs, jnp.int32)
+    start = _Search(zero, jnp.concatenate([words[None], table]), table, jnp.zeros_like(from_root), zero, zero > 0)
     search = jax.lax.while_loop(lambda search: ~search.done, contract, start)
     heads = jnp.where(words == search.root, 0, UNSET).astype(jnp.int32)
     _, heads = jax.lax.while_loop(lambda carry: carry[0] > 0, expand, (search.rounds, heads))

@@ -1,8 +1,8 @@
 """Dependency trees whose arcs do not cross, and single trees read off Eisner's chart.
 
-A tree has exactly one derivation, which is a sequence of choices among T options each: the root, then for every other
-word a split of a half and a split of an arc. The best tree, the k best and random ones all make the highest choice
-after adding a `bias` to it.
+A tree has exactly one derivation, which is a sequence of choices among T options each: for every word, a split of a
+half and a split of an arc. The best tree, the k best and random ones all make the highest choice after adding a `bias`
+to it.
 """
 
 from dataclasses import KW_ONLY
@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from emjax.structures import logspace
 from emjax.structures.base import as_floats
 from emjax.structures.trees import eisner
-from emjax.structures.trees.base import DependencyTree, Graph, as_block, in_blocks
-from emjax.structures.trees.eisner import Index, Mirrored, Spans, by_lane, mirror
+from emjax.structures.trees.base import DependencyTree, Graph, in_blocks
+from emjax.structures.trees.eisner import RIGHT, SEALED, Span
 
 
 class ProjectiveScores(NamedTuple):
@@ -101,7 +102,7 @@ class ProjectiveTree(DependencyTree):
 
         def masked(part: Array) -> Array:
             chex.assert_shape(part, (len(real), 2, 2))
-            return jnp.pad(jnp.where(real[:, None, None], part, 0), ((0, len(graph.root) - len(real)), (0, 0), (0, 0)))
+            return jnp.pad(jnp.where(real[:, None, None], part, 0), ((0, len(graph.unary) - len(real)), (0, 0), (0, 0)))
 
         stop, go = jax.tree.map(masked, (self.scores.stop, self.scores.go))
         return graph._replace(stop=stop, go=go), shift
@@ -110,16 +111,14 @@ class ProjectiveTree(DependencyTree):
 @in_blocks
 def _best(graphs: Graph, longest: Array) -> Array:
     """The heads [T] of the best tree."""
-    scores = mirror(graphs)
-    charts = by_lane((scores, eisner.inside(scores, longest, maximise=True)), len(graphs.root))
-    return jax.vmap(lambda scores, chart: _derive(scores, chart, _no_bias(scores), longest)[0], -1)(*charts)
+    charts = _charts(graphs, longest, maximise=True)
+    return jax.vmap(lambda graph, chart: _derive(graph, chart, _no_bias(graph), longest)[0])(graphs, charts)
 
 
 def _sample(graph: Graph, key: Array) -> Array:
     """The heads [T] of a random tree: Gumbel noise turns each highest choice into a draw."""
-    scores, chart = _fill(graph, maximise=False)
-    noise = jax.random.gumbel(key, _no_bias(scores).shape, graph.root.dtype)
-    return _derive(scores, chart, noise, len(graph.root))[0]
+    noise = jax.random.gumbel(key, _no_bias(graph).shape, graph.unary.dtype)
+    return _derive(graph, in_blocks(partial(_charts, maximise=False))(graph), noise, len(graph.unary))[0]
 
 
 def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
@@ -128,9 +127,8 @@ def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
     Every tree but the first follows a better one up to some choice, takes another option there, and is greedy from
     then on. The chart says what that option loses, so each further tree costs one derivation and no new chart.
     """
-    words = len(graph.root)
-    scores, chart = _fill(graph, maximise=True)
-    no_bias = _no_bias(scores)
+    words = len(graph.unary)
+    chart, no_bias = in_blocks(partial(_charts, maximise=True))(graph), _no_bias(graph)
     steps, options = jnp.arange(len(no_bias))[:, None], jnp.arange(words)[None]
 
     def next_tree(carry: tuple, rank: Array) -> tuple:
@@ -141,7 +139,7 @@ def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
         turn = jnp.where(rank == 0, -1, turn)
         forced = jnp.where(steps == turn, option, taken[parent][:, None])
         bias = no_bias + logspace.forbid((steps > turn) | (options == forced))
-        heads, offered = _derive(scores, chart, bias, words)
+        heads, offered = _derive(graph, chart, bias, words)
         choices = (offered + bias).argmax(1)
         departs = (steps > turn) & (options != choices[:, None])
         departures = jnp.where(departs, score + (offered - logspace.peak(offered, 1)), -jnp.inf)
@@ -151,42 +149,40 @@ def _top_k(graph: Graph, k: int) -> tuple[Array, Array]:
     return jax.lax.scan(next_tree, (candidates, jnp.zeros_like(candidates[..., 0], int)), jnp.arange(k))[1]
 
 
-def _fill(graph: Graph, *, maximise: bool) -> tuple[Mirrored, eisner.Chart]:
-    scores = mirror(as_block(graph))
-    return scores, eisner.inside(scores, jnp.int32(len(graph.root)), maximise=maximise)
+def _charts(graphs: Graph, longest: Array, maximise: bool) -> Array:
+    """For each graph of a block, a chart of one lane."""
+    tiles = eisner.Tiles(graphs, longest)
+    chart = eisner.inside(tiles, maximise=maximise).chart.reshape(tiles.shape)
+    return jnp.moveaxis(chart[..., : graphs.unary.shape[2], :], -1, 0)[..., None]
 
 
-def _no_bias(scores: Mirrored) -> Array:
-    """Zeros for each choice and option, [2T - 1, T]."""
-    return jnp.zeros_like(scores.arcs.T[1:])
+def _no_bias(graph: Graph) -> Array:
+    """Zeros for each choice and option, [2T, T]."""
+    return jnp.zeros_like(jnp.concatenate([graph.unary[:, 1:]] * 2))
 
 
-def _derive(scores: Mirrored, chart: eisner.Chart, bias: Array, longest: Index) -> tuple[Array, Array]:
-    """The heads [T] of one tree, and the scores [2T - 1, T] of the options that each choice had."""
-    words = bias.shape[1]
-    options, positions = jnp.arange(words, dtype=jnp.int32), jnp.arange(2 * words, dtype=jnp.int32)
-    word_at = jnp.concatenate([options, options[::-1]])
+def _derive(graph: Graph, chart: Array, bias: Array, longest: Array | int) -> tuple[Array, Array]:
+    """The heads [T] of one tree, and the scores [2T, T] of the options that each choice had."""
+    options = jnp.arange(len(graph.unary), dtype=jnp.int32)
+    side, head = np.ogrid[:2, : len(options) + 1]
 
-    def choose(offered: Array, step: Index, option_scores: Array) -> tuple[Array, Array]:
-        offered = jax.lax.dynamic_update_index_in_dim(offered, option_scores, step, 0)
-        return offered, (option_scores + bias[step]).argmax().astype(jnp.int32)
+    def split(span: Span, step: Array, offered: Array) -> tuple[Span, Span, Array]:
+        terms = span.terms(chart, options)
+        choice = (terms + bias[step]).argmax().astype(jnp.int32)
+        return *span.parts(choice), jax.lax.dynamic_update_index_in_dim(offered, terms, step, 0)
 
-    def attach(index: Array, carry: tuple) -> tuple:
-        # A position heads at most one unexplained half at a time, so a width for each stands in for a stack.
+    def attach(number: Array, carry: tuple) -> tuple:
+        # A word heads at most one unexplained half a side at a time, so their widths [2, T + 1] stand in for a stack.
         pending, heads, offered = carry
-        head, width = pending.argmax().astype(jnp.int32), pending.max()
+        widest, is_left_to_do = pending.argmax().astype(jnp.int32), pending.max() > 0
+        half = Span(SEALED, widest // head.size, pending.max(), widest % head.size)
+        arc, outer, offered = split(half, 2 * number, offered)
+        earlier, inner, offered = split(arc._replace(width=arc.width * is_left_to_do), 2 * number + 1, offered)
+        for part in (earlier, inner, outer):
+            pending = jnp.where((side == part.side) & (head == part.head) & is_left_to_do, part.width, pending)
+        return pending, jnp.where((options + 1 == outer.head) & is_left_to_do, half.head, heads), offered
 
-        def read(table: Spans, span: Index, shift: Index) -> Array:
-            return jnp.where(width > 0, table.at(span, head + shift), -jnp.inf)
-
-        offered, skipped = choose(offered, 2 * index - 1, chart.half_splits(width, read)(options))
-        offered, covered = choose(offered, 2 * index, chart.arc_splits(skipped + 1, read)(options))
-        dependent = (positions == head + skipped + 1) & (width > 0)
-        pending = jnp.where(positions == head, covered, pending)
-        pending = jnp.where(dependent, width - 1 - skipped, jnp.where(dependent[::-1], skipped - covered, pending))
-        return pending, jnp.where((dependent | dependent[::-1])[:words], word_at[head] + 1, heads), offered
-
-    offered, root = choose(jnp.full_like(bias, -jnp.inf), 0, chart.rooted(scores))
-    pending = jnp.where(word_at == root, scores.reach, 0)
-    _, heads, offered = jax.lax.fori_loop(1, longest, attach, (pending, jnp.zeros_like(pending[:words]), offered))
-    return jnp.where(scores.reach[:words] >= 0, heads, 0), offered
+    whole = jnp.where((side == RIGHT) & (head == 0), graph.length, 0)
+    start = whole, jnp.zeros_like(whole[0, 1:]), jnp.full_like(bias, -jnp.inf)
+    _, heads, offered = jax.lax.fori_loop(np.int32(0), jnp.int32(longest), attach, start)
+    return jnp.where(options < graph.length, heads, 0), offered
