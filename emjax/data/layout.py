@@ -35,10 +35,10 @@ def round_up(size: int, least: int = 1, steps_an_octave: int = 4) -> int:
     return -(-size // unit) * unit
 
 
-def merged(sizes: np.ndarray, top: int, slack: int, power: int = 1) -> np.ndarray:
-    """Each size, raised to the next one or to `top` if that wastes less than `slack`. A row costs size ** power."""
+def merged(sizes: np.ndarray, top: int, slack: int) -> np.ndarray:
+    """Each size, raised to the next one or to `top` if that wastes less than `slack`."""
     for size, larger in pairwise(np.union1d(sizes, [top]).tolist()):
-        if np.count_nonzero(sizes == size) * (larger**power - size**power) < slack:
+        if np.count_nonzero(sizes == size) * (larger - size) < slack:
             sizes = np.where(sizes == size, larger, sizes)
     return sizes
 
