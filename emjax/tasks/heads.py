@@ -20,7 +20,7 @@ from emjax.structures.trees import DependencyTree
 MAX_WORDS = 512  # inference is cubic in a sentence's length, and memory is quadratic
 BLOCK_TOKENS = 2**12
 WIDTHS = np.array([8, 16, 24, 32, 40, 48, 64, 96, 128, 160, 192, 256, 384, MAX_WORDS])
-BLOCK_ARCS = 2**16  # so that a block's memory is not handed back, and faulted in again for the next
+FEWEST_ARCS, MOST_ARCS = 2**14, 2**16  # in a block; a larger one's memory is handed back, and faulted in again
 SHAPE_COST = 3 * 2**20  # padded arcs that take about as long to train on as one more shape takes to compile
 
 
@@ -34,8 +34,10 @@ def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterato
     """One sentence a row. A block holds similar lengths, since inference on it stops at its longest sentence."""
     order = order[np.argsort(data.lengths[order], kind="stable")]
     sizes = _padded_lengths(data.lengths[order])
+    # An update costs in proportion to the table of weights, which grows with the text. So does a block.
+    arcs = min(max(layout.round_up(data.token_count // 4, steps_an_octave=1), FEWEST_ARCS), MOST_ARCS)
     for words in np.unique(sizes).tolist():
-        rows = min((block_tokens or BLOCK_TOKENS) // words, hardware.widened(BLOCK_ARCS) // words**2)
+        rows = min((block_tokens or BLOCK_TOKENS) // words, hardware.widened(arcs) // words**2)
         rows = min(max(rows, 1), layout.round_up(len(order), steps_an_octave=1))
         yield layout.one_a_row(data.offsets, order[sizes == words], rows, words)
 

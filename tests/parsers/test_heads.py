@@ -143,7 +143,7 @@ def test_a_block_holds_sentences_of_similar_lengths_and_a_bounded_number_of_arcs
     placements = list(heads.place(data, random.permutation(len(data)), None))
     for token, example, _ in placements:
         rows, words = token.shape[1:]
-        assert rows == 1 or rows * words**2 <= heads.BLOCK_ARCS
+        assert rows == 1 or rows * words**2 <= heads.MOST_ARCS
         real = np.arange(words) < np.where(example < 0, 0, lengths[example])[..., None]
         np.testing.assert_array_equal(token, np.where(real, data.offsets[example][..., None] + np.arange(words), -1))
     placed = np.concatenate([each.example[each.example >= 0] for each in placements])

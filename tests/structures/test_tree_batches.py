@@ -184,6 +184,6 @@ def test_the_form_for_an_accelerator_gives_the_same(kind, monkeypatch):
     tree = random_tree(kind, np.random.default_rng(0), 7, 6, 3, 0.2)
     usual = tree.infer()
     monkeypatch.setattr(hardware, "is_cpu", lambda: False)
-    traced_afresh = jax.jit(lambda tree: kind.infer.__wrapped__(tree))
-    assert "small_call" not in traced_afresh.lower(tree).as_text()
-    chex.assert_trees_all_close(traced_afresh(tree), usual, atol=1e-5)
+    with jax.enable_x64():  # programs are cached by their shapes, so this one must be of another precision
+        assert "small_call" not in kind.infer.lower(tree).as_text()
+        chex.assert_trees_all_close(tree.infer(), usual, atol=1e-5)
