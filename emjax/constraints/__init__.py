@@ -2,22 +2,30 @@
 
 from emjax.constraints.arc_rules import arc, arc_share, universal_arcs, universal_rules
 from emjax.constraints.compiled import CompiledRules, ExampleRules, compile_per_example, compile_rules, constrain
-from emjax.constraints.completions import beam_search, integer_program, linear
-from emjax.constraints.constrained import ConstrainedChain, ConstrainedScores, Precision, PrunedWarning
+from emjax.constraints.constrained import (
+    ConstrainedChain,
+    ConstrainedScores,
+    Precision,
+    PrunedWarning,
+    beam_search,
+    integer_program,
+    linear,
+)
 from emjax.constraints.diagnostics import Report, conflicting_rules, estimate_penalties, report
 from emjax.constraints.label_rules import (
+    automaton,
     bio,
     changes_after,
     contains,
     count,
     ends_with,
     kinds,
+    pattern,
     run_length,
     single_run,
     starts_with,
     token,
 )
-from emjax.constraints.regular_rules import automaton, pattern
 from emjax.constraints.rules import (
     Constraint,
     Expectation,

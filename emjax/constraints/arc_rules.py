@@ -1,14 +1,17 @@
 """Rules on the arcs of a dependency tree. Logic joins them arc by arc, and each arc that fails is one violation."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.automata import Term
+from emjax.constraints.automata import Alphabet, Term
+from emjax.constraints.compiled import CompiledRules
 from emjax.constraints.rules import (
     AndRule,
     Constraint,
@@ -29,8 +32,11 @@ from emjax.constraints.rules import (
     soft,
 )
 from emjax.errors import InputError, unknown_name
+from emjax.structures.penalised import Inner, Violations
+from emjax.structures.trees.base import MAX_WORDS, offsets
 
 ROOT = "ROOT"  # the tag of the root
+OTHER = ""  # stands for every tag that no rule names
 DIRECTIONS = {"left": -1, "right": 1}
 NEEDS_A_PARSER = "it is about arcs, so it needs a parser"
 
@@ -68,7 +74,7 @@ class ArcRule(Rule):
         matches = (length >= (self.min_length or 0)) & (self.max_length is None or length <= self.max_length)
         if self.direction is not None:
             matches &= np.sign(arcs.offset) == DIRECTIONS[self.direction]
-        return matches & is_among(arcs.head, self.head) & is_among(arcs.dependent, self.dependent)
+        return matches & _is_among(arcs.head, self.head) & _is_among(arcs.dependent, self.dependent)
 
     def terms(self, alphabet: Alphabet) -> list[Term]:
         raise InputError(NEEDS_A_PARSER)
@@ -81,6 +87,11 @@ class ArcRule(Rule):
 class ArcShareQuantity(Quantity):
     rule: Rule
     among: tuple[str, ...] | None = None
+    is_share: ClassVar[bool] = True
+
+    @property
+    def among_pattern(self) -> str | None:
+        return None if self.among is None else "|".join(map(re.escape, self.among))
 
     def numerator(self, alphabet: Alphabet) -> list[Term]:
         raise InputError(NEEDS_A_PARSER)
@@ -126,7 +137,7 @@ def counted(constraint: Constraint | Quantity, arcs: Arcs) -> np.ndarray:
         case Expectation(quantity):
             return counted(quantity, arcs)
         case ArcShareQuantity(rule, among):
-            return ~counted(rule, arcs) & is_among(arcs.dependent, among)
+            return ~counted(rule, arcs) & _is_among(arcs.dependent, among)
         case SoftRule(rule) | ViolationsQuantity(rule):
             return counted(rule, arcs)
         case NotRule(rule):
@@ -147,13 +158,44 @@ def named_tags(constraints: Iterable[Constraint]) -> list[str]:
     return sorted({tag for tags in named if isinstance(tags, tuple) for tag in tags} - {ROOT})
 
 
-def reach(constraints: Iterable[Constraint]) -> int:
-    """A length from which on the rules treat all arcs alike."""
-    rules = [part for part in parts(constraints) if isinstance(part, ArcRule)]
-    return 1 + max((length or 0 for rule in rules for length in (rule.min_length, rule.max_length)), default=0)
+class ArcTables(Violations):
+    """Rules as tables over the kinds of arc that they tell apart. The classes are the named tags, OTHER and ROOT."""
+
+    counted: Any  # [N, head's class, dependent's class, offset]
+    rule: Any  # [N]
+    classes: Array | None = None  # [T + 1], once the tags are known
+
+    def for_example(self, matches: Array, first_rule: int) -> Self:
+        """For one sentence. The first columns of `matches` say which of the named tags each word has."""
+        other = self.counted.shape[2] - 1
+        classes = jnp.pad(matches[:, :other], ((0, 0), (0, 1)), constant_values=True).argmax(1)
+        return self.replace(rule=self.rule + first_rule, classes=jnp.pad(classes, (1, 0), constant_values=other + 1))
+
+    def fold(self, structure: Inner, weights: Array) -> Inner:
+        assert self.classes is not None
+        scores = jnp.where(self.counted, weights[self.rule][:, None, None, None], 0).sum(0)
+        reach = scores.shape[2] // 2
+        offset = offsets(len(self.classes) - 1).clip(-reach, reach) + reach
+        return structure.add(scores[self.classes[None], self.classes[1:, None], offset])
 
 
-def is_among(tags: np.ndarray, chosen: tuple[str, ...] | None) -> np.ndarray:
+def compiler(every: Sequence[Constraint]) -> Callable[[Sequence[Constraint]], CompiledRules]:
+    """What compiles any of these rules, to tables of one shape. Their tokens are tags."""
+    tags, arc_rules = named_tags(every), [part for part in parts(every) if isinstance(part, ArcRule)]
+    longest = max((length or 0 for rule in arc_rules for length in (rule.min_length, rule.max_length)), default=0)
+    reach = min(longest + 1, MAX_WORDS)  # from here on the rules treat all arcs alike
+    kinds = Arcs(*np.ix_(np.array([*tags, OTHER, ROOT]), np.array([*tags, OTHER]), np.arange(-reach, reach + 1)))
+    shares = (part.among_pattern for part in parts(every) if isinstance(part, Quantity))
+    patterns = *map(re.escape, tags), *filter(None, shares)
+
+    def compiled(rules: Sequence[Constraint]) -> CompiledRules:
+        table = np.array([counted(rule, kinds) for rule in rules], bool).reshape(-1, *np.broadcast(*kinds).shape)
+        return CompiledRules.of(rules, patterns, local=(ArcTables(table, np.arange(len(rules))),))
+
+    return compiled
+
+
+def _is_among(tags: np.ndarray, chosen: tuple[str, ...] | None) -> np.ndarray:
     return np.ones(tags.shape, bool) if chosen is None else np.isin(tags, chosen)
 
 

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from emjax.constraints import search
-from emjax.constraints.product import Product, best_transition, pull
-from emjax.constraints.tables import follow
+from emjax.constraints.product import Product, best_transition, follow, pull
 from emjax.errors import InputError
 from emjax.structures import logspace
 from emjax.structures.forward_backward import UNLINKED, Lattice

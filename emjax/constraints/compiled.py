@@ -1,9 +1,10 @@
 """Compiling rules once, on the host, into arrays that any structure can be constrained with."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +12,82 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from emjax.constraints.alphabet import Alphabet, Labels
-from emjax.constraints.automata import Automaton, Local, match
+from emjax.constraints.automata import (
+    DEAD,
+    Alphabet,
+    Automaton,
+    Labels,
+    Local,
+    Part,
+    aligned,
+    match,
+    side_by_side,
+    strict,
+)
 from emjax.constraints.constrained import MAX_EXACT_STATES, WIDTH, ConstrainedChain, Precision
-from emjax.constraints.rules import Constraint, Expectation, ShareQuantity, as_constraints, checked_whole, terms_of
-from emjax.constraints.tables import (
-    AutomatonTables,
-    HostArray,
-    LocalTables,
-    automaton_tables,
-    local_tables,
-    sizes,
-    stacked,
+from emjax.constraints.product import AutomatonTables, HostArray, sizes, weighted
+from emjax.constraints.rules import (
+    Constraint,
+    Expectation,
+    Quantity,
+    as_constraints,
+    checked_whole,
+    terms_of,
+    token_patterns,
 )
 from emjax.errors import InputError
 from emjax.module import Module, host, static
 from emjax.structures import Chain, Structure
 from emjax.structures.chain import PackedChains
-from emjax.structures.penalised import Penalised, denominators
+from emjax.structures.penalised import Inner, Penalised, Violations, denominators
 
+MAX_CONDITIONAL_TRANSITIONS = 8  # each doubles the transition bank
 GROWTH = 16  # between the sizes of buckets: a larger one compiles less and pads more
 
 Rules = Constraint | Iterable[Constraint] | None
+
+
+class LocalTables(Violations):
+    """N local terms on the same part of the scores, which either all depend on the token or all do not."""
+
+    part: Part = static()
+    violations: HostArray  # [N, K], or [N, K, K] for transitions
+    rule: HostArray  # [N], the rule that each term belongs to
+    pattern: HostArray | None  # [N], a column of the token classes
+    matching: HostArray | None  # [N], the value in that column at which the term counts
+    applies: Array | None = None  # [T, N], once the tokens are known
+
+    def for_example(self, classes: Array, first_rule: int) -> Self:
+        """These terms for one example, whose structure has `first_rule` rules already."""
+        applies = None if self.pattern is None else classes[:, self.pattern] == jnp.asarray(self.matching)[None]
+        return self.replace(rule=self.rule + first_rule, applies=applies)
+
+    def fold(self, structure: Inner, weights: Array) -> Inner:
+        scores = weighted(self.violations, jnp.expand_dims(weights[self.rule], range(1, self.violations.ndim)))
+        if self.part == "transition" and self.applies is not None:
+            for matrix, after in zip(scores, self.applies.T, strict=True):
+                structure = structure.add_transitions(matrix, after)
+            return structure
+        if self.part == "transition":
+            return structure.add_transitions(scores.sum(0))
+        if self.part == "unary":
+            return structure.add(scores.sum(0)[None] if self.applies is None else _sum_where(self.applies, scores))
+        if self.part in structure.scores._fields:
+            return structure.add(type(structure.scores)(**{self.part: scores.sum(0)}))
+        edge = structure.masks().first if self.part == "start" else structure.masks().last
+        return structure.add(jnp.where(edge[:, None], scores.sum(0)[None], 0))
+
+
+def _sum_where(applies: Array, scores: Array) -> Array:
+    """For each position of `applies` [T, N], the sum of the rows of `scores` [N, K] that it picks."""
+    # Looking up the sum for eight terms at a time is far cheaper than adding them one by one at every position.
+    total = jnp.zeros((), scores.dtype)
+    for first in range(0, len(scores), 8):
+        rows = scores[first : first + 8]
+        bits = 2 ** jnp.arange(len(rows))[None]
+        sums = jnp.where((jnp.arange(2 ** len(rows))[:, None] & bits)[..., None] > 0, rows[None], 0).sum(1)
+        total += sums[(applies[:, first : first + 8] * bits).sum(1)]
+    return total
 
 
 class CompiledRules(Module):
@@ -45,15 +100,25 @@ class CompiledRules(Module):
     penalties: Array  # [R]: inf for a hard rule, 0 for an expectation
     at_least: Array  # [R], or -inf
     at_most: Array  # [R], or inf
-    local: tuple[LocalTables, ...]
-    automata: tuple[AutomatonTables, ...]
     is_share: HostArray  # [R]
     among: HostArray  # [R]: the column of the token classes that a share is among, or -1 for all tokens
-    live: tuple[HostArray, HostArray] | None
-    chain_states: int = static()
     columns: int = static()
-    precision: Precision = static()
+    local: tuple[Any, ...] = ()  # `Violations` that have a `for_example`
+    automata: tuple[AutomatonTables, ...] = ()
+    live: tuple[HostArray, HostArray] | None = None
+    chain_states: int | None = static(default=None)
+    precision: Precision = static(default=Precision())
     patterns: tuple[str, ...] | None = host()
+
+    @classmethod
+    def of(cls, rules: Sequence[Constraint], patterns: tuple[str, ...], **tables: Any) -> Self:
+        """Given the tables that count the rules' violations."""
+        penalties, at_least, at_most = np.reshape([(rule.cost, *rule.limits) for rule in rules], (-1, 3)).T
+        quantities = [rule.quantity if isinstance(rule, Expectation) else Quantity() for rule in rules]
+        is_share = np.array([each.is_share for each in quantities], bool)
+        columns = {pattern: column for column, pattern in enumerate(patterns)}
+        among = np.array([columns.get(each.among_pattern, -1) for each in quantities], np.int32)  # type: ignore[arg-type]
+        return cls(penalties, at_least, at_most, is_share, among, len(patterns), patterns=patterns, **tables)
 
     @property
     def is_local(self) -> bool:
@@ -105,7 +170,7 @@ class CompiledRules(Module):
         shape = structure.scores.unary.shape
         if len(shape) != 2:
             raise InputError(f"rules apply to one example, not to scores of shape {shape}; use jax.vmap for several")
-        if shape[1] != self.chain_states:
+        if self.chain_states not in (None, shape[1]):
             raise InputError(f"the structure has {shape[1]} states, but the rules were given {self.chain_states}")
         if classes is None and self.columns:
             raise InputError("some of these rules have token patterns, so they need the tokens")
@@ -174,34 +239,87 @@ def _compile(
     precision: Precision,
     patterns: tuple[str, ...],
 ) -> CompiledRules:
-    lift = np.array(state_labels)
-    penalties, at_least, at_most = np.reshape([(rule.cost, *rule.limits) for rule in rules], (-1, 3)).T
+    lift, hard = np.array(state_labels), np.array([rule.cost == np.inf for rule in rules])
     terms = [(index, term) for index, rule in enumerate(rules) for term in terms_of(rule, alphabet)]
     patterns = tuple(dict.fromkeys([*patterns, *(pattern for _, term in terms for pattern in term.patterns)]))
     local = [(index, term) for index, term in terms if isinstance(term, Local)]
     automata = [(index, term) for index, term in terms if isinstance(term, Automaton)]
-    quantities = [rule.quantity if isinstance(rule, Expectation) else None for rule in rules]
-    among = [each.among if isinstance(each, ShareQuantity) else None for each in quantities]
 
     allowed = np.ones(len(lift), bool)
     for index, term in local:
-        if penalties[index] == np.inf and term.part == "unary" and term.pattern is None:
+        if hard[index] and term.part == "unary" and term.pattern is None:
             allowed &= term.violations[lift] == 0
     live = np.flatnonzero(allowed).astype(np.int32)
-    return CompiledRules(
-        penalties,
-        at_least,
-        at_most,
-        local=local_tables(local, lift, patterns),
-        automata=automaton_tables(automata, penalties == np.inf, lift, patterns, precision.max_states),
-        is_share=np.array([isinstance(each, ShareQuantity) for each in quantities], bool),
-        among=np.array([-1 if pattern is None else patterns.index(pattern) for pattern in among], np.int32),
+    return CompiledRules.of(
+        rules,
+        patterns,
+        local=_local_tables(local, lift, patterns),
+        automata=_automaton_tables(automata, hard, lift, patterns, precision.max_states),
         live=(live, np.ones(len(live), bool)) if 0 < len(live) < len(lift) else None,
         chain_states=len(lift),
-        columns=len(patterns),
         precision=precision,
-        patterns=patterns,
     )
+
+
+def _local_tables(
+    terms: Sequence[tuple[int, Local]], state_labels: np.ndarray, patterns: tuple[str, ...]
+) -> tuple[LocalTables, ...]:
+    """Stack the local terms that are of one kind."""
+    groups = defaultdict(list)
+    for rule, term in terms:
+        groups[term.part, term.pattern is not None].append((rule, term))
+    if len(groups.get(("transition", True), ())) > MAX_CONDITIONAL_TRANSITIONS:
+        raise InputError(f"at most {MAX_CONDITIONAL_TRANSITIONS} rules can be C.changes_after(...)")
+
+    tables = []
+    for (part, conditional), group in sorted(groups.items()):
+        rules, members = zip(*group, strict=True)
+        violations = [term.violations[np.ix_(*[state_labels] * term.violations.ndim)] for term in members]
+        columns = np.array([patterns.index(term.pattern) for term in members]) if conditional else None
+        matching = np.array([term.matching for term in members]) if conditional else None
+        tables.append(LocalTables(part, np.array(violations), np.array(rules), columns, matching))
+    return tuple(tables)
+
+
+def _automaton_tables(
+    terms: Sequence[tuple[int, Automaton]],
+    hard: np.ndarray,
+    state_labels: np.ndarray,
+    patterns: tuple[str, ...],
+    max_states: int,
+) -> tuple[AutomatonTables, ...]:
+    """The product of the automata if at most `max_states` of it can be reached, or else all of them side by side."""
+    if not terms:
+        return ()
+
+    def tabulated(terms: Sequence[tuple[int, Automaton]]) -> tuple[np.ndarray, ...]:
+        rules, automata = [rule for rule, _ in terms], aligned([automaton for _, automaton in terms])
+        tables = [strict(each) if hard[rule] else each.next for rule, each in zip(rules, automata, strict=True)]
+        table, members = side_by_side(tables if len(terms) > 1 else [automata[0].next], max_states)
+        counted, columns = np.unique(rules, return_inverse=True)
+        violations, final = np.zeros((*table.shape, len(counted))), np.zeros((table.shape[1], len(counted)))
+        for column, automaton, states in zip(columns, automata, members, strict=True):
+            violations[..., column] += automaton.violations[:, states]
+            final[:, column] += automaton.final[states]
+        place_values = np.zeros(len(patterns), np.int32)
+        place_values[list(map(patterns.index, automata[0].patterns))] = 2 ** np.arange(len(automata[0].patterns))
+        # A dead arc is forbidden by its violation, so where it leads does not matter.
+        table = np.where(table == DEAD, 0, table).astype(np.int32)
+        return table[:, :, state_labels], violations[:, :, state_labels], final, counted, place_values
+
+    try:
+        parts = [tabulated(terms)]
+    except InputError:
+        parts = [tabulated([term]) for term in terms]
+    return (AutomatonTables(*jax.tree.map(_stacked, *parts), hard=any(hard[rule] for rule, _ in terms)),)  # type: ignore[misc]
+
+
+def _stacked(*arrays: np.ndarray) -> np.ndarray:
+    """Arrays along a new first axis, padded with zeros to one shape."""
+    stack = np.zeros((len(arrays), *np.max([array.shape for array in arrays], 0)), arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        stack[index][tuple(map(slice, array.shape))] = array
+    return stack
 
 
 def _under_rules(structure: Structure) -> Penalised:
@@ -229,6 +347,19 @@ class ExampleRules(NamedTuple):
     row: np.ndarray
     patterns: tuple[str, ...]
 
+    @classmethod
+    def of(cls, distinct: Sequence[CompiledRules], numbers: np.ndarray) -> Self:
+        """Example i has the rules `distinct[numbers[i]]`."""
+        groups = defaultdict(list)
+        for number, each in enumerate(distinct):
+            magnitudes = (math.ceil(math.log(size - 0.5, GROWTH)) for size in sizes(each.automata))
+            groups[jax.tree.structure(each), each.exact, *magnitudes].append(number)
+        bucket, row = np.zeros((2, len(distinct)), int)
+        for index, members in enumerate(groups.values()):
+            bucket[members], row[members] = index, range(len(members))
+        buckets = (jax.tree.map(_stacked, *(distinct[number] for number in members)) for members in groups.values())
+        return cls(tuple(buckets), bucket[numbers], row[numbers], (distinct and distinct[0].patterns) or ())
+
     def classify(self, tokens: Sequence[str]) -> np.ndarray:
         """Which patterns each token or word type matches: bool [tokens, patterns]."""
         return match(self.patterns, tokens)
@@ -248,30 +379,10 @@ def compile_per_example(
     """Compile one rule, list of rules or None for each example. `options` are those of `compile_rules`."""
     distinct: dict[tuple, int] = {}
     numbers = np.array([distinct.setdefault(as_constraints(each), len(distinct)) for each in rules], int)
-
-    def compile_all(patterns: tuple[str, ...]) -> list[CompiledRules]:
-        compiled = []
-        for number, each in enumerate(distinct):
-            try:
-                compiled.append(compile_rules(each, labels, state_labels, patterns=patterns, **options))
-            except InputError as error:
-                raise InputError(f"example {np.argmax(numbers == number)}: {error}") from None
-        return compiled
-
-    compiled = compile_all(())
-    if patterns := tuple(dict.fromkeys(pattern for each in compiled for pattern in each.patterns or ())):
-        compiled = compile_all(patterns)
-
-    groups: dict[tuple, list[int]] = {}
-    for number, each in enumerate(compiled):
-        groups.setdefault(_bucket_key(each), []).append(number)
-    bucket, row = np.zeros((2, len(compiled)), int)
-    for index, members in enumerate(groups.values()):
-        bucket[members], row[members] = index, range(len(members))
-    buckets = (jax.tree.map(stacked, *(compiled[number] for number in members)) for members in groups.values())
-    return ExampleRules(tuple(buckets), bucket[numbers], row[numbers], patterns)
-
-
-def _bucket_key(compiled: CompiledRules) -> tuple:
-    magnitudes = (math.ceil(math.log(size - 0.5, GROWTH)) for size in sizes(compiled.automata))
-    return jax.tree.structure(compiled), compiled.exact, *magnitudes
+    patterns, compiled = token_patterns(*(rule for each in distinct for rule in each)), []
+    for number, each in enumerate(distinct):
+        try:
+            compiled.append(compile_rules(each, labels, state_labels, patterns=patterns, **options))
+        except InputError as error:
+            raise InputError(f"example {np.argmax(numbers == number)}: {error}") from None
+    return ExampleRules.of(compiled, numbers)

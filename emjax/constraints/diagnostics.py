@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emjax import display
-from emjax.constraints.alphabet import Alphabet, Labels
+from emjax.constraints.automata import Alphabet, Labels
 from emjax.constraints.compiled import Rules, constrain
 from emjax.constraints.constrained import ConstrainedChain, Precision
 from emjax.constraints.rules import Constraint, Expectation, Rule, SoftRule, as_constraints, terms_of

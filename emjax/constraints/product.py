@@ -8,21 +8,68 @@ which `forward_backward` and `scaled` run.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from emjax.constraints.tables import AutomatonTables
-from emjax.module import PyTree
+from emjax.module import Module, PyTree, static
 from emjax.structures import Chain, decode, forward_backward, hardware, logspace
 from emjax.structures.forward_backward import SMALL_BANK, UNLINKED, Lattice, StepOperator
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
+HostArray = Any  # a NumPy array until it enters `jit`
 Combine = Callable[[Array, Array], Array]
+
+
+class AutomatonTables(Module):
+    """A automata, each of which counts the violations of N rules at once. Padding with zeros changes nothing."""
+
+    next: HostArray  # [A, C, S, K]
+    violations: HostArray  # [A, C, S, K, N]
+    final: HostArray  # [A, S, N]
+    rule: HostArray  # [A, N]
+    place_values: HostArray  # [A, patterns], which turn a token's matches into its class
+    hard: bool = static()  # whether any of the rules is
+    classes: Array | None = None  # [T, A], once the tokens are known
+
+    def for_example(self, classes: Array, first_rule: int) -> Self:
+        """These automata for one example, whose structure has `first_rule` rules already."""
+        return self.replace(rule=self.rule + first_rule, classes=classes.astype(jnp.int32) @ self.place_values.T)
+
+    def scores(self, weights: Array) -> tuple[Array, Array]:
+        """The scores of arcs [A, C, S, K] and of final states [A, S], given each rule's score for one violation."""
+        own = weights[self.rule][:, None]
+        return weighted(self.violations, own[:, None, None]).sum(-1), weighted(self.final, own).sum(-1)
+
+    def count(self, labels: Array, real: Array) -> Array:
+        """The violations [A, N] of a labelling [T], over its real positions."""
+        automata = jnp.arange(len(self.next))
+        last, states = follow(self.next, self.classes, labels, real)
+        on_arcs = self.violations[automata[None], self.classes, states, labels[:, None]]
+        return jnp.where(real[:, None, None], on_arcs, 0).sum(0) + real.any() * self.final[automata, last]
+
+
+def sizes(automata: Sequence[AutomatonTables]) -> list[int]:
+    """How many states each automaton has."""
+    return [tables.next.shape[-2] for tables in automata for _ in range(tables.next.shape[-4])]
+
+
+def follow(table: Array, classes: Array | None, labels: Array, real: Array) -> tuple[Array, Array]:
+    """The states of automata [A, C, S, K] after a labelling [A], and before each of its positions [T, A]."""
+
+    def step(states: Array, inputs: tuple) -> tuple:
+        classes, label, real = inputs
+        return jnp.where(real, table[jnp.arange(len(table)), classes, states, label], states), states
+
+    return jax.lax.scan(step, jnp.zeros(len(table), table.dtype), (classes, labels, real))
+
+
+def weighted(violations: Array, weights: Array) -> Array:
+    return logspace.times(jnp.asarray(violations, weights.dtype), weights)
 
 
 class AutomatonSteps(StepOperator):

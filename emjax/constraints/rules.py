@@ -1,19 +1,41 @@
 """The rule language: hard rules, logic, soft rules and expectations. They print as the code that makes them."""
 
+import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from emjax import display
-from emjax.constraints.alphabet import Alphabet
-from emjax.constraints.automata import Local, Term, TooManyStates, indicator
+from emjax.constraints.automata import Alphabet, Local, Term, TooManyStates, indicator
 from emjax.errors import InputError, unknown_name
 from emjax.module import Module
 
 SCOPES = ("corpus", "example")
 ROUNDING = 0.02  # of shares that are given to two decimals
+
+
+def call(function: str, *arguments: Any, **options: Any) -> str:
+    """The code that makes a rule. Options that are None are left out."""
+    named = (f"{name}={value!r}" for name, value in options.items() if value is not None)
+    return f"C.{function}({', '.join([*map(repr, arguments), *named])})"
+
+
+def spelled(function: str) -> Callable[[Any], str]:
+    """A `__repr__` that calls the function with the required fields, then the others that are not at their defaults."""
+
+    def as_call(made: Any) -> str:
+        arguments, options = [], {}
+        for field in dataclasses.fields(made):
+            value = getattr(made, field.name)
+            if field.default is dataclasses.MISSING:
+                arguments += value if isinstance(value, tuple) else [value]
+            elif value != field.default:
+                options[field.name] = value
+        return call(function, *arguments, **options)
+
+    return as_call
 
 
 class Constraint(Module):
@@ -105,12 +127,10 @@ class NotRule(Rule):
 class ImpliesRule(Rule):
     condition: Rule
     consequence: Rule
+    __repr__ = spelled("implies")
 
     def terms(self, alphabet: Alphabet) -> list[Term]:
         return (~(self.condition & ~self.consequence)).terms(alphabet)
-
-    def __repr__(self) -> str:
-        return call("implies", self.condition, self.consequence)
 
 
 class SoftRule(Constraint):
@@ -118,6 +138,7 @@ class SoftRule(Constraint):
 
     rule: Rule
     penalty: float | None = None
+    __repr__ = spelled("soft")
 
     def terms(self, alphabet: Alphabet) -> list[Term]:
         return self.rule.violation_terms(alphabet)
@@ -141,9 +162,6 @@ class SoftRule(Constraint):
     def estimated(self, broken: float, trials: float) -> "SoftRule":
         """With the smoothed log odds of being kept as its penalty, or 0 if it is broken more often than kept."""
         return self.replace(penalty=max(math.log((trials - broken + 1) / (broken + 1)), 0.0))
-
-    def __repr__(self) -> str:
-        return call("soft", self.rule, penalty=self.penalty)
 
 
 def implies(condition: Rule, consequence: Rule) -> Rule:
@@ -188,9 +206,9 @@ def parts(values: Iterable[Any]) -> Iterator["Constraint | Quantity"]:
             yield from (value, *parts(vars(value).values()))
 
 
-def token_patterns(rule: Constraint) -> list[str]:
-    named = (getattr(part, field, None) for part in parts([rule]) for field in ("token_pattern", "among"))
-    return [pattern for pattern in named if isinstance(pattern, str)]
+def token_patterns(*rules: Constraint) -> list[str]:
+    named = (getattr(part, field, None) for part in parts(rules) for field in ("token_pattern", "among"))
+    return list(dict.fromkeys(pattern for pattern in named if isinstance(pattern, str)))
 
 
 def terms_of(rule: Constraint, alphabet: Alphabet) -> list[Term]:
@@ -199,12 +217,6 @@ def terms_of(rule: Constraint, alphabet: Alphabet) -> list[Term]:
         return rule.terms(alphabet)
     except InputError as error:
         raise InputError(f"{rule!r}{' is too large' if isinstance(error, TooManyStates) else ''}: {error}") from None
-
-
-def call(function: str, *arguments: Any, **options: Any) -> str:
-    """The code that makes a rule. Options that are None are left out."""
-    named = (f"{name}={value!r}" for name, value in options.items() if value is not None)
-    return f"C.{function}({', '.join([*map(repr, arguments), *named])})"
 
 
 def _operands(kind: type[AndRule | OrRule], *operands: Constraint) -> tuple[Rule, ...]:
@@ -218,6 +230,13 @@ def _bracketed(rule: Rule) -> str:
 class Quantity(Module):
     """A ratio: something that a labelling makes more or less of, over the number of tokens or of examples."""
 
+    is_share: ClassVar[bool] = False
+
+    @property
+    def among_pattern(self) -> str | None:
+        """What the tokens that a share is among must match, if anything."""
+        return None
+
     def numerator(self, alphabet: Alphabet) -> list[Term]:
         raise NotImplementedError
 
@@ -225,32 +244,31 @@ class Quantity(Module):
 class ShareQuantity(Quantity):
     labels: tuple[str, ...]
     among: str | None = None
+    is_share: ClassVar[bool] = True
+    __repr__ = spelled("share")
+
+    @property
+    def among_pattern(self) -> str | None:
+        return self.among
 
     def numerator(self, alphabet: Alphabet) -> list[Term]:
         return [Local("unary", alphabet.mask(*self.labels), self.among)]
 
-    def __repr__(self) -> str:
-        return call("share", *self.labels, among=self.among)
-
 
 class ViolationsQuantity(Quantity):
     rule: Rule
+    __repr__ = spelled("violations")
 
     def numerator(self, alphabet: Alphabet) -> list[Term]:
         return self.rule.violation_terms(alphabet)
 
-    def __repr__(self) -> str:
-        return call("violations", self.rule)
-
 
 class HoldsQuantity(Quantity):
     rule: Rule
+    __repr__ = spelled("holds")
 
     def numerator(self, alphabet: Alphabet) -> list[Term]:
         return (~self.rule).violation_terms(alphabet)
-
-    def __repr__(self) -> str:
-        return call("holds", self.rule)
 
 
 class Expectation(Constraint):
@@ -260,6 +278,7 @@ class Expectation(Constraint):
     at_least: float | None = None
     at_most: float | None = None
     over: str = "corpus"
+    __repr__ = spelled("expect")
 
     def terms(self, alphabet: Alphabet) -> list[Term]:
         return self.quantity.numerator(alphabet)
@@ -271,10 +290,6 @@ class Expectation(Constraint):
     @property
     def limits(self) -> tuple[float, float]:
         return limits(self.at_least, self.at_most)
-
-    def __repr__(self) -> str:
-        over = None if self.over == "corpus" else self.over
-        return call("expect", self.quantity, at_least=self.at_least, at_most=self.at_most, over=over)
 
 
 class Tilt(Constraint):

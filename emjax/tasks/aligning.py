@@ -3,16 +3,15 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from emjax import metrics, tuned
-from emjax.constraints import Constraint, Precision, Report
 from emjax.data import pairs
-from emjax.data.batch import Attached, Shape
+from emjax.data.batch import Shape
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Evidence, Label, Probabilities, mentioned
 from emjax.data.layout import Placement, round_up
@@ -21,7 +20,6 @@ from emjax.structures import Structure
 from emjax.structures.alignment import NULL, Alignment
 from emjax.structures.hardware import widened
 from emjax.tasks.base import Task
-from emjax.tasks.own_rules import own_rules
 from emjax.tasks.rulebook import Rulebook
 
 WIDTHS = (7, 15, 23, 39, 63, 111, 191, 319, 511)  # words on a side; with the null link, each fills whole vectors
@@ -113,19 +111,10 @@ class Aligning(Task):
 class NoRules(Rulebook):
     """Rules name labels, and a link's number means something else in every pair."""
 
-    def factors(self, constraints: Sequence[Constraint], data: Dataset, precision: Precision) -> list[Attached]:
-        if constraints or own_rules(data) is not None:
-            raise self._refusal()
-        return []
+    def report(self, *_: Any) -> NoReturn:
+        raise InputError("an aligner takes no rules; give it known links or a dictionary")
 
-    def report(self, constraints: Sequence[Constraint], data: Dataset) -> Report:
-        raise self._refusal()
-
-    def _estimated(self, constraints: Sequence[Constraint], data: Dataset) -> Sequence[Constraint]:
-        raise self._refusal()
-
-    def _refusal(self) -> InputError:
-        return InputError("an aligner takes no rules; give it known links or a dictionary")
+    _compiler = _estimated = report  # type: ignore[assignment]
 
 
 def place(data: Dataset, order: np.ndarray, block_tokens: int | None) -> Iterator[Placement]:

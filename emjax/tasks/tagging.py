@@ -10,7 +10,7 @@ import numpy as np
 
 from emjax import metrics
 from emjax.constraints import Constraint, Report
-from emjax.constraints.alphabet import Alphabet
+from emjax.constraints.automata import Alphabet
 from emjax.data import spans
 from emjax.data.batch import Shape
 from emjax.data.dataset import Dataset
@@ -18,7 +18,7 @@ from emjax.data.labels import Label, distinct_labels, in_order
 from emjax.errors import InputError, unknown_name
 from emjax.structures import Chain, ChainScores, logspace
 from emjax.tasks.base import Task
-from emjax.tasks.chain_rules import ChainRules
+from emjax.tasks.rulebook import LabelRules
 
 MAX_STATES = 2048
 
@@ -82,8 +82,8 @@ class Tagging(Task):
         return spans.in_terms_of(data, self.labels or (), scheme)
 
     @property
-    def rulebook(self) -> ChainRules:
-        return ChainRules(Alphabet(tuple(map(str, self.label_names)), self.is_iob1), self.state_labels)
+    def rulebook(self) -> LabelRules:
+        return LabelRules(Alphabet(tuple(map(str, self.label_names)), self.is_iob1), self.state_labels)
 
     def evaluate(self, predicted: Sequence[Sequence[Label]], data: Dataset, named: bool | None) -> metrics.Evaluation:
         return metrics.report(predicted, self.in_own_scheme(data).labels(), self.label_names, named=named)
@@ -92,7 +92,7 @@ class Tagging(Task):
         if self.state_labels is not None:
             return super().report(constraints, data)
         names = tuple(map(str, self.labels or data.label_names))
-        return ChainRules(Alphabet(names, spans.apparent_scheme(data) == "IOB1")).report(constraints, data)
+        return LabelRules(Alphabet(names, spans.apparent_scheme(data) == "IOB1")).report(constraints, data)
 
 
 def choose_labels(data: Dataset, given: Sequence[Label] | None, states: int | None) -> Sequence[Label]:

@@ -1,6 +1,7 @@
 """Rules on arcs, against their definitions in plain Python."""
 
 import math
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ from emjax.constraints.arc_rules import arc, arc_share
 from emjax.data.parsing import treebank
 from emjax.models.parsers import CRFParser
 from emjax.structures.trees import NonProjectiveTree, ProjectiveTree
-from emjax.tasks.arc_rules import ArcRules
+from emjax.tasks.parsing import ArcRules
 from tests.parsers.sentences import gold, trees_of
 from tests.structures.trees import WORDS, random_tree, score_of
 
@@ -71,11 +72,23 @@ def test_a_sentences_own_rules_score_its_arcs_as_shared_ones_would():
     (own,) = ArcRules().factors(
         (), treebank(["abcde"] * 2, [TAGS] * 2, rules=[None, tuple(CONSTRAINTS[:3])]), C.Precision()
     )
-    free, ruled = (own.factor.apply(tree, (own.per_token[:WORDS], table)) for table in own.per_example(np.arange(2)))
+    both = jax.vmap(lambda rules: own.factor.apply(tree, (own.per_token[:WORDS], rules)))(own.per_example(np.arange(2)))
+    free, ruled = (jax.tree.map(itemgetter(row), both) for row in range(2))
     trees = trees_of(WORDS, False)
     violations = np.array([counts(heads) for heads in trees])
-    assert not free.unary.any()
+    assert not free.folded().unary.any()
     assert_allclose(-jax.vmap(ruled.score)(trees), (violations * np.where(violations, PENALTIES, 0)).sum(1), rtol=1e-6)
+
+
+def test_own_rules_join_the_shared_ones_and_cost_a_margin_for_each_violation():
+    data = treebank(["abcde"], [TAGS], rules=[tuple(CONSTRAINTS[1:3])])
+    shared, own = ArcRules().factors(CONSTRAINTS[:1], data, C.Precision())
+    tree, trees = NonProjectiveTree(np.zeros((WORDS, WORDS + 1), "f4")), trees_of(WORDS, False)
+    given = own.per_token, jax.tree.map(itemgetter(0), own.per_example(np.arange(1)))
+    violations = np.array([counts(heads) for heads in trees])
+    both = own.factor.apply(shared.factor.apply(tree, (shared.per_token, None)), given)
+    assert_array_equal(jax.vmap(both.indicators)(trees).violations, violations[:, :3])
+    assert_allclose(jax.vmap(own.factor.add_cost(tree, given).score)(trees), violations[:, 1:3] @ [0.7, 1], rtol=1e-6)
 
 
 def test_violations_are_counted_and_priced_on_the_known_heads():

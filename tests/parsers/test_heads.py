@@ -10,7 +10,7 @@ from emjax import InputError
 from emjax.data.formats import Document
 from emjax.data.parsing import tags_of, treebank
 from emjax.models.parsers import CRFParser, ValenceParser
-from emjax.tasks import heads
+from emjax.tasks import parsing
 from tests.data.documents import filled
 from tests.parsers.sentences import fits, trees_of
 
@@ -106,7 +106,7 @@ def test_a_parser_trained_without_tags_ignores_them():
 def test_the_fewest_heads_are_forgotten_that_leave_a_tree(projective):
     def is_acyclic(given):
         try:
-            heads.check(treebank(["abcd"], heads=[given]))
+            parsing.check_heads(treebank(["abcd"], heads=[given]))
         except InputError:
             return False
         return True
@@ -133,35 +133,35 @@ def test_exactly_the_heads_that_fit_no_projective_tree_are_suspect():
 
     possible, acyclic = completed(True, 5), list(completed(False, 5))
     data = treebank([["word"] * 5] * len(acyclic), None, [list(given) for given in acyclic])
-    assert (data.per_example(heads._suspect(data)) == 0).tolist() == [given in possible for given in acyclic]
+    assert (data.per_example(parsing._suspect(data)) == 0).tolist() == [given in possible for given in acyclic]
 
 
 def test_a_block_holds_sentences_of_similar_lengths_and_a_bounded_number_of_arcs():
     random = np.random.default_rng(0)
-    lengths = np.append(random.gamma(2, 8, 9000).astype(int) + 1, [150, heads.MAX_WORDS])
+    lengths = np.append(random.gamma(2, 8, 9000).astype(int) + 1, [150, parsing.MAX_WORDS])
     data = emjax.Dataset(["a"] * lengths.sum(), lengths=lengths)
-    placements = list(heads.place(data, random.permutation(len(data)), None))
+    placements = list(parsing.place(data, random.permutation(len(data)), None))
     for token, example, _ in placements:
         rows, words = token.shape[1:]
-        assert rows == 1 or rows * words**2 <= heads.MOST_ARCS
+        assert rows == 1 or rows * words**2 <= parsing.MOST_ARCS
         real = np.arange(words) < np.where(example < 0, 0, lengths[example])[..., None]
         np.testing.assert_array_equal(token, np.where(real, data.offsets[example][..., None] + np.arange(words), -1))
     placed = np.concatenate([each.example[each.example >= 0] for each in placements])
     assert sorted(placed) == list(range(len(data)))
     assert (np.diff(lengths[placed]) >= 0).all()
-    assert len(placements) < len(np.unique(np.searchsorted(heads.WIDTHS, lengths)))
+    assert len(placements) < len(np.unique(np.searchsorted(parsing.WIDTHS, lengths)))
 
 
 def test_the_widths_are_the_cheapest_in_padding_and_shapes():
     lengths = np.sort(np.random.default_rng(0).gamma(2, 9, 30_000).astype(int).clip(1, 128))
 
     def cost(widths):
-        return (widths[np.searchsorted(widths, lengths)] ** 2).sum() + len(widths) * heads.SHAPE_COST
+        return (widths[np.searchsorted(widths, lengths)] ** 2).sum() + len(widths) * parsing.SHAPE_COST
 
-    smaller = heads.WIDTHS[heads.WIDTHS < 128]
+    smaller = parsing.WIDTHS[parsing.WIDTHS < 128]
     choices = (
         np.array([*some, 128]) for count in range(len(smaller)) for some in itertools.combinations(smaller, count)
     )
     data = emjax.Dataset(["a"] * lengths.sum(), lengths=lengths)
-    chosen = np.array([each.token.shape[-1] for each in heads.place(data, np.arange(len(data)), None)])
+    chosen = np.array([each.token.shape[-1] for each in parsing.place(data, np.arange(len(data)), None)])
     assert len(chosen) > 2 and cost(chosen) == min(map(cost, choices))

@@ -12,8 +12,9 @@ from emjax import InputError
 from emjax.data.block import Inputs
 from emjax.data.column import Column
 from emjax.data.parsing import treebank
+from emjax.models import arc_scorers
 from emjax.models.encoders import WordsAndTags
-from emjax.models.parsers import ArcFeatures, Biaffine, CRFParser, ValenceParams, ValenceParser, features
+from emjax.models.parsers import ArcFeatures, Biaffine, CRFParser, ValenceParams, ValenceParser
 from tests.parsers.sentences import fits, gold, sentences, story, trees_of
 
 
@@ -82,10 +83,12 @@ def test_two_arcs_share_a_weight_exactly_if_they_share_the_feature(template, fea
 def test_the_views_of_a_phrase_stop_at_the_ends_of_a_sentence():
     words = [["dogs", "sleep", "in", "old", "beds", "."], ["big", "old", "red", "cats", "too"]]
     tags = [["NOUN", "VERB", "ADP", "ADJ", "NOUN", "PUNCT"], ["ADJ", "ADJ", "ADJ", "NOUN", "ADJ"]]
-    opener, closer, place = features.view_hashes(treebank(words, tags), [("opener", 0), ("closer", 0), ("place", 0)]).T
+    opener, closer, place = arc_scorers.view_hashes(
+        treebank(words, tags), [("opener", 0), ("closer", 0), ("place", 0)]
+    ).T
     verb, preposition, stop = map(zlib.crc32, [b"VERB", b"in", b"."])
-    assert opener.tolist() == [features.EDGE] * 2 + [verb] + [preposition] * 3 + [features.EDGE] * 5
-    assert closer.tolist() == [verb, preposition, stop, stop, stop] + [features.EDGE] * 6
+    assert opener.tolist() == [arc_scorers.EDGE] * 2 + [verb] + [preposition] * 3 + [arc_scorers.EDGE] * 5
+    assert closer.tolist() == [verb, preposition, stop, stop, stop] + [arc_scorers.EDGE] * 6
     assert Column.of(place).ids.tolist() == [0, 1, 1, 1, 2, 1, 0, 3, 4, 1, 5]
 
 

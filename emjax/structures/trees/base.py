@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -16,6 +17,7 @@ from emjax.structures.base import Structure
 
 Result = TypeVar("Result")
 
+MAX_WORDS = 512  # of a sentence that a parser takes: inference is cubic in them, and memory is quadratic
 BLOCK_ARCS = 80_000  # enough for the lanes to fill a processor's vectors, and few enough for its cache
 
 
@@ -35,6 +37,12 @@ class GraphMarginals(NamedTuple):
     unary: Array
     stop: Array | None = None
     go: Array | None = None
+
+
+def offsets(words: int) -> np.ndarray:
+    """[T, T + 1]: each arc's dependent's position less its head's, and 0 for an arc from the root."""
+    dependent, head = np.ogrid[1 : words + 1, : words + 1]
+    return np.where(head == 0, 0, dependent - head).astype(np.int32)
 
 
 def in_blocks(kernel: Callable[[Graph, Array], Result]) -> Callable[[Graph], Result]:

@@ -161,8 +161,8 @@ class Inside(NamedTuple):
     """A flattened chart. The probability of a span's term is exp(term - shift) / total."""
 
     chart: Array
-    shift: Array | None = None
-    total: Array | None = None
+    shift: Any = None
+    total: Any = None
 
 
 def inside(tiles: Tiles, *, maximise: bool = False) -> Inside:
@@ -170,13 +170,13 @@ def inside(tiles: Tiles, *, maximise: bool = False) -> Inside:
     own = tiles.own_scores.ravel()
 
     def step(tile: Span, filled: Inside) -> Inside:
-        def fold(take_in: Callable[[Array, Array], Array], start: float) -> Array:
+        def fold(take_in: Callable[[Array, Array], Array], start: Any) -> Array:
             def next_term(k: Array, result: Array) -> Array:
                 return take_in(result, tiles.term(filled.chart, tile, k))
 
             return jax.lax.fori_loop(np.int32(0), tile.width, next_term, jnp.full_like(own[: tiles.size], start))
 
-        if filled.shift is None or filled.total is None:
+        if maximise:
             return Inside(tiles.add(filled.chart, tile, fold(jnp.maximum, -jnp.inf)))
         shift = fold(jnp.maximum, jnp.finfo(own.dtype).min)  # finite, so that it can be taken from -inf
         total = fold(lambda total, term: total + jnp.exp(term - shift), 0)
@@ -218,7 +218,7 @@ def _inside_outside(graphs: Graph, longest: Array) -> GraphMarginals:
         return jnp.stack([halves[:, 0], halves[:, 1:].sum(1)], 1).transpose(3, 2, 0, 1)
 
     dependent, head = np.ogrid[1:heads, :heads]
-    arcs = np.ravel_multi_index((ARC, dependent > head, abs(dependent - head), head), tiles.shape[:-1])
+    arcs = ((dependent > head) * heads + abs(dependent - head)) * tiles.shape[3] + head  # ARC is the first kind
     return GraphMarginals(
         log_partition,
         _rows(marginals.reshape(-1, lanes), arcs).transpose(2, 0, 1),

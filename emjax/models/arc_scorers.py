@@ -1,4 +1,4 @@
-"""Sparse features of arcs, after McDonald et al. (2005).
+"""What scores a parser's arcs: a biaffine product of vectors, or sparse features after McDonald et al. (2005).
 
 A sentence has too many arcs to list their features on the host, so each token gets a hash of each of its views, and the
 device combines them. A minibatch reads about as many weights as the table has, so the table is updated whole.
@@ -26,11 +26,14 @@ from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.parsing import sentence_starts, tag_ids, tags_of
 from emjax.errors import InputError, unknown_name
-from emjax.models.component import Descent
-from emjax.models.parsers.base import ArcScorer, distances
-from emjax.module import static
-from emjax.tasks import heads
+from emjax.models.component import Component, Descent, Params
+from emjax.models.encoders import Encoder, WordsAndTags
+from emjax.module import PyTree, static
+from emjax.structures.trees.base import offsets
 from emjax.tasks.parsing import commonest_tags
+
+LENGTH_STEPS = (1, 2, 3, 4, 5, 7, 10, 15, 25)
+DISTANCES = 2 * len(LENGTH_STEPS) + 1
 
 ARC_TEMPLATES = (
     *("distance", "h.tag distance", "d.tag distance", "h.lower", "d.lower distance"),
@@ -57,6 +60,79 @@ COUNTED_TAGS = 18
 ROOT, EDGE = 1, 2  # as hashes
 MARKERS = ("ADP", "AUX", "CCONJ", "PART", "PUNCT", "SCONJ")  # under other tag sets, no word has an opener or a closer
 MIXER = np.uint32(0x9E3779B1)  # 2**32 over the golden ratio
+
+
+class ArcScorer(Component):
+    """To a parser what an `Encoder` is to a CRF. A new scorer defines `encode`, `init` and `apply`."""
+
+    descent: ClassVar[Descent] = Descent("adam", 3e-3, l2=0.0, linear=False)
+    """Its own optimiser, penalty and number of iterations."""
+
+    def prepare(self, data: Dataset) -> Self:
+        """Fix the vocabulary and sizes."""
+        return self
+
+    def init(self, key: Array, inputs: Inputs) -> Params:
+        """Parameters for sentences like this one."""
+        raise NotImplementedError
+
+    def apply(self, params: Params, inputs: Inputs) -> Array:
+        """Scores [T, T + 1] for each word of one sentence taking each head."""
+        raise NotImplementedError
+
+
+def distances(words: int) -> np.ndarray:
+    """[T, T + 1]: each arc's direction and rough length, as a number under `DISTANCES`."""
+    offset = offsets(words)
+    return np.sign(offset) * np.searchsorted(LENGTH_STEPS, abs(offset), side="right") + len(LENGTH_STEPS)
+
+
+class BiaffineParams(NamedTuple):
+    """The weights of `Biaffine`."""
+
+    encoder: PyTree
+    root: Any  # [width]: the root's vector as a head
+    bias: Any  # [width], added to each dependent's vector
+    distance: Any  # [distances, width]: how a dependent's vector scores each direction and length
+
+
+class Biaffine(ArcScorer):
+    """An arc's score is the product of its dependent's and its head's vectors (Dozat and Manning 2017), plus a term
+    for its direction and length.
+
+    Args:
+        encoder: any encoder of tokens, such as `Neural(your_flax_module)`. It gives each word both of its vectors.
+    """
+
+    encoder: Encoder = WordsAndTags()
+    _: KW_ONLY
+    width: int = static(default=64)
+
+    def prepare(self, data: Dataset) -> Self:
+        return self.replace(encoder=self.encoder.prepare(data))
+
+    def encode(self, data: Dataset) -> PyTree:
+        return self.encoder.encode(data)
+
+    def init(self, key: Array, inputs: Inputs) -> BiaffineParams:
+        encoder_key, root_key, bias_key = jax.random.split(key, 3)
+        # An encoder may start from zeros, where a product of two of its outputs has no gradient.
+        root, bias = (jax.random.normal(each, (self.width,)) for each in (root_key, bias_key))
+        encoder = self.encoder.init(encoder_key, inputs, 2 * self.width)
+        return BiaffineParams(encoder, root, bias, jnp.zeros((DISTANCES, self.width)))
+
+    @property
+    def subcomponents(self) -> dict[str, Encoder]:
+        return {"encoder": self.encoder}
+
+    def apply(self, params: BiaffineParams, inputs: Inputs) -> Array:
+        dependents, heads = jnp.split(self.encoder.apply(params.encoder, inputs), 2, axis=1)
+        dependents += params.bias[None]
+        distance_scores, head_scores = (
+            jnp.matmul(dependents, vectors.T, precision="highest")
+            for vectors in (params.distance, jnp.vstack([params.root, heads]))
+        )
+        return head_scores / self.width**0.5 + jnp.take_along_axis(distance_scores, distances(len(heads)), 1)
 
 
 class ArcFeatureParams(NamedTuple):
@@ -107,7 +183,7 @@ class ArcFeatures(ArcScorer):
 
     def apply(self, params: ArcFeatureParams, inputs: Inputs) -> Array:
         (hashes, tags, before), classes = inputs.tokens, params.between.shape[-1]
-        direction, head_tags = np.sign(heads.offsets(len(tags))), jnp.pad(tags, (1, 0), constant_values=classes)
+        direction, head_tags = np.sign(offsets(len(tags))), jnp.pad(tags, (1, 0), constant_values=classes)
         before = jnp.concatenate([before[:1], before])  # the root comes before the first word
         through = before + (head_tags[:, None] == np.arange(classes)[None])
 

@@ -1,6 +1,6 @@
-"""The dependency model with valence."""
+"""Models of dependency trees: the arc-factored conditional random field, and the dependency model with valence."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,107 @@ from jax import Array
 
 from emjax.data.batch import Batch
 from emjax.data.block import Block, Example, Inputs
+from emjax.data.column import Column
 from emjax.data.dataset import Dataset
-from emjax.data.parsing import tag_ids
+from emjax.data.parsing import tag_ids, with_tags
 from emjax.errors import InputError
 from emjax.models import estimation
-from emjax.models.parsers.base import Parser
+from emjax.models.arc_scorers import ArcFeatureParams, ArcFeatures, ArcScorer, Biaffine, BiaffineParams
+from emjax.models.base import Model
+from emjax.models.component import Descent, Params
+from emjax.models.starts import short_example
+from emjax.module import PyTree, static
 from emjax.structures import logspace
 from emjax.structures.base import Scores
-from emjax.structures.trees import ProjectiveScores, ProjectiveTree
-from emjax.tasks import heads
+from emjax.structures.trees import DependencyTree, NonProjectiveTree, ProjectiveScores, ProjectiveTree
+from emjax.structures.trees.base import offsets
+from emjax.tasks.parsing import Parsing, check_lengths, commonest_tags
+
+__all__ = [
+    "ArcFeatureParams",
+    "ArcFeatures",
+    "ArcScorer",
+    "Biaffine",
+    "BiaffineParams",
+    "CRFParser",
+    "Parser",
+    "ValenceParams",
+    "ValenceParser",
+]
 
 MAX_TAGS = 2048
+
+
+class Parser(Model, kw_only=True):
+    """A model whose structures are dependency trees. A new parser defines `encode`, `init` and `structure`.
+
+    Where no tree of its kind has all of a sentence's given heads, as when two arcs cross, as many as possible are kept
+    and the others count as unknown, with a warning.
+    """
+
+    starts_from_labels: ClassVar[bool] = True  # a head has no other name
+
+    tags: tuple[str, ...] | None = static(default=None, repr=False)  # those of the training data
+
+    @property
+    def tree(self) -> type[DependencyTree]:
+        """The kind of its structures."""
+        return ProjectiveTree
+
+    @property
+    def task(self) -> Parsing:
+        return Parsing(self.tree, self.tags or ())
+
+    def prepare(self, data: Dataset) -> Self:
+        if self.states is not None or self.labels is not None or self.substates != 1 or not self.ordered:
+            raise InputError("a parser's labels are heads, so it takes no labels, states, substates or `ordered`")
+        check_lengths(data)
+        return self if self.prepared else self.replace(tags=commonest_tags(data))
+
+    @property
+    def prepared(self) -> bool:
+        return self.tags is not None
+
+
+class CRFParser(Parser, kw_only=True):
+    """P(y | x) is proportional to exp(sum_d scorer(x)[d, y_d]) over trees y (McDonald et al. 2005; Koo et al. 2007).
+
+    Args:
+        scorer: `ArcFeatures`, or `Biaffine` over any encoder of tokens. Its parameters are the model's.
+        projective: False lets arcs cross.
+    """
+
+    generative: ClassVar[bool] = False
+    starts_from_sample: ClassVar[bool] = True
+
+    scorer: ArcScorer = ArcFeatures()
+    projective: bool = static(default=True)
+
+    @property
+    def tree(self) -> type[DependencyTree]:
+        return ProjectiveTree if self.projective else NonProjectiveTree
+
+    def prepare(self, data: Dataset) -> Self:
+        if not isinstance(self.scorer, ArcScorer):
+            raise InputError(f"{type(self.scorer).__name__} does not score arcs; put an encoder in Biaffine(...)")
+        return super().prepare(data).replace(scorer=self.scorer.prepare(data))
+
+    def encode(self, data: Dataset) -> PyTree:
+        # Tags would turn the features of a parser that was trained without them into ones that it never saw.
+        return self.scorer.encode(data if self.tags else with_tags(data, Column.full(data.token_count)))
+
+    def init(self, key: Array, batch: Batch) -> Params:
+        return self.scorer.init(key, short_example(batch))
+
+    def adopt(self, previous: Self, params: Params) -> Params:
+        return self.scorer.adopt(previous.scorer, params)
+
+    def structure(self, params: Params, inputs: Inputs) -> DependencyTree:
+        return self.tree(self.scorer.apply(params, inputs), inputs.length)
+
+    @property
+    def descent(self) -> Descent:
+        return self.scorer.descent
 
 
 class ValenceParams(NamedTuple):
@@ -69,7 +159,7 @@ class ValenceParser(Parser, kw_only=True):
 
     def structure(self, params: ValenceParams, inputs: Inputs) -> ProjectiveTree:
         tags, (root, attach, decide) = inputs.tokens, map(logspace.log, params)
-        side = (heads.offsets(len(tags))[:, 1:] > 0).astype(np.int32)
+        side = (offsets(len(tags))[:, 1:] > 0).astype(np.int32)
         unary = jnp.column_stack([root[tags], attach[tags[None], side, tags[:, None]]])
         return ProjectiveTree(unary, inputs.length, stop=decide[tags, ..., 0], go=decide[tags, ..., 1])
 
@@ -106,7 +196,7 @@ def _harmonic_counts(block: Block, model: ValenceParser) -> ValenceParams:
 
 def _harmonic_marginals(example: Example) -> ProjectiveScores:
     """Each word picks one of its allowed heads on its own, so that the arcs need not form a tree."""
-    real, distance = example.real, abs(heads.offsets(len(example.real)))
+    real, distance = example.real, abs(offsets(len(example.real)))
     closeness = jnp.where(real[None] & (distance[:, 1:] > 0), 1 / np.maximum(distance[:, 1:], 1), 0)
     arcs = jnp.column_stack([jnp.ones(len(real)) / jnp.maximum(real.sum(), 1), closeness]) * real[:, None]
     if (allowed := example.allowed(len(real) + 1)) is not None:
