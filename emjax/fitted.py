@@ -35,7 +35,7 @@ from emjax.reports.series import Forecast
 from emjax.reports.sources import SourceRow, source_table, with_worth
 from emjax.reports.summary import Summary, summarise
 from emjax.structures import Structure
-from emjax.tasks.own_rules import with_indirect, without_rules
+from emjax.tasks.rulebook import with_indirect, without_rules
 
 Decode = Literal["marginal", "viterbi"]
 

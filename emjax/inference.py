@@ -30,7 +30,7 @@ from emjax.runtime.preparation import make_batch, single_example, to_batch
 from emjax.runtime.runner import Runner
 from emjax.span_confidence import span_probabilities
 from emjax.structures import Structure
-from emjax.tasks.own_rules import without_rules
+from emjax.tasks.rulebook import without_rules
 
 DECODERS = {"marginal": decoding.by_marginals, "viterbi": decoding.by_viterbi}
 READER = Learner(Soft(), ClosedForm())  # stands for any pass that wants packed blocks of the fastest size

@@ -36,7 +36,7 @@ from emjax.models.emissions import Emission, Parametric, Regression
 from emjax.models.encoders import Encoder, FineTuned
 from emjax.models.markov import Logit
 from emjax.runtime import processes
-from emjax.tasks.own_rules import with_indirect
+from emjax.tasks.rulebook import with_indirect
 
 PASSED_ON = ("iterations", "tolerance", "restarts", "seed", "unlabelled_weight", "checkpoint")
 

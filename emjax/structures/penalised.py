@@ -23,13 +23,6 @@ class Violations(Module):
         raise NotImplementedError
 
 
-class UnaryViolations(Violations):
-    counted: Array  # [N, T, K], bool: whether a choice at a position violates each of the first N rules
-
-    def fold(self, structure: Inner, weights: Array) -> Inner:
-        return structure.add(jnp.where(self.counted, weights[: len(self.counted), None, None], 0).sum(0))
-
-
 class Penalised(Structure, Generic[Inner]):
     """A structure times rules: score(y) = structure.score(y) + sum_r weights[r] * violations_r(y).
 

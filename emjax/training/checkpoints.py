@@ -21,7 +21,7 @@ from emjax.models.base import Model
 from emjax.models.emissions import Gaussian
 from emjax.models.encoders import Neural
 from emjax.module import PyTree
-from emjax.tasks.own_rules import own_rules
+from emjax.tasks.rulebook import own_rules
 from emjax.training.loop import Loop
 from emjax.training.progress import NOT_FINITE, RUNNING, Outcome, Progress
 

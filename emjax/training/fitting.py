@@ -27,7 +27,7 @@ from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.runtime.corpus import open_corpus
 from emjax.runtime.preparation import check_not_empty
-from emjax.tasks.own_rules import with_indirect
+from emjax.tasks.rulebook import with_indirect
 from emjax.training import shares
 from emjax.training.job import Job, log
 from emjax.training.options import PATIENCE, TOLERANCE, Options

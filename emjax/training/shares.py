@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emjax import tuned
-from emjax.constraints.alphabet import Alphabet
+from emjax.constraints.automata import Alphabet
 from emjax.constraints.rules import ROUNDING, Constraint, Expectation, ShareQuantity, Tilt
 from emjax.data.dataset import Dataset
 from emjax.fitted import Fitted

@@ -15,7 +15,7 @@ from emjax.models.hmm import HMM
 from emjax.models.taught import opinion_of
 from emjax.models.votes.model import VoteModel
 from emjax.models.votes.with_text import VotesAndText
-from emjax.tasks.own_rules import without_rules
+from emjax.tasks.rulebook import without_rules
 from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import train

@@ -15,7 +15,7 @@ from emjax.models.crf import CRF
 from emjax.models.encoders import Features
 from emjax.models.taught import TaughtCRF
 from emjax.reports.assessment import Assessment
-from emjax.tasks.own_rules import own_rules
+from emjax.tasks.rulebook import own_rules
 from emjax.training import teachers, views
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage

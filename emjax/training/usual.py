@@ -14,7 +14,7 @@ from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
-from emjax.tasks.own_rules import own_rules, without_rules
+from emjax.tasks.rulebook import own_rules, without_rules
 from emjax.training import views
 from emjax.training.job import Job
 from emjax.training.stage import Stage

@@ -18,7 +18,7 @@ from emjax.fitted import Fitted
 from emjax.inference import Inference
 from emjax.models.base import Model
 from emjax.reports.assessment import Assessment, Trial
-from emjax.tasks.own_rules import without_rules
+from emjax.tasks.rulebook import without_rules
 from emjax.training.job import Job
 from emjax.training.stage import Stage, train
 from emjax.training.usual import token_costs

@@ -3,7 +3,7 @@
 import numpy as np
 
 from emjax.data.dataset import Dataset
-from emjax.tasks.own_rules import without_rules
+from emjax.tasks.rulebook import without_rules
 
 
 def has_labels(data: Dataset) -> np.ndarray:

@@ -21,7 +21,7 @@ from emjax.models.votes.model import VoteModel
 from emjax.models.votes.rule_votes import RuleVotes
 from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams, reads_votes
 from emjax.runtime.corpus import Corpus
-from emjax.tasks.own_rules import without_rules
+from emjax.tasks.rulebook import without_rules
 from emjax.training.job import Job, Plan
 from emjax.training.usual import usual_stage
 
