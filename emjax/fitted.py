@@ -32,7 +32,7 @@ from emjax.reports import mistakes, parameters, series
 from emjax.reports.sources import Assessment, SourceRow, source_table, with_worth
 from emjax.reports.suggestions import Doubt, Proposal, most_doubtful, propose
 from emjax.structures import Structure
-from emjax.tasks.own_rules import with_indirect, without_rules
+from emjax.tasks.rulebook import with_indirect, without_rules
 
 Decode = Literal["marginal", "viterbi"]
 

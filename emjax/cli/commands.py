@@ -23,7 +23,7 @@ from emjax.display import counted
 from emjax.errors import InputError
 from emjax.heuristics import warn_of_idle
 from emjax.reports.suggestions import describe_doubts
-from emjax.tasks.own_rules import with_indirect
+from emjax.tasks.rulebook import with_indirect
 
 
 def fit(options: Namespace) -> None:

@@ -17,7 +17,7 @@ from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.hmm import HMM
 from emjax.tasks.aligning import MAX_WORDS, WIDTHS
-from emjax.tasks.own_rules import own_rules, without_rules
+from emjax.tasks.rulebook import own_rules, without_rules
 from emjax.training import views
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
