@@ -17,6 +17,13 @@ MANY_LABELS = 100_000
 LARGE_DATA = 1_000_000
 # A word vector has this norm, beside sparse features of value 1. With few labels, 1 costs 1.1 on EWT and 1.4 on SNIPS.
 VECTOR_LENGTH = 2.0
+# In a word's vector, its spelling has this weight, and its own contexts the root of its count. 6 and 12 score alike.
+SPELLING_WEIGHT = 8
+# This is the ridge penalty on the vector of a suffix or the like. On tags, 5 costs about 0.2 and 100 about 0.1.
+SPELLING_PRIOR = 30
+# The default CRF expects this correlation between a feature's weights for B-X and I-X. It gains 0.5 on average over
+# five corpora: 1.6 on WNUT, and nothing on NCBI with votes.
+POOLING = 2 / 3
 # A start stage makes this many passes. Training never recovers from an untrained model's hard or fixed completions.
 WARM_UP = 3
 # A CRF whose start stage trains on the few labels alone makes this many passes over them. 3 costs 3 points on SNIPS.
@@ -58,6 +65,10 @@ TRIAL_GRADIENT_ITERATIONS = 2
 TRIAL_ITERATIONS = 15
 # This is the standard deviation of the prior on calibration's log scale and shift. Most are within 0.6 of 0.
 CALIBRATION_DEVIATION = 0.5
+# Trials predict the spans that are this probable, since their F1 is not yet known. It is the threshold for an F1 of 70.
+SPAN_THRESHOLD = 0.35
+# The calibrated threshold is at least this, since a few labels may show an F1 near 0. It was not varied.
+LEAST_SPAN_THRESHOLD = 0.15
 # A token under a rule that is not local counts as this much work.
 AUTOMATON_COST = 8
 # A token under a neural encoder counts as this much work.

@@ -144,11 +144,14 @@ def neighbours(ids: np.ndarray, offsets: np.ndarray, distance: int, edge: int) -
     return shifted
 
 
-def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
+def context_vectors(
+    symbols: Column, offsets: np.ndarray, dimensions: int, endings: bool = False, traits: np.ndarray | None = None
+) -> np.ndarray:
     """A unit vector for each distinct symbol, near those of symbols that have similar neighbours.
 
     This is canonical correlation analysis on the square roots of neighbour counts (Stratos, Collins and Hsu 2015).
-    Rare neighbours are all alike, or with `endings` are told apart by their last letters.
+    Rare neighbours are all alike, or with `endings` are told apart by their last letters. `traits` are small
+    numbers that say something of each token itself, and count as one more neighbour.
     """
     counts = symbols.counts()
     rank = np.argsort(np.argsort(-counts, kind="stable"))
@@ -159,22 +162,25 @@ def context_vectors(symbols: Column, offsets: np.ndarray, dimensions: int, endin
         )
         context, edge = kinds.ids, len(kinds.values)
 
-    def beside(distance: int) -> "scipy.sparse.csr_array":
-        cells = symbols.ids, neighbours(context.astype(np.int32)[symbols.ids], offsets, distance, edge)
-        return scipy.sparse.csr_array((np.ones(len(symbols), np.float32), cells), (len(counts), edge + 1))
+    def counted(seen: np.ndarray, size: int) -> "scipy.sparse.csr_array":
+        return scipy.sparse.csr_array((np.ones(len(seen), np.float32), (symbols.ids, seen)), (len(counts), size))
 
-    table = scipy.sparse.hstack([beside(-1), beside(1)], "csr").sqrt()
+    context = context.astype(np.int32)[symbols.ids]
+    tables = [counted(neighbours(context, offsets, distance, edge), edge + 1) for distance in (-1, 1)]
+    table = scipy.sparse.hstack(
+        tables if traits is None else [*tables, counted(traits, traits.max() + 1)], "csr"
+    ).sqrt()
     rows, columns = (scipy.sparse.diags_array((table.sum(axis) + RARE_DAMPING) ** -0.5) for axis in (1, 0))
     table = rows @ table @ columns
     return unit_length(table @ principal_axes(table, dimensions))
 
 
-def word_vectors(words: Column, offsets: np.ndarray, dimensions: int, endings: bool = False) -> np.ndarray:
+def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndarray:
     """`context_vectors` for each distinct word, in which a rare word leans on the words that are spelled like it."""
     types = Column([word or "" for word in words.values], np.arange(len(words.values)))
     lower, spelling = types.map(str.lower), types.map(spelling_class)
     text = Column(lower.values, lower.ids[words.ids])
-    own = context_vectors(text, offsets, dimensions, endings)[lower.ids]
+    own = context_vectors(text, offsets, dimensions)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
     return unit_length(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
 
