@@ -1,13 +1,14 @@
 """Sparse features."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY
-from itertools import pairwise
+from dataclasses import KW_ONLY, field
+from functools import partial
+from itertools import compress, pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 
 from emjax import tuned
@@ -25,37 +26,81 @@ from emjax.module import Module, host, static
 
 VECTOR_SIZE = 64
 VECTOR_WINDOW = (-1, 0, 1)
+SPELLING_VIEWS = ("shape", *(f"{end}{length}" for end in ("suffix", "prefix") for length in range(1, 6)))
+LEAST_WORDS = 3  # that share a part of their spelling, for it to get a vector
+BYTE = 127
 LEAST_TEXT = 5000  # tokens; with fewer, a word's neighbours say too little about it
 
 
 class WordVectors(Module):
-    """What unlabelled text says of each word. An unseen word gets the mean vector of the words spelled like it."""
+    """What unlabelled text says of each word, and of each part of a spelling, such as a suffix.
 
-    vectors: Any  # the words', then the spelling classes', then zeros
+    A word's vector is its own, which grows with its count, plus those of its parts. So a rare or unseen word is like
+    the words that are spelled like it.
+    """
+
+    vectors: Any = host()  # the words', then the parts'
     vocabulary: Any = host()
-    spellings: Any = host()
+    spellings: Any = host()  # the names of the parts
+    length: float | None = field(default=tuned.VECTOR_LENGTH, metadata={"kind": "static", "earlier": None})
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
-        vocabulary = [word or "" for word in data.words().values]
-        vectors = tuned.VECTOR_LENGTH * words.word_vectors(data.words(), data.offsets, VECTOR_SIZE, endings=True)
-        spellings = Column.of(map(words.spelling_class, vocabulary))
-        table = np.concatenate([vectors, words.group_means(vectors, spellings)])
-        return cls(
-            np.pad(table, ((0, sparse.table_size(len(table) + 1) - len(table)), (0, 0))), vocabulary, spellings.values
-        )
+        written = data.words().map(lambda word: word or "")
+        lower = words.viewed(written, "lower")
+        text = Column(lower.values, lower.ids[written.ids])
+        # How a word is capitalised tells a name from a noun, except at the start of an example.
+        case = written.map(lambda word: (word[:1].isupper(), word[:1].isalpha())).ids + 1
+        case[data.offsets[:-1][data.lengths > 0]] = 0
+        own = words.context_vectors(text, data.offsets, VECTOR_SIZE, endings=True, traits=case)
 
-    def ids(self, data: Dataset) -> np.ndarray:
-        """[tokens, window]."""
+        parts = Column.concatenate(_parts(written))
+        word = np.arange(len(parts)) % len(written.values)
+        is_shared = parts.counts() >= LEAST_WORDS
+        has_part = scipy.sparse.csr_array((np.ones(len(parts), np.float32), (word, parts.ids)))[:, is_shared]
+        of_parts = tuned.SPELLING_WEIGHT * _ridge_regression(has_part, own[lower.ids])
+        vectors = np.concatenate([np.sqrt(text.counts())[:, None] * own, of_parts], dtype=np.float32)
+        return cls(vectors, lower.values, list(compress(parts.values, is_shared)))
+
+    def encode(self, data: Dataset) -> np.ndarray:
+        """[tokens, window * VECTOR_SIZE]."""
+        column = data.words()
+        vectors = np.pad(self._of_distinct(column), ((0, 1), (0, 0)))  # zeros lie beyond an example's ends
+        window = [words.neighbours(column.ids, data.offsets, offset, -1) for offset in VECTOR_WINDOW]
+        return vectors[np.stack(window, 1)].reshape(len(column), len(window) * VECTOR_SIZE)
+
+    def apply(self, weights: Array, encoded: Array) -> Array:
+        weights = weights if self.length is None else weights * self.length / BYTE
+        return jnp.matmul(encoded.astype(weights.dtype), weights, precision="highest")
+
+    def _of_distinct(self, column: Column) -> np.ndarray:
+        """Unit vectors, in bytes."""
+        table = np.pad(self.vectors, ((0, 1), (0, 0)))
         known = {word: row for row, word in enumerate(self.vocabulary)}
-        similar = {name: row for row, name in enumerate(self.spellings, len(self.vocabulary))}
-        nothing = len(self.vectors) - 1
+        named = {name: row for row, name in enumerate(self.spellings, len(self.vocabulary))}
+        if self.length is None:  # as 0.1.0 saved them: finished vectors, for words as written and for spelling classes
+            return table[[known.get(word, named.get(words.spelling_class(word or ""), -1)) for word in column.values]]
+        total = table[words.viewed(column, "lower").array(lambda word: known.get(word, -1), int)]
+        for part in _parts(column):
+            total += table[part.array(lambda name: named.get(name, -1), int)]
+        return np.rint(BYTE * words.unit_length(total)).astype(np.int8)
 
-        def row(word: str | None) -> int:
-            return known[word] if word in known else similar.get(words.spelling_class(word or ""), nothing)
 
-        ids = data.words().array(row, np.int32)
-        return np.stack([words.neighbours(ids, data.offsets, offset, nothing) for offset in VECTOR_WINDOW], 1)
+def _parts(column: Column) -> list[Column]:
+    """For each view of a spelling, its name and value for each distinct word."""
+    return [words.viewed(column, view).map(partial("{}={}".format, view)) for view in SPELLING_VIEWS]
+
+
+def _ridge_regression(inputs: "scipy.sparse.csr_array", targets: np.ndarray) -> np.ndarray:
+    """Weights [inputs, targets], for inputs of 0 and 1."""
+    shape, linalg = (inputs.shape[1], targets.shape[1]), scipy.sparse.linalg
+
+    def normal(weights: np.ndarray) -> np.ndarray:
+        return (inputs.T @ (inputs @ weights.reshape(shape))).ravel() + tuned.SPELLING_PRIOR * weights
+
+    scaling = scipy.sparse.diags_array(np.repeat(1 / (inputs.sum(0) + tuned.SPELLING_PRIOR), shape[1]))
+    operator = linalg.LinearOperator(scaling.shape, normal, dtype=np.float32)
+    return linalg.cg(operator, (inputs.T @ targets).ravel(), rtol=1e-3, M=scaling)[0].reshape(shape)
 
 
 class FeatureParams(NamedTuple):
@@ -115,7 +160,7 @@ class Features(Encoder):
             ids, values = features.listed_ids(features.listed_features(data, self.function), self.names, 1)
             ids = np.hstack([rows.ids, np.where(ids < 0, -1, ids + self.index.size)])
             rows = sparse.Rows(ids, np.hstack([np.ones(rows.ids.shape), values]))
-        return rows, None if self.vectors is None else self.vectors.ids(data)
+        return rows, None if self.vectors is None else self.vectors.encode(data)
 
     def init(self, key: Array, inputs: Inputs, outputs: int) -> FeatureParams:
         vectors = None if self.vectors is None else jnp.zeros((len(VECTOR_WINDOW) * VECTOR_SIZE, outputs))
@@ -128,12 +173,9 @@ class Features(Encoder):
         return params._replace(table=sparse.Table(table))
 
     def apply(self, params: FeatureParams, inputs: Inputs) -> Array:
-        rows, window = inputs.tokens
+        rows, vectors = inputs.tokens
         scores = sparse.look_up(params.table, rows)
-        if self.vectors is None:
-            return scores
-        vectors = jax.lax.collapse(jnp.asarray(self.vectors.vectors)[window], 1)
-        return scores + jnp.matmul(vectors, params.vectors, precision="highest")
+        return scores if self.vectors is None else scores + self.vectors.apply(params.vectors, vectors)
 
     def feature_weights(self, params: FeatureParams) -> tuple[list[str], Any]:
         names = [name for _, name in self._names()]
