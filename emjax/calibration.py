@@ -20,6 +20,7 @@ class Calibration(NamedTuple):
 
     scale: float = 1.0  # multiplies every score; a second one for the transitions would cost fields 2 points
     outside: float = 0.0  # is added to the score of `O`: on new text a model misses more spans than it expects
+    threshold: float | None = None  # the probability from which a span is predicted; None decodes label by label
 
     @classmethod
     def maximising(cls, log_likelihood: Callable[["Calibration"], float], has_outside: bool) -> "Calibration":
@@ -50,7 +51,7 @@ class Calibrated(Model, kw_only=True):
         return self.model.task
 
     def structure(self, params: Params, inputs: Inputs) -> Structure:
-        scale, outside = self.calibration
+        scale, outside, _ = self.calibration
         is_outside = self.task.to_states(jnp.array([[label == spans.OUTSIDE for label in self.task.label_names]]))
         structure = self.model.structure(params, inputs).scale(scale)
         return structure.add(jnp.broadcast_to(outside * is_outside, structure.scores.unary.shape))

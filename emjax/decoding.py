@@ -1,12 +1,16 @@
 """What a trained model says of each token in a block."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from emjax.calibration import Calibrated
+from emjax.data import spans
 from emjax.data.block import Block, Example
 from emjax.learners.steps import model_structure
 from emjax.models.base import Model
@@ -14,6 +18,7 @@ from emjax.models.component import Params
 from emjax.structures import Structure, logspace
 
 SPARE = 8  # candidates beyond k from each source, where a label has several states
+NEGLIGIBLE = 1e-5  # a smaller difference of two probabilities may be a rounding error
 
 
 def posterior_structure(model: Model, params: Params, example: Example, factors: tuple) -> Structure:
@@ -44,6 +49,37 @@ def filtered_states(block: Block, model: Model, params: Params) -> Array:
 def by_marginals(block: Block, model: Model, params: Params) -> tuple[Array, Array]:
     """The allowed labelling that is expected to get the most labels right, and each label's probability."""
     return block.map(lambda row: model.task.decode(posterior_structure(model, params, row, block.factors), "marginal"))
+
+
+def by_spans(block: Block, model: Calibrated, params: Params) -> tuple[Array, Array]:
+    """The allowed labelling that marks the spans above the calibration's threshold, and each label's probability."""
+    task, threshold = model.task, model.calibration.threshold
+
+    def row(example: Example) -> tuple[Array, Array]:
+        gains = partial(_span_gains, spans.parse(task.label_names), threshold, example.lanes or 1)
+        return task.most_gainful(posterior_structure(model, params, example, block.factors), gains)
+
+    return block.map(row)
+
+
+def _span_gains(tags: list[spans.Tag], threshold: float, stride: int, marginals: Array) -> Array:
+    """Scores [T, labels] that sum, over the tokens of a span, to log(its probability / threshold).
+
+    The marginals say how likely a span of each type is to open, to go on and to end at each token. Taking it that a
+    span goes on whatever its start was, P(span) = P(opens) * prod P(goes on | inside) * P(ends | inside).
+    A token's successor is `stride` positions later.
+    """
+    prefixes, kinds = np.array(tags).T
+    is_opening, same_kind = np.isin(prefixes, list(spans.OPENING)), kinds[:, None] == kinds
+    inside, goes_on = (
+        jnp.matmul(marginals, counted.astype(marginals.dtype), precision="highest")
+        for counted in (same_kind, same_kind & ~is_opening[:, None])
+    )
+    opens, ends = inside - goes_on, inside - jnp.roll(goes_on, -stride, 0)
+    inside, goes_on, opens, ends = jnp.log(jnp.maximum(jnp.stack([inside, goes_on, opens, ends]), NEGLIGIBLE))
+    # Each token is scored as the last of its span, and the next one takes that back.
+    entering = jnp.where(is_opening[None], opens - jnp.log(threshold), goes_on - jnp.roll(ends, stride, 0))
+    return jnp.where(kinds[None] == "", 0, entering + ends - inside)
 
 
 def by_viterbi(block: Block, model: Model, params: Params) -> tuple[Array, Array]:

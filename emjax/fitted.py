@@ -127,6 +127,7 @@ class Fitted:
             keep_labels: complete around the labels in the data instead of ignoring them.
             decode: "marginal" gives the allowed labelling that is expected to get the most labels right, and "viterbi"
                 the most probable one. The default is Viterbi if a margin trained the model or marginals are pruned.
+                A calibrated model of spans by default marks those whose probability is over its threshold.
         """
         return self._on(data, keep_labels).labels(decode)
 

@@ -53,7 +53,7 @@ class Inference:
 
     def labels_and_confidences(self, decode: str | None) -> tuple[list[list[Label]], list[np.ndarray]]:
         labels, confidences = self._decoded(decoder := self._decoder(decode))
-        if decoder is not decoding.by_marginals:
+        if decoder is decoding.by_viterbi:
             confidences = self.marginals()[np.arange(len(labels)), labels]
         return self._named(labels), self.data.split(confidences)
 
@@ -167,7 +167,10 @@ class Inference:
             return runner.per_token(function, self.data.token_count, self._predictor, self.params)
 
     def _decoder(self, decode: str | None) -> Callable:
-        decode = decode or (self.decode if self.data.token_count and self._batch.exact else "viterbi")
+        if not decode:
+            decode = self.decode if self.data.token_count and self._batch.exact else "viterbi"
+            if decode == "marginal" and self.calibration and self.calibration.threshold:
+                return decoding.by_spans
         if decode not in DECODERS:
             raise InputError(unknown_name("decoding", decode, DECODERS))
         return DECODERS[decode]

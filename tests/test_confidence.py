@@ -1,6 +1,7 @@
 """Span probabilities against enumeration, and calibration against new labelled data."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 import jax
@@ -85,6 +86,25 @@ def test_calibration_rescales_the_scores_and_shifts_that_of_outside():
     np.testing.assert_allclose(fitted.marginals(WORDS[1:2])[0], expected / expected[0].sum(), atol=1e-5)
 
 
+@pytest.mark.parametrize(("scheme", "rules"), [("BIO", ()), ("BIOES", ()), ("BIO", C.count("Y", at_most=1))])
+def test_with_a_threshold_the_spans_above_it_are_predicted(scheme, rules):
+    fitted = at_random(emjax.CRF(), SCHEMES[scheme]).with_constraints(rules)
+    fitted = replace(fitted, params=jax.tree.map(lambda part: 3 * part, fitted.params))
+    probabilities = [Counter() for _ in WORDS]
+    for own, labellings in zip(probabilities, fitted.top_k(WORDS, 1000), strict=True):
+        for labels, probability in labellings:
+            own.update(dict.fromkeys(spans.find(labels), probability))
+
+    seen = set()
+    for threshold in (0.5, 0.7, 0.97):  # such spans never overlap
+        strict = replace(fitted, calibration=Calibration(0.8, -2.0, threshold))
+        for own, labels in zip(probabilities, strict.predict(WORDS), strict=True):
+            assert spans.find(labels) == {span for span, probability in own.items() if probability > threshold}
+            seen.add(tuple(labels))
+        assert strict.predict(WORDS, decode="marginal") == fitted.predict(WORDS)
+    assert len(seen) > len(WORDS)
+
+
 def names_in_text(count, seed):
     """Each document has names of its own, and repeats them; so a model knows those that it was trained on too well."""
     random, tokens, labels = np.random.default_rng(seed), [], []
@@ -108,6 +128,8 @@ def test_the_default_model_expects_as_many_errors_as_it_makes(tmp_path):
 
     assert expected_over_made(replace(fitted, calibration=None)) < 0.75
     assert expected_over_made(fitted) == pytest.approx(1, abs=0.12)
+    assert fitted.calibration.threshold == pytest.approx(fitted.assessment.trials[-2].score / 2)
+    assert fitted.score(new) > fitted.score(new, decode="marginal")
     assert emjax.fit(fitted, new[:5], iterations=0).calibration == fitted.calibration
 
 

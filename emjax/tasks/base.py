@@ -1,6 +1,6 @@
 """What a task is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -39,6 +39,11 @@ class Task:
     def label_names(self) -> Sequence[Label]:
         """The labels, in order."""
         raise NotImplementedError
+
+    @property
+    def labels_open_spans(self) -> bool:
+        """Whether the labels mark spans, and each says by itself if it is the first of one. In IOB1 they do not."""
+        return False
 
     def label_count(self, length: int | None = None) -> int:
         """How many labels a token of an example this long chooses from; without a length, of any example."""
@@ -91,8 +96,12 @@ class Task:
             states = structure.argmax()
             is_possible = structure.score(states) > -jnp.inf
             return self.label_of(states), jnp.full(states.shape, jnp.where(is_possible, 0.0, -1.0))
+        return self.most_gainful(structure, lambda marginals: marginals)
+
+    def most_gainful(self, structure: Structure, gains: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """As `decode`, for the allowed labelling with the highest sum of `gains(marginals)`, both [T, labels]."""
         marginals = self.to_labels(structure.marginals().unary)
-        labels = self.label_of(structure.scale(0.0).add(self.to_states(marginals)).argmax())
+        labels = self.label_of(structure.scale(0.0).add(self.to_states(gains(marginals))).argmax())
         return labels, jnp.where(marginals.sum(1) == 0, -1, jnp.take_along_axis(marginals, labels[:, None], 1)[:, 0])
 
     def evaluate(self, predicted: Sequence[Sequence[Label]], data: Dataset, named: bool | None) -> metrics.Evaluation:

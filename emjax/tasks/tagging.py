@@ -70,6 +70,10 @@ class Tagging(Task):
         opening = np.array(self.state_labels)[np.asarray(self.allowed_transitions)[-1, :-1]]
         return any(str(self.label_names[label]).startswith("I-") for label in opening)
 
+    @property
+    def labels_open_spans(self) -> bool:
+        return self.allowed_transitions is not None and not self.is_iob1
+
     def well_formed(self, chain: Chain) -> Chain:
         """The chain without the paths whose span labels are ill formed."""
         if self.allowed_transitions is None:

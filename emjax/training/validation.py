@@ -146,7 +146,9 @@ class Contest:
         options = replace(self._job.options.for_trial(), iterations=min(stage.learner.iterations or limit, limit))
         parts = (self._folds.training(fold, model.generative) for fold in range(count))
         models = (train(replace(stage, model=model), self._job.corpus.holding(part), options) for part in parts)
-        return [replace(each, calibration=Calibration()) for each in models]  # so that `calibrate` compiles less
+        by_spans = self._marks_spans and model.task.labels_open_spans
+        neutral = Calibration(threshold=tuned.SPAN_THRESHOLD if by_spans else None)
+        return [replace(each, calibration=neutral) for each in models]  # so that `calibrate` compiles less
 
     def offer(self, name: str, models: list[Fitted], margin: float) -> bool:
         """Whether these models beat the best so far by more than `margin` standard errors. If so they replace it."""
@@ -175,6 +177,9 @@ class Contest:
             return terms[np.isfinite(terms)].sum()  # no calibration makes an impossible label possible
 
         calibration = Calibration.maximising(log_likelihood, spans.OUTSIDE in self.models[0].labels)
+        if self.models[0].calibration.threshold:
+            # A span raises F1 if its probability is over half of that F1 (Lipton et al. 2014).
+            calibration = calibration._replace(threshold=max(self._expected / 2, tuned.LEAST_SPAN_THRESHOLD))
         calibrated = [replace(each, calibration=calibration) for each in self.models]
         return calibration if self.offer("calibrated", calibrated, NOT_SURELY_WORSE) else None
 
