@@ -5,9 +5,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from emjax.data import spans
 from emjax.data.batch import Batch
 from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
@@ -17,7 +19,7 @@ from emjax.models.component import Descent
 from emjax.models.encoders import Encoder, Features
 from emjax.models.encoders.features import usual_encoder
 from emjax.models.starts import short_example
-from emjax.module import PyTree
+from emjax.module import PyTree, static
 from emjax.structures import Chain
 
 
@@ -37,6 +39,8 @@ class CRF(ChainModel, kw_only=True):
     Args:
         encoder: by default `Features` for words and lists of features, `BagOfWords` for items that are whole texts,
             and `Linear` for numbers.
+        pooling: from 0 to 1, the correlation that the penalty expects between a feature's weights for the labels of one
+            type of span. So a word that was seen only as `B-PER` also speaks for `I-PER`.
         labels: as for `Model`, like `states` and `substates`.
         kernel: as for `ChainModel`.
     """
@@ -46,18 +50,30 @@ class CRF(ChainModel, kw_only=True):
     takes_teachers: ClassVar[bool] = True  # whether a `TaughtCRF` can stand in for it
 
     encoder: Encoder = None  # type: ignore[assignment]
+    pooling: float = static(default=0.0)
 
     def structure(self, params: CRFParams, inputs: Inputs) -> Chain:
-        unary = self.encoder.apply(params.encoder, inputs) + params.bias
+        unary = self.pooled(self.encoder.apply(params.encoder, inputs)) + params.bias
         if not self.ordered:
             return self.chain(unary, jnp.zeros_like(params.transition), length=inputs.length)
         return self.chain(unary, params.transition, params.start, params.end, inputs.length)
+
+    def pooled(self, scores: Any) -> Any:
+        """Scores or weights [..., K], times the square root of the matrix of correlations that `pooling` gives."""
+        if not self.pooling or (tags := spans.parse(self.task.label_names)) is None:
+            return scores
+        kinds = self.task.to_states(np.array([kind for _, kind in tags]))
+        correlations = self.pooling * (kinds[:, None] == kinds) + (1 - self.pooling) * np.eye(len(kinds))
+        values, axes = np.linalg.eigh(correlations)
+        return jnp.matmul(scores, (axes * values.clip(0) ** 0.5 @ axes.T).astype(scores.dtype), precision="highest")
 
     def prepare(self, data: Dataset) -> Self:
         if not isinstance(self.encoder, Encoder | None):
             raise InputError(
                 f"expected an encoder such as emjax.Features() or emjax.Neural(module), not {self.encoder!r}"
             )
+        if not 0 <= self.pooling <= 1:
+            raise InputError(f"pooling is a correlation from 0 to 1, not {self.pooling}")
         encoder = self.encoder or usual_encoder(data)
         return super().prepare(data).replace(encoder=encoder.prepare(data))
 

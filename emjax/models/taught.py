@@ -86,7 +86,7 @@ class TaughtCRF(CRF, kw_only=True):
         scores = self.task.to_states((self.trust(params)[:, None] * opinions).sum(1))
         if votes is not None:
             weights = self.vote_scale * votes.amount[:, None] * params.votes[votes.id]
-            scores += jax.ops.segment_sum(weights, votes.position, len(scores))
+            scores += self.pooled(jax.ops.segment_sum(weights, votes.position, len(scores)))
         return super().structure(CRFParams(*params[:-2]), inputs._replace(tokens=tokens)).add(scores)
 
     def _encoded_votes(self, data: Dataset) -> Ragged:

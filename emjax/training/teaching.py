@@ -44,6 +44,8 @@ def plan_with_teachers(job: Job, given: CRF) -> Plan:
     space = teachers.label_space(given, job.data)
     crf = job.corpus.view(views.supervised).prepare(given if given.states else given.replace(labels=space.labels))
     assert isinstance(crf, CRF)
+    if job.model is None and crf.descent.linear and crf.task.labels_open_spans and "pooling" not in job.settings:
+        crf = crf.replace(pooling=tuned.POOLING)
     job.check_rules(crf)
     found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, given, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})

@@ -1,5 +1,7 @@
 """The CRF's encoders, its loss as a layer, and its defaults."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -77,6 +79,30 @@ def test_a_tiny_data_set_gets_enough_updates():
 def test_plain_text_helps_a_few_labels():
     alone, helped = (emjax.fit(None, data) for data in (TEXT[:15], TEXT[:15] + TEXT[15:1200].with_labels(None)))
     assert helped.evaluate(TEST)["accuracy"] > alone.evaluate(TEST)["accuracy"] + 0.03
+
+
+def test_an_unseen_word_gets_a_vector_from_its_spelling_or_its_other_case():
+    stems = ["".join(letters) for letters in itertools.permutations("bcdfg", 3)]
+    text = [["the", f"{stem}tion", "is"] for stem in stems] + [["we", f"re{stem}on", "it"] for stem in stems]
+    text += [["we", "motion", "it"]] * 200
+    encoder = Features(word_vectors=True).prepare(Dataset(text))
+    asked = ["bcdtion", "rebcdon", "lotion", "relion", "MOTION"]
+    noun, verb, *unseen = encoder.encode(Dataset([[word] for word in asked]))[1].astype(float)
+    assert [vector @ noun > vector @ verb for vector in unseen] == [True, False, False]
+
+
+@pytest.mark.parametrize("pooling", [0.0, 0.6, 1.0])
+def test_pooling_is_the_correlation_of_the_weights_of_one_type(pooling):
+    model = CRF(pooling=pooling, labels=["B-X", "I-X", "B-Y", "O"]).prepare(Dataset([["a"]], [["O"]]))
+    root, expected = np.asarray(model.pooled(np.eye(4, dtype=np.float32))), np.eye(4)
+    expected[0, 1] = expected[1, 0] = pooling
+    assert_allclose(root.T @ root, expected, atol=1e-6)
+
+
+def test_by_default_a_word_that_opens_a_name_also_speaks_for_the_rest_of_one():
+    data = Dataset([["Ann", "Lee", "ran"], ["Rome", "City", "won"]], [["B-P", "I-P", "O"], ["B-L", "I-L", "O"]])
+    pooled, named = (emjax.fit(model, data).top_features(1000) for model in (None, "crf"))
+    assert dict(pooled["I-P"])["word=Ann"] > 0 >= dict(named["I-P"])["word=Ann"]
 
 
 def test_a_warm_start_keeps_its_weights_and_adds_features():
