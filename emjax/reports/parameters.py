@@ -47,7 +47,7 @@ def top_features(model: Model, params: Params, count: int) -> dict[str, list[tup
     if isinstance(model, HMM) and isinstance(model.emission, LogLinear):
         names, weights = model.emission.feature_names, params.emission.weights
     elif isinstance(model, CRF) and (named := model.encoder.feature_weights(params.encoder)):
-        names, weights = named
+        names, weights = named[0], model.pooled(named[1])
     else:
         raise InputError(f"this {type(model).__name__} has no named features")
     return {
