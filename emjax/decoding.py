@@ -53,10 +53,11 @@ def by_marginals(block: Block, model: Model, params: Params) -> tuple[Array, Arr
 
 def by_spans(block: Block, model: Calibrated, params: Params) -> tuple[Array, Array]:
     """The allowed labelling that marks the spans above the calibration's threshold, and each label's probability."""
-    task, threshold = model.task, model.calibration.threshold
+    task, tags, threshold = model.task, spans.parse(model.task.label_names), model.calibration.threshold
+    assert tags is not None and threshold is not None
 
     def row(example: Example) -> tuple[Array, Array]:
-        gains = partial(_span_gains, spans.parse(task.label_names), threshold, example.lanes or 1)
+        gains = partial(_span_gains, tags, threshold, example.lanes or 1)
         return task.most_gainful(posterior_structure(model, params, example, block.factors), gains)
 
     return block.map(row)

@@ -177,7 +177,7 @@ class Contest:
             return terms[np.isfinite(terms)].sum()  # no calibration makes an impossible label possible
 
         calibration = Calibration.maximising(log_likelihood, spans.OUTSIDE in self.models[0].labels)
-        if self.models[0].calibration.threshold:
+        if self._marks_spans and self.models[0].model.task.labels_open_spans:
             # A span raises F1 if its probability is over half of that F1 (Lipton et al. 2014).
             calibration = calibration._replace(threshold=max(self._expected / 2, tuned.LEAST_SPAN_THRESHOLD))
         calibrated = [replace(each, calibration=calibration) for each in self.models]
