@@ -131,14 +131,14 @@ def listed_features(data: Dataset, function: Callable[[list[Any], int], Any] | N
     return Column(found, np.arange(len(found)))
 
 
-def listed_ids(features: Column, names: Sequence[str], slots: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ids in `names` of each token's features, and their values. There are at least `slots` columns."""
+def listed_ids(features: Column, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The ids in `names` of each token's features, and their values."""
     index = dict(zip(names, range(len(names)), strict=True))
     pairs = list(chain.from_iterable(features.values))
     flat = np.array([index.get(name, -1) for name, _ in pairs], np.int32)
     row = np.repeat(np.arange(len(features.values)), [len(token) for token in features.values])[flat >= 0]
     slot = np.arange(len(row)) - np.searchsorted(row, row)
-    ids = np.full((len(features.values), max(slots, slot.max(initial=0) + 1)), -1, np.int32)
+    ids = np.full((len(features.values), slot.max(initial=0) + 1), -1, np.int32)
     values = np.zeros(ids.shape)
     ids[row, slot], values[row, slot] = flat[flat >= 0], np.array([value for _, value in pairs])[flat >= 0]
     return ids[features.ids], values[features.ids]

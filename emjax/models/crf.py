@@ -62,7 +62,7 @@ class CRF(ChainModel, kw_only=True):
         """Scores or weights [..., K], times the square root of the matrix of correlations that `pooling` gives."""
         if not self.pooling or (tags := spans.parse(self.task.label_names)) is None:
             return scores
-        kinds = self.task.to_states(np.array([kind for _, kind in tags]))
+        kinds = np.array([tags[label][1] for label in self.state_labels or ()])
         correlations = self.pooling * (kinds[:, None] == kinds) + (1 - self.pooling) * np.eye(len(kinds))
         values, axes = np.linalg.eigh(correlations)
         return jnp.matmul(scores, (axes * values.clip(0) ** 0.5 @ axes.T).astype(scores.dtype), precision="highest")

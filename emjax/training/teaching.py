@@ -2,26 +2,31 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from emjax import display, tuned
+from emjax import display, learners, recipes, tuned
 from emjax.calibration import Calibration
 from emjax.constraints import SoftRule
 from emjax.data.dataset import Dataset
+from emjax.data.observations import are_decimals
 from emjax.fitted import Fitted
+from emjax.models.base import Model
 from emjax.models.crf import CRF
 from emjax.models.encoders import Features
-from emjax.models.taught import TaughtCRF
+from emjax.models.hmm import HMM
+from emjax.models.taught import TaughtCRF, opinion_of
+from emjax.models.votes.model import VoteModel
+from emjax.models.votes.with_text import VotesAndText
 from emjax.reports.sources import Assessment
-from emjax.tasks.rulebook import own_rules
-from emjax.training import teachers, views
+from emjax.tasks.rulebook import own_rules, without_rules
+from emjax.training import views
 from emjax.training.job import Job, Plan
-from emjax.training.stage import Stage
-from emjax.training.teachers import Teacher
-from emjax.training.usual import to_the_optimum, usual_stage
-from emjax.training.validation import BETTER, CLEARLY_BETTER, NOT_CLEARLY_WORSE, Contest
+from emjax.training.stage import Stage, train
+from emjax.training.students import plan_from_votes
+from emjax.training.usual import has_own_rules, rule_cost, to_the_optimum, usual_stage
+from emjax.training.validation import BETTER, CLEARLY_BETTER, NOT_CLEARLY_WORSE, Contest, Folds
 
 VOTES, TEXT, OWN_RULES = "votes", "unlabelled data", "labels on whole examples"
 
@@ -39,15 +44,34 @@ class Choice:
 VOTES_ALONE = Choice((VOTES,), lead=VOTES, firmness=1e6)
 
 
+class Teacher(NamedTuple):
+    """A trained model. If it has seen the labels, what it says of them comes from copies that had not."""
+
+    fitted: Fitted
+    out_of_fold: np.ndarray | None = None  # [tokens of the labelled examples, labels]; NaN where none was held out
+
+    @property
+    def can_be_judged(self) -> bool:
+        return self.out_of_fold is None or not np.isnan(self.out_of_fold).all()
+
+    def opinions(self, data: Dataset) -> np.ndarray:
+        """Probabilities [tokens, labels] for training data, which holds all the labelled examples."""
+        found = np.concatenate(opinion_of(self.fitted, data))
+        if self.out_of_fold is not None:
+            tokens = _in_labelled_examples(data)
+            found[tokens] = np.where(np.isnan(self.out_of_fold), found[tokens], self.out_of_fold)
+        return found
+
+
 def plan_with_teachers(job: Job, given: CRF) -> Plan:
     """Train the teachers, and keep each source that does not clearly lower the score on held-out labels."""
-    space = teachers.label_space(given, job.data)
+    space = _label_space(given, job.data)
     crf = job.corpus.view(views.supervised).prepare(given if given.states else given.replace(labels=space.labels))
     assert isinstance(crf, CRF)
     if job.model is None and crf.descent.linear and crf.task.labels_open_spans and "pooling" not in job.settings:
         crf = crf.replace(pooling=tuned.POOLING)
     job.check_rules(crf)
-    found = {VOTES: teachers.of_votes(job, given, space), TEXT: teachers.of_unlabelled_data(job, given, space)}
+    found = {VOTES: _teacher_of_votes(job, given, space), TEXT: _teacher_of_text(job, given, space)}
     school = School(job, given, crf, {name: teacher for name, teacher in found.items() if teacher is not None})
 
     choice, assessment, calibration = replace(school.led_by_votes, sources=school.sources), None, None
@@ -200,3 +224,68 @@ class School:
 
 def _muted(rule: object) -> object:
     return rule.replace(penalty=0.0) if isinstance(rule, SoftRule) else rule
+
+
+def _label_space(given: CRF, data: Dataset) -> Model:
+    """The labels and the span scheme of the whole data, which every teacher must share, whatever part it sees."""
+    labels = given.labels if data.votes else Model.prepare(given, data).labels
+    return Model.prepare(VoteModel(labels=labels, ordered=given.ordered), data)
+
+
+def _teacher_of_votes(job: Job, given: CRF, space: Model) -> Teacher | None:
+    """What `fit` would make of the votes if there were no labels."""
+    data = job.data
+    if not data.votes or data.annotated[data.votes.token].all():
+        return None
+    votes, text = VoteModel(kernel=given.kernel), CRF(encoder=given.encoder, kernel=given.kernel)
+    votes, text = votes.with_labels_of(space), text.with_labels_of(space)
+    model = text if job.model is not None else VotesAndText(votes=votes, text=text)
+    hidden = replace(job, corpus=job.corpus.map(_without_labels), unlabelled_weight=None)
+    plan = plan_from_votes(hidden, model, votes)
+    fitted = plan.finish(replace(hidden, corpus=plan.corpus).run(plan.stage))
+    return Teacher(replace(fitted, constraints=(), history=()))
+
+
+def _teacher_of_text(job: Job, given: CRF, space: Model) -> Teacher | None:
+    """An HMM that completes the unlabelled tokens, under any rules and dictionary."""
+    data = without_rules(job.data).replace(votes=None)
+    may_know_more = job.model is None and given.descent.linear and not given.reads_vectors
+    is_wanted = job.unlabelled_weight != 0 and (may_know_more or job.constraints or data.dictionary)
+    is_supervised = data.annotated | np.repeat(has_own_rules(job.data), data.lengths)
+    if not is_wanted or is_supervised.mean() > 0.5 or data.kind == "features" or data.are_texts:
+        return None
+    if (cost := rule_cost(job, space)) * _in_labelled_examples(data).sum() > tuned.TEACHER_WORK:
+        return None
+    is_text = data.kind == "words" and not are_decimals(data.observations)
+    hmm = recipes.MODELS["field-hmm"](end=space.ordered) if is_text else HMM()
+    hmm = hmm.with_labels_of(space).replace(kernel=given.kernel)
+    learner = learners.em().replace(
+        supervised_weight=tuned.TEACHER_SUPERVISED_SHARE, iterations=tuned.TEACHER_ITERATIONS
+    )
+
+    def teach() -> tuple[Teacher, list[str]]:
+        seed = job.options.seed
+        whole, part = (data[views.thinned(data, tuned.TEACHER_WORK / cost / n, seed)] for n in (1, tuned.FOLDS))
+        alone = replace(job, corpus=job.corpus.holding(whole))
+        stage = usual_stage(alone, hmm, learner, "to teach from the unlabelled data")
+        fitted = replace(alone.run(stage), history=())
+
+        folds = Folds(part, seed)
+        parts = (job.corpus.holding(folds.training(fold, generative=True)) for fold in range(len(folds)))
+        copies = [train(stage, each, job.options.for_trial()) for each in parts]
+        out_of_fold = np.full((folds.data.token_count, len(space.task.label_names)), np.nan, np.float32)
+        if copies:
+            tokens, out_of_fold[tokens] = folds.out_of_fold(copies, opinion_of)
+        return Teacher(fitted, out_of_fold[_in_labelled_examples(folds.data)]), job.stages
+
+    teacher, job.stages[:] = job.corpus.agreed(teach)
+    return teacher
+
+
+def _without_labels(data: Dataset) -> Dataset:
+    """Fully labelled examples are left out, or a model of the text would know their votes by heart."""
+    return views.unlabelled(data[data.per_example(~data.annotated) > 0])
+
+
+def _in_labelled_examples(data: Dataset) -> np.ndarray:
+    return np.repeat(data.has_labels, data.lengths)

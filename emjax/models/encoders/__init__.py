@@ -2,8 +2,7 @@
 
 from emjax.models.encoders.base import Encoder, Linear
 from emjax.models.encoders.features import BagOfWords, Features, WordsOfText
-from emjax.models.encoders.fine_tuned import FineTuned
-from emjax.models.encoders.neural import Neural, WordsAndCharacters, WordsAndTags
+from emjax.models.encoders.neural import FineTuned, Neural, WordsAndCharacters, WordsAndTags
 from emjax.models.encoders.vectors import Pretrained, Vectors
 
 __all__ = [

@@ -157,7 +157,7 @@ class Features(Encoder):
     def encode(self, data: Dataset) -> tuple[sparse.Rows, np.ndarray | None]:
         rows = sparse.Rows(np.ascontiguousarray(self.index.ids(data)))
         if self.names is not None:
-            ids, values = features.listed_ids(features.listed_features(data, self.function), self.names, 1)
+            ids, values = features.listed_ids(features.listed_features(data, self.function), self.names)
             ids = np.hstack([rows.ids, np.where(ids < 0, -1, ids + self.index.size)])
             rows = sparse.Rows(ids, np.hstack([np.ones(rows.ids.shape), values]))
         return rows, None if self.vectors is None else self.vectors.encode(data)

@@ -13,9 +13,8 @@ from emjax.data.block import Inputs
 from emjax.data.dataset import Dataset
 from emjax.errors import InputError, unknown_name
 from emjax.models import estimation
-from emjax.models.votes import sources
 from emjax.models.votes.base import VotedTokens, Voting
-from emjax.models.votes.label_matrix import LabelMatrix
+from emjax.models.votes.label_matrix import LabelMatrix, are_rules, shared_weights, starting_weights
 from emjax.module import host, scratch
 from emjax.structures import Chain, ChainScores, logspace
 
@@ -92,7 +91,7 @@ class VoteModel(Voting, kw_only=True):
         is_rule = model._which_are_rules(matrix, polled)
         model = model.replace(is_rule=is_rule, cells=_cells_to_keep(matrix))
         if self.copy_threshold is not None:
-            model = model.replace(weights=sources.shared_weights(matrix, polled, self.copy_threshold, is_rule))
+            model = model.replace(weights=shared_weights(matrix, polled, self.copy_threshold, is_rule))
         if is_rule.any() and model.classes.tags is None and (unnamed := matrix.counts.sum(0) == 0).any():
             model = model.replace(silent_vote=unnamed / unnamed.sum())
         counts = model._counts_of_the_vote(data, matrix)
@@ -231,7 +230,7 @@ class VoteModel(Voting, kw_only=True):
             return np.append(np.full(len(self.sources), self.rules), False)
         if not isinstance(self.rules, Mapping | None):
             raise InputError(f"rules must be True or False, or a dict from sources to those, not {self.rules!r}")
-        is_rule = sources.are_rules(matrix, polled)
+        is_rule = are_rules(matrix, polled)
         for source, setting in (self.rules or {}).items():
             if source not in self.sources:
                 raise InputError(unknown_name("source", source, self.sources))
@@ -243,7 +242,7 @@ class VoteModel(Voting, kw_only=True):
         of_label, evidence = self.classes.of_label.ids, self.task.evidence(data)
         by_class = evidence.allowed @ matrix.classes.membership > 0
         allowed = by_class[evidence.row] if evidence.informative.any() else None
-        tally, _ = self.tally(data, matrix, sources.first_say(matrix, self.is_rule, allowed))
+        tally, _ = self.tally(data, matrix, starting_weights(matrix, self.is_rule, allowed))
         ones = np.ones(tally.shape[1])  # a product sums short rows far faster than `sum` does
         weights = data.token_weights * (tally @ ones > 0)
         tally = tally if allowed is None else (tally + 1e-9) * allowed

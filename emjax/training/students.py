@@ -1,11 +1,12 @@
-"""Learning from votes in two stages: a vote model infers the labels, and its posteriors teach a model of the text."""
+"""Learning without labels in two stages: a vote model or k-means infers labels, and a model of the text learns them."""
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from emjax import heuristics, learners, tuned
-from emjax.data import spans
+from emjax.data import spans, words
 from emjax.data.column import Column
 from emjax.data.dataset import Dataset
 from emjax.data.labels import Annotation, Probabilities
@@ -15,17 +16,19 @@ from emjax.fitted import Fitted
 from emjax.learners import Learner
 from emjax.learners.methods.gradient import Gradient
 from emjax.models.base import Model
-from emjax.models.votes import silence
+from emjax.models.crf import CRF
+from emjax.models.starts import kmeans
 from emjax.models.votes.base import Voting
 from emjax.models.votes.model import VoteModel
-from emjax.models.votes.rule_votes import RuleVotes
-from emjax.models.votes.with_text import VotesAndText, VotesAndTextParams, reads_votes
+from emjax.models.votes.with_text import RuleVotes, VotesAndText, VotesAndTextParams, reads_votes
 from emjax.runtime.corpus import Corpus
 from emjax.tasks.rulebook import without_rules
+from emjax.training import views
 from emjax.training.job import Job, Plan
 from emjax.training.usual import usual_stage
 
 GRADES = 100  # targets are rounded to hundredths, so that few are distinct
+TOKENS_AT_A_TIME = 4096  # whose vectors are turned into floats
 
 
 def needs_stages(model: Model, data: Dataset) -> bool:
@@ -99,7 +102,7 @@ def _labelled_by(votes: Voting, data: Dataset, posteriors: np.ndarray) -> Datase
     targets = rows.map(target)
     if (outside := votes.classes.outside) is not None and votes.silence_is_outside:
         is_marked = heard & (posteriors @ votes.classes.membership[:, outside] < 0.5)
-        is_missed = silence.missed(data, is_marked) & ~data.annotated
+        is_missed = _missed(data, is_marked) & ~data.annotated
         in_a_span = frozenset(labels) - {spans.OUTSIDE}
         targets = targets.masked(is_missed, in_a_span)
     annotations = targets.zip(data.annotations).map(lambda pair: pair[1] if pair[0] is None else pair[0])
@@ -135,3 +138,56 @@ def _with_lessons(teacher: Fitted, corpus: Corpus, evenly: bool) -> tuple[Corpus
 
 def _marginals(fitted: Fitted, data: Dataset, keep_labels: bool = False) -> np.ndarray:
     return np.concatenate(fitted.marginals(data, keep_labels=keep_labels) or [np.zeros((0, len(fitted.labels)))])
+
+
+def _missed(data: Dataset, marked: np.ndarray) -> np.ndarray:
+    """[tokens]: whether a token is probably in a span, though no source has `marked` it.
+
+    A list that knows a tenth of the names marks about a tenth of the different words in the places where names stand.
+    So the marked words show the sources' recall, and a place that is marked about that often is one where they miss
+    things (Elkan and Noto 2008).
+    """
+    if data.kind != "words" or not marked.any():
+        return np.zeros(data.token_count, bool)
+    written, polled = data.words(), data.cast_votes.polled
+    word = written.map(lambda word: (word or "").lower()).ids.astype(np.int64)
+    shape = written.map(lambda word: ((word or "")[:1].isupper(), (word or "")[:1].isalnum())).ids
+    before, after = (1 + words.neighbours(word, data.offsets, offset, -1) for offset in (-1, 1))
+    places = [0 * word, before, after, before * (word.max() + 2) + after]
+    shares = np.mean([_share_marked(4 * place + shape, word, marked, polled) for place in places], 0)
+    # A word is judged by all its places, since "the" stands now and then where a name might.
+    share = np.bincount(written.ids, shares) / np.maximum(np.bincount(written.ids), 1)
+    recall = np.quantile(share[np.unique(written.ids[marked])], tuned.RECALL_QUANTILE)
+    is_likely = share / (1 - share) * (1 - recall) > tuned.MISSED * recall
+    return is_likely[written.ids] & polled & ~marked & (0 < recall < tuned.LOW_RECALL)
+
+
+def _share_marked(place: np.ndarray, word: np.ndarray, marked: np.ndarray, polled: np.ndarray) -> np.ndarray:
+    """For each token, the share that are marked of the different words in its place; 0 if too few are."""
+    place = np.unique(place, return_inverse=True)[1]
+    pair, size = place * (word.max() + 1) + word, place.max() + 1
+    seen, hits = (np.bincount(np.unique(pair[kept]) // (word.max() + 1), minlength=size) for kept in (polled, marked))
+    return np.where(hits >= tuned.LEAST_MARKED, hits / (seen + 1), 0)[place]
+
+
+def plan_from_clusters(job: Job, given: CRF) -> Plan:
+    """Tags from frozen vectors alone: the words are clustered, and a CRF learns the clusters in context."""
+    data = job.data[views.thinned(job.data, tuned.CLUSTERED_TOKENS, job.options.seed)]
+    labels = Model.prepare(given, data).task.label_names
+    job.announce("k-means on the words' vectors")
+    crf = given.prepare(data)
+    clusters = job.corpus.agreed(lambda: _clusters(crf.encode(data)[0], data, len(labels), job.options.seed))
+    corpus = job.corpus.sharing(data.replace(annotations=Column(list(labels), clusters)[:]))
+    stage = usual_stage(replace(job, corpus=corpus), crf, student_learner(crf, data), "on the clusters")
+    return Plan(replace(stage, prepared=crf), corpus, finish=lambda fitted: replace(fitted, named=False))
+
+
+def _clusters(vectors: np.ndarray, data: Dataset, count: int, seed: int) -> np.ndarray:
+    """Each token's cluster. All the tokens of a word share one, since their mean says more than any of them."""
+    parts = -(-len(vectors) // TOKENS_AT_A_TIME)
+    axes = words.principal_axes(vectors[::parts].astype(np.float32), tuned.CLUSTERED_DIMENSIONS)
+    distinct = data.words()
+    means = words.group_means(np.concatenate([part @ axes for part in np.array_split(vectors, parts)]), distinct)
+    allowed = np.ones((len(means), count), bool)
+    found = jax.jit(kmeans)(jax.random.key(seed), words.unit_length(means), distinct.counts(), allowed)
+    return np.asarray(found).argmax(1)[distinct.ids]
