@@ -107,4 +107,4 @@ from .training import fit_each as fit_each
 from .training.auditing import Suspect as Suspect
 from .training.auditing import ablate as ablate
 from .training.auditing import audit as audit
-from .training.vote_stages import with_targets as with_targets
+from .training.students import with_targets as with_targets

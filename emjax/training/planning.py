@@ -21,9 +21,9 @@ from emjax.models.taught import TaughtCRF
 from emjax.models.votes.base import Voting
 from emjax.models.votes.with_text import has_text
 from emjax.training import views
-from emjax.training.clusters import plan_from_clusters
 from emjax.training.job import Job, Plan
 from emjax.training.stage import Stage
+from emjax.training.students import needs_stages, plan_from_clusters, plan_from_votes
 from emjax.training.teaching import plan_with_teachers
 from emjax.training.usual import (
     has_expectations,
@@ -34,7 +34,6 @@ from emjax.training.usual import (
     usual_stage,
 )
 from emjax.training.validation import BETTER, CLEARLY_BETTER, Contest
-from emjax.training.vote_stages import needs_stages, plan_from_votes
 
 Candidate = tuple[str, Stage, float]  # a name, a stage, and the margin by which it must beat those before it
 

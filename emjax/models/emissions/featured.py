@@ -174,7 +174,7 @@ class LogLinear(Emission):
         listed = features.listed_features(vocabulary, lambda words, position: describe(words[position]))
         names = Column.of([*(self.feature_names or ()), *(name for pairs in listed.values for name, _ in pairs)]).values
         padding = ((0, len(categorical.real_rows) - len(listed)), (0, 0))
-        ids, values = features.listed_ids(listed, names, 1)
+        ids, values = features.listed_ids(listed, names)
         rows = sparse.Rows(np.pad(ids, padding, constant_values=-1), np.pad(values, padding))
         return self.replace(
             categorical=categorical, feature_names=names, word_features=rows, rows=sparse.table_size(len(names))
