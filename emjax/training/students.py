@@ -137,6 +137,7 @@ def _with_lessons(teacher: Fitted, corpus: Corpus, evenly: bool) -> tuple[Corpus
 
 
 def _marginals(fitted: Fitted, data: Dataset, keep_labels: bool = False) -> np.ndarray:
+    data = data.replace(votes=data.cast_votes)  # a shard may have none, which is no cause for a warning
     return np.concatenate(fitted.marginals(data, keep_labels=keep_labels) or [np.zeros((0, len(fitted.labels)))])
 
 
