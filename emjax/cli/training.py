@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from argparse import Namespace
-from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -125,13 +124,13 @@ def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], resourc
         spool[number] = part = read(paths[number])
         return fingerprints(part[part.has_labels]), plain_tags(part)
 
-    of_files = _for_each_file(paths, keep)
+    of_files = processes.for_each_shard(len(paths), keep)
     labelled, tags = np.concatenate([texts for texts, _ in of_files]), [tag for _, own in of_files for tag in own]
 
     def labelled_in(number: int) -> np.ndarray:
         return np.intersect1d(fingerprints(spool[number]), labelled) if len(labelled) else labelled
 
-    texts, files = np.unique(np.concatenate(_for_each_file(paths, labelled_in)), return_counts=True)
+    texts, files = np.unique(np.concatenate(processes.for_each_shard(len(paths), labelled_in)), return_counts=True)
     if not len(shared := texts[(files > 1) & (texts != NO_TEXT)]):
         return Shards(range(len(paths)), lambda number: with_tags(spool[number], tags))
 
@@ -141,7 +140,7 @@ def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], resourc
         places = Column([(number, example) for example in range(len(part))], np.arange(len(part)).repeat(part.lengths))
         return part.replace(token_columns=part.token_columns | {"place": places})[np.isin(fingerprints(part), shared)]
 
-    merged = merge(_for_each_file(paths, copies))
+    merged = merge(processes.for_each_shard(len(paths), copies))
     file, example = np.transpose(merged.token_columns.pop("place")[merged.offsets[:-1]].tolist())
 
     def shard(number: int) -> Dataset:
@@ -150,13 +149,6 @@ def _merged_shards(paths: Sequence[str], read: Callable[[str], Dataset], resourc
         return (part[others] + merged[file == number])[np.argsort(np.append(others, example[file == number]))]
 
     return Shards(range(len(paths)), shard)
-
-
-def _for_each_file(paths: Sequence[str], work: Callable[[int], Any]) -> list[Any]:
-    """The result for the number of each file, from the process that owns it."""
-    own = [number for number in range(len(paths)) if processes.owner(number) == jax.process_index()]
-    found = ChainMap(*processes.gather(lambda: {number: work(number) for number in own}))
-    return [found[number] for number in range(len(paths))]
 
 
 def _join_cluster(options: Namespace) -> None:

@@ -20,6 +20,7 @@ from emjax.models.base import Model
 from emjax.runtime import processes
 from emjax.runtime.mesh import runner_on
 from emjax.runtime.preparation import to_batch
+from emjax.runtime.processes import for_each_shard
 from emjax.runtime.runner import thread_pool
 from emjax.runtime.stream import Stream
 
@@ -100,13 +101,13 @@ class ShardedCorpus(Corpus):
             spool[number] = shard = part(number)
             return np.append(shards.sizes(shard), len(shard))
 
-        totals = np.cumsum(self._for_each_number(keep), axis=0)
+        totals = np.cumsum(for_each_shard(self._count, keep), axis=0)
         self._sizes = totals[-1, :-1]
         self._offsets = [0, *map(int, totals[:, -1])]  # of each shard's examples among all
 
     @cached_property
     def sample(self) -> Dataset:
-        parts = self._for_each_number(lambda number: shards.sample(self._shard(number), number, self._sizes))
+        parts = for_each_shard(self._count, lambda number: shards.sample(self._shard(number), number, self._sizes))
         return Dataset.concatenate(parts)
 
     @property
@@ -134,7 +135,7 @@ class ShardedCorpus(Corpus):
         return self.holding(data) if is_alone else ShardedCorpus(lambda _: data, 1, self._devices, self._resources)
 
     def each(self, function: Callable[[Dataset], Result]) -> list[Result]:
-        return self._for_each_number(lambda number: function(self._shard(number)))
+        return for_each_shard(self._count, lambda number: function(self._shard(number)))
 
     def agreed(self, work: Callable[[], Result]) -> Result:
         return processes.from_process(0, work)
@@ -169,7 +170,7 @@ class ShardedCorpus(Corpus):
             spool[number] = _numbered_from(self._offsets[number], batch.replace(placements=None))
             return batch.summary
 
-        summaries = {number: summary for number, summary in enumerate(self._for_each_number(keep)) if summary}
+        summaries = {number: summary for number, summary in enumerate(for_each_shard(self._count, keep)) if summary}
         # The whole sample's vectors would take gigabytes, and a model that reads them starts from their shape alone.
         sample = with_weight(self.sample)[:1] if model.reads_vectors else self.sample
         return Stream(
@@ -178,11 +179,6 @@ class ShardedCorpus(Corpus):
 
     def _grown(self, model: Model, number: int) -> Model:
         return model.prepare(self._shard(number))
-
-    def _for_each_number(self, work: Callable[[int], Result]) -> list[Result]:
-        own = [number for number in range(self._count) if processes.owner(number) == jax.process_index()]
-        shares = processes.gather(lambda: {number: work(number) for number in own})
-        return [shares[processes.owner(number)][number] for number in range(self._count)]
 
 
 def _numbered_from(first: int, batch: Batch) -> Batch:

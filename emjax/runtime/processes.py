@@ -32,6 +32,13 @@ def gather(work: Callable[[], Result]) -> list[Result]:
     return [from_process(process, partial(_unwrap, outcome)) for process in range(jax.process_count())]
 
 
+def for_each_shard(count: int, work: Callable[[int], Result]) -> list[Result]:
+    """What `work` gives for the number of each shard, in the process that owns it."""
+    own = [number for number in range(count) if owner(number) == jax.process_index()]
+    shares = gather(lambda: {number: work(number) for number in own})
+    return [shares[owner(number)][number] for number in range(count)]
+
+
 def in_each(work: Callable[[], Result]) -> Result:
     """What `work` gives here, once it has succeeded in every process."""
     results: list[Result] = []

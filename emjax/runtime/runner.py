@@ -147,6 +147,7 @@ class Runner(Driver):
 
     @cached_property
     def _blocks(self) -> list[Block]:
+        vars(self).pop("_runs", None)  # most learners that sweep need a sum only to start, so that copy can go
         return [self._placed(block) for block in self.batch.blocks()]
 
     @cached_property
