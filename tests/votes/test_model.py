@@ -215,7 +215,8 @@ def test_no_votes_one_source_and_a_new_source():
         assert fitted.predict(from_label_matrix([[0]], sources=["newcomer"])) == [[0]]
     with pytest.raises(InputError, match=r"example 0.*source 'only' votes for the unknown label '7'"):
         fitted.predict(from_label_matrix([[7]], sources=["only"]))
-    assert emjax.fit(None, from_label_matrix([[1], [1]])).predict([[None]]) == [[1]]
+    with pytest.warns(UserWarning, match="reads only votes"):
+        assert emjax.fit(None, from_label_matrix([[1], [1]])).predict([[None]]) == [[1]]
 
 
 @pytest.mark.parametrize(
