@@ -17,7 +17,7 @@ from emjax.module import PyTree
 from emjax.structures import hardware
 
 RUN = 8  # blocks that one launch adds in sequence; the runs are then added in pairs, which rounds less
-RUN_BYTES = 2**23  # at most, unless it is one block
+STACKED_BYTES = 2**19  # a larger block runs faster in a launch of its own
 TOTAL_BYTES = 2**18  # a total gets a block for each so many of its bytes, since it must be made and added
 
 
@@ -152,11 +152,11 @@ class Runner(Driver):
 
     @cached_property
     def _runs(self) -> list[list[Run]]:
-        """For each bucket. A launch for each block would keep the threads waiting for each other."""
+        """For each bucket. A launch for each small block would keep the threads waiting for each other."""
 
         def runs(bucket: int, size: int) -> Iterator[Run]:
             block_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.batch.buckets[bucket])) // size
-            height = int(np.clip(RUN_BYTES // block_bytes, 1, RUN))
+            height = RUN if block_bytes <= STACKED_BYTES else 1
             for numbers in np.array_split(np.arange(size), min(_even_parts(size, height), size)):
                 yield Run(self._placed(self.batch.block(bucket, np.resize(numbers, height))), len(numbers))
 
@@ -217,10 +217,11 @@ def _call(function: Callable[..., PyTree], block: Block, args: tuple) -> PyTree:
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _accumulate(function: Callable[..., PyTree], total: PyTree, run: Run, args: tuple) -> PyTree:
-    def add_block(number: jax.Array, total: PyTree) -> PyTree:
+    def add_block(number: Any, total: PyTree) -> PyTree:
         return jax.tree.map(jnp.add, total, _call(function, jax.tree.map(lambda part: part[number], run.stack), args))
 
-    return jax.lax.fori_loop(0, run.blocks, add_block, total)
+    is_alone = len(run.stack.examples.weight) == 1
+    return add_block(0, total) if is_alone else jax.lax.fori_loop(0, run.blocks, add_block, total)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

@@ -48,9 +48,9 @@ def _weight(block):
 
 
 @pytest.mark.parametrize("blocks", [2, 3, 17, 33])
-@pytest.mark.parametrize("run_bytes", [1, 2**23])
-def test_each_block_counts_once_however_the_runs_are_filled(monkeypatch, blocks, run_bytes):
-    monkeypatch.setattr("emjax.runtime.runner.RUN_BYTES", run_bytes)
+@pytest.mark.parametrize("stacked_bytes", [1, 2**19])
+def test_each_block_counts_once_however_the_runs_are_filled(monkeypatch, blocks, stacked_bytes):
+    monkeypatch.setattr("emjax.runtime.runner.STACKED_BYTES", stacked_bytes)
     data = Dataset(np.zeros((blocks, 8, 1)), weights=1.0 + np.arange(blocks))
     _, batch = emjax.prepare(HMM(2, emjax.Poisson()), data, learners.online_em(minibatch_tokens=8))
     assert batch.sizes == [blocks]
