@@ -30,9 +30,10 @@ from emjax.models import aligners, emissions, encoders, parsers, segments
 from emjax.models.crf import CRF, CRFParams
 from emjax.models.design import Design
 from emjax.models.emissions.lexicon import Spelling
-from emjax.models.encoders.features import FeatureParams, WordVectors
+from emjax.models.encoders.features import FeatureParams
 from emjax.models.encoders.neural import NeuralParams
 from emjax.models.encoders.vectors import VectorParams
+from emjax.models.encoders.word_vectors import SmoothedVectors, WordVectors
 from emjax.models.hmm import HMM, HMMParams
 from emjax.models.markov import Logit, LogitParams, Stationary
 from emjax.models.pretrained.network import Architecture
@@ -69,7 +70,7 @@ SAVED_TYPES: dict[str, type] = {
         *_subclasses(Quantity),
         *(Precision, HMM, HMMParams, Spelling),
         *(Design, Logit, LogitParams, Stationary),
-        *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, Table, TemplateIndex, WordVectors),
+        *(CRF, CRFParams, FeatureParams, NeuralParams, Rows, SmoothedVectors, Table, TemplateIndex, WordVectors),
         *(MajorityVote, VoteModel, VoteParams, VotesAndText, VotesAndTextParams),
         *(ContextualVoteModel, ContextualVoteParams),
         *(TaughtCRF, TaughtParams, Assessment, Trial, Calibration),

@@ -27,7 +27,7 @@ ENOUGH_MARKS = 3  # on the ends of words, to be more than an abbreviation or two
 CONTEXT_WORDS = 1000
 COMMON_WORDS = 300
 RARE_DAMPING = 5
-SPELLING_WEIGHT = 3
+CLASS_WEIGHT = 3  # of a spelling class in a word's vector, where its own contexts have the root of its count
 
 
 @cache
@@ -182,7 +182,7 @@ def word_vectors(words: Column, offsets: np.ndarray, dimensions: int) -> np.ndar
     text = Column(lower.values, lower.ids[words.ids])
     own = context_vectors(text, offsets, dimensions)[lower.ids]
     certainty = np.sqrt(text.counts(), dtype=np.float32)[lower.ids, None]
-    return unit_length(certainty * own + SPELLING_WEIGHT * group_means(own, spelling)[spelling.ids])
+    return unit_length(certainty * own + CLASS_WEIGHT * group_means(own, spelling)[spelling.ids])
 
 
 def group_means(vectors: np.ndarray, groups: Column) -> np.ndarray:

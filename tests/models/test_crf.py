@@ -13,6 +13,7 @@ import emjax
 from emjax import CRF, Chain, Dataset, Features, InputError
 from emjax.data import spans
 from emjax.demo import corpus
+from emjax.models.encoders.word_vectors import WordVectors
 from tests.structures.chains import enumerate_chain
 
 TEXT = Dataset(*corpus(1500))
@@ -87,8 +88,17 @@ def test_an_unseen_word_gets_a_vector_from_its_spelling_or_its_other_case():
     text += [["we", "motion", "it"]] * 200
     encoder = Features(word_vectors=True).prepare(Dataset(text))
     asked = ["bcdtion", "rebcdon", "lotion", "relion", "MOTION"]
-    noun, verb, *unseen = encoder.encode(Dataset([[word] for word in asked]))[1].astype(float)
+    noun, verb, *unseen = encoder.encode(Dataset([[word] for word in asked]))[1][np.arange(5)].astype(float)
     assert [vector @ noun > vector @ verb for vector in unseen] == [True, False, False]
+
+
+def test_the_word_vectors_of_the_first_release_are_looked_up_and_not_copied_for_each_token():
+    known, by_spelling, zeros = table = np.array([[1.0, 2], [3, 4], [0, 0]], np.float32)
+    vectors = WordVectors(table, ["cat"], ["x og"])
+    encoded = vectors.encode(Dataset([["cat", "dog"], ["Zebra"]]))
+    assert encoded.nbytes == 3 * 12
+    expected = [[zeros, known, by_spelling], [known, by_spelling, zeros], [zeros, zeros, zeros]]
+    assert_allclose(vectors.apply(np.eye(6, dtype=np.float32), encoded), np.reshape(expected, (3, 6)))
 
 
 @pytest.mark.parametrize("pooling", [0.0, 0.6, 1.0])
