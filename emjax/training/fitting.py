@@ -206,9 +206,14 @@ def _check_labels_shared(dev: Dataset | None, data: Dataset) -> None:
     """Otherwise every iteration would score 0, and the score would stop the fit and choose its parameters."""
     if dev is None or not (dev.known.any() and data.known.any()) or is_parallel(data) or is_treebank(data):
         return  # a link or a head is a position, which the training data need not have
-    if set(map(str, dev.label_names)).isdisjoint(map(str, data.label_names)):
+    if _kinds(dev).isdisjoint(_kinds(data)):
         example = f"such as {dev.label_names[0]!r}"
         raise InputError(f"{dev.where(0)}: none of the development labels, {example}, is in the training data")
+
+
+def _kinds(data: Dataset) -> set[str]:
+    """The labels, and the types of any spans, since scoring converts between spans and fields."""
+    return {*map(str, data.label_names), *(kind for _, kind in spans.parse(data.label_names) or () if kind)}
 
 
 def _as_trained_on(previous: Fitted | None, indirect: Callable[[Any], Any] | None, data: Dataset) -> Dataset:

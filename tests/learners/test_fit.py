@@ -168,6 +168,13 @@ def test_a_development_set_with_other_labels_is_refused():
         emjax.fit(HMM(), TEXT, dev=Dataset([["the"]], [["other"]]))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_development_labels_may_be_spans_where_the_training_labels_are_fields_or_the_reverse(order):
+    labellings = [["author", "author", "date"], ["B-author", "I-author", "B-date"]][::order]
+    train, dev = (Dataset([["Ann", "Lee", "1992"]], [labels]) for labels in labellings)
+    assert emjax.fit(HMM(), train, dev=dev).history[-1].dev_score == 1
+
+
 def test_a_model_of_votes_says_when_it_is_given_none():
     items = [["a"], ["b"]]
     fitted = emjax.fit(emjax.MajorityVote(), Dataset(items, votes=[{"worker": ["yes"]}, {"worker": ["no"]}]))
