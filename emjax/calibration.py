@@ -9,6 +9,7 @@ import numpy as np
 from emjax import tuned
 from emjax.data import spans
 from emjax.data.block import Inputs
+from emjax.errors import InputError
 from emjax.models.base import Model
 from emjax.models.component import Params
 from emjax.structures import Structure
@@ -21,6 +22,12 @@ class Calibration(NamedTuple):
     scale: float = 1.0  # multiplies every score; a second one for the transitions would cost fields 2 points
     outside: float = 0.0  # is added to the score of `O`: on new text a model misses more spans than it expects
     threshold: float | None = None  # the probability from which a span is predicted; None decodes label by label
+
+    def check(self, task: Task) -> None:
+        if self.threshold is not None and not task.labels_open_spans:
+            raise InputError("a threshold needs labels that mark spans, in a scheme other than IOB1")
+        if self.threshold is not None and not 0 < self.threshold <= 1:
+            raise InputError(f"a threshold is a probability above 0, or None, not {self.threshold!r}")
 
     @classmethod
     def maximising(cls, log_likelihood: Callable[["Calibration"], float], has_outside: bool) -> "Calibration":

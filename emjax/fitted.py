@@ -89,6 +89,8 @@ class Fitted:
     def __post_init__(self) -> None:
         if self.params is not None:
             object.__setattr__(self, "params", self.model.reported(self.params))
+        if self.calibration is not None:
+            self.calibration.check(self.model.task)
 
     def __repr__(self) -> str:
         size = type(self.model).__name__ + ("" if self.model.labels is None else f" of {len(self.labels)} labels")

@@ -169,7 +169,7 @@ class Inference:
     def _decoder(self, decode: str | None) -> Callable:
         if not decode:
             decode = self.decode if self.data.token_count and self._batch.exact else "viterbi"
-            if decode == "marginal" and self.calibration and self.calibration.threshold:
+            if decode == "marginal" and self.calibration and self.calibration.threshold is not None:
                 return decoding.by_spans
         if decode not in DECODERS:
             raise InputError(unknown_name("decoding", decode, DECODERS))

@@ -105,6 +105,21 @@ def test_with_a_threshold_the_spans_above_it_are_predicted(scheme, rules):
     assert len(seen) > len(WORDS)
 
 
+@pytest.mark.parametrize(
+    ("labels", "threshold", "message"),
+    [(SCHEMES["BIO"], 0, "above 0"), (SCHEMES["BIO"], 80, "probability"), (list("XXYY"), 0.5, "mark spans")],
+)
+def test_a_threshold_that_means_nothing_is_refused(labels, threshold, message):
+    with pytest.raises(emjax.InputError, match=message):
+        replace(at_random(emjax.CRF(), labels), calibration=Calibration(threshold=threshold))
+
+
+def test_a_threshold_is_refused_in_iob1():
+    fitted = emjax.fit(emjax.HMM(), emjax.Dataset([["a", "b", "c"]], [["I-X", "B-X", "O"]]))
+    with pytest.raises(emjax.InputError, match="other than IOB1"):
+        replace(fitted, calibration=Calibration(threshold=0.5))
+
+
 def names_in_text(count, seed):
     """Each document has names of its own, and repeats them; so a model knows those that it was trained on too well."""
     random, tokens, labels = np.random.default_rng(seed), [], []

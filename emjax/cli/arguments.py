@@ -29,7 +29,10 @@ ENCODER: dict[str, Any] = {
     "metavar": "NAME",
     "help": "a pretrained model, such as FacebookAI/roberta-base, or its folder",
 }
-DECODE: dict[str, Any] = {"choices": ["marginal", "viterbi"], "help": "most labels right, or the best path"}
+DECODE: dict[str, Any] = {
+    "choices": ["marginal", "viterbi"],
+    "help": "most labels right, or the best path; by default a calibrated model of spans aims for the best F1",
+}
 JSON_LIST: dict[str, Any] = {"action": "store_true", "help": "print a JSON list"}
 
 
