@@ -171,7 +171,8 @@ class Pretrained(Frozen):
             `model.safetensors`.
         layers: whose outputs are joined, from 1; 0 is the embeddings. A list among them stands for the mean of those
             layers. By default three such lists: 1 to 4, 5 to 8 and 9 to 11 of 12.
-        dtype: of the weights: "bfloat16", or "float32", which is slower and agrees with transformers to rounding.
+        dtype: of the weights: "bfloat16", or "float32", which agrees with transformers to rounding. It takes twice
+            the memory, and is slower on hardware that multiplies bfloat16.
         features: the encoder whose scores are added; by default `Features`, or `BagOfWords` for whole texts.
         sparse: False leaves that encoder out.
         length: of a typical vector, beside features of 1. The longer, the less the penalty holds its weights back.
