@@ -116,7 +116,7 @@ def model1_weights(train: Sequence[Pair], letters: list[list[str]]) -> np.ndarra
     for (source, target), both in zip(table.pairs.T.tolist(), np.asarray(fitted.params.translation), strict=True):
         english, hebrew = table.words[source], table.words[target]
         if english in letters[0] and hebrew in letters[1]:
-            lift = np.log(both * list(map(len, letters))).mean()
+            lift = (both + np.log(list(map(len, letters)))).mean()
             weights[letters[0].index(english) + 2, letters[1].index(hebrew) + 2] = max(lift, -2)
     return weights
 
