@@ -72,6 +72,7 @@ def test_a_cache_folder_that_cannot_be_made_is_refused(tmp_path):
 def test_a_cut_entry_in_the_cache_is_replaced(tmp_path, monkeypatch, size):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "true")
+    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", raising=False)
     program = "import emjax, jax; emjax.cache_programs(); jax.jit(lambda x: x + 1)(1)"
     subprocess.run([sys.executable, "-c", program], check=True)
     (entry,) = tmp_path.glob("*-cache")
