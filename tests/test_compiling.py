@@ -49,11 +49,16 @@ def test_flags_in_a_file_stand(tmp_path, monkeypatch):
     assert os.environ["XLA_FLAGS"] == "flags.txt"
 
 
-def test_one_call_turns_the_cache_on_even_after_compiling(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+@pytest.fixture
+def default_cache_settings(monkeypatch):
+    """Whatever the user has set."""
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "true")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", raising=False)
+
+
+def test_one_call_turns_the_cache_on_even_after_compiling(tmp_path, monkeypatch, default_cache_settings):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     program = "import emjax; from jax import lax; lax.sin(1.0); emjax.cache_programs(); lax.cos(1.0);"
     subprocess.run(
         [sys.executable, "-c", f"{program} emjax.cache_programs('own'); lax.exp(1.0)"], cwd=tmp_path, check=True
@@ -69,10 +74,8 @@ def test_a_cache_folder_that_cannot_be_made_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("size", [0, 40])
-def test_a_cut_entry_in_the_cache_is_replaced(tmp_path, monkeypatch, size):
+def test_a_cut_entry_in_the_cache_is_replaced(tmp_path, monkeypatch, default_cache_settings, size):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "true")
-    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", raising=False)
     program = "import emjax, jax; emjax.cache_programs(); jax.jit(lambda x: x + 1)(1)"
     subprocess.run([sys.executable, "-c", program], check=True)
     (entry,) = tmp_path.glob("*-cache")
