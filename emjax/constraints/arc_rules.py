@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from emjax.constraints.arguments import checked_whole
 from emjax.constraints.automata import Alphabet, Term
 from emjax.constraints.compiled import CompiledRules
 from emjax.constraints.rules import (
@@ -25,7 +26,6 @@ from emjax.constraints.rules import (
     ViolationsQuantity,
     as_rule,
     call,
-    checked_whole,
     expect,
     implies,
     parts,

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from emjax.constraints.arguments import checked_whole
 from emjax.constraints.automata import (
     DEAD,
     Alphabet,
@@ -26,15 +27,7 @@ from emjax.constraints.automata import (
 )
 from emjax.constraints.constrained import MAX_EXACT_STATES, WIDTH, ConstrainedChain, Precision
 from emjax.constraints.product import AutomatonTables, HostArray, sizes, weighted
-from emjax.constraints.rules import (
-    Constraint,
-    Expectation,
-    Quantity,
-    as_constraints,
-    checked_whole,
-    terms_of,
-    token_patterns,
-)
+from emjax.constraints.rules import Constraint, Expectation, Quantity, as_constraints, terms_of, token_patterns
 from emjax.errors import InputError
 from emjax.module import Module, host, static
 from emjax.structures import Chain, Structure

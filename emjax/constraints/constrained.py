@@ -16,9 +16,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from emjax.constraints import beam, search
+from emjax.constraints.arguments import checked_bounds, checked_number, checked_whole, limits
 from emjax.constraints.automata import Alphabet
 from emjax.constraints.product import AutomatonTables, Product, Segments, sizes, walks
-from emjax.constraints.rules import checked_bounds, checked_number, checked_whole, limits
 from emjax.errors import InputError
 from emjax.module import Module, static
 from emjax.structures import Chain, Structure, forward_backward, hardware, logspace, scaled

@@ -9,17 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from emjax.constraints.arguments import checked_label, checked_labels, checked_number, checked_pattern, checked_whole
 from emjax.constraints.automata import CONTINUING, OPENING, OUTSIDE, Alphabet, Local, Term, explore, indicator
-from emjax.constraints.rules import (
-    Rule,
-    call,
-    checked_label,
-    checked_labels,
-    checked_number,
-    checked_pattern,
-    checked_whole,
-    spelled,
-)
+from emjax.constraints.rules import Rule, call, spelled
 from emjax.errors import InputError
 
 MAX_PATTERN_NAMES = 500  # with its repetitions written out
